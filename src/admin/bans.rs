@@ -1,0 +1,81 @@
+//! `/api/v1/bans`.
+
+use serde::{Deserialize, Serialize};
+
+use super::{failure, json};
+use crate::config::{Period, network};
+use crate::engine::{Ban, SECOND, network_label, seconds_up, timestamp};
+use crate::node::Node;
+use crate::plain_http::Response;
+
+const MAX_REASON_CHARS: usize = 200;
+
+#[derive(Serialize, Deserialize)]
+pub struct BanEntry {
+    pub client: String,
+    /// The limit that was violated, or the operator's words.
+    pub reason: String,
+    pub step: u32,
+    pub expires_at: jiff::Timestamp,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct BanOrder {
+    pub client: String,
+    #[serde(rename = "for")]
+    pub length: String,
+    pub reason: Option<String>,
+}
+
+impl From<Ban> for BanEntry {
+    fn from(ban: Ban) -> Self {
+        let expires_at = timestamp(seconds_up(ban.until).saturating_mul(SECOND));
+        BanEntry { client: network_label(ban.client), reason: ban.reason.to_string(), step: ban.step, expires_at }
+    }
+}
+
+/// Those that last longest come first.
+pub fn list(node: &Node) -> Vec<BanEntry> {
+    let mut bans = node.engine.bans.in_force(node.clock.now());
+    bans.sort_by_key(|ban| (std::cmp::Reverse(ban.until), ban.client));
+    bans.into_iter().map(BanEntry::from).collect()
+}
+
+pub fn add(node: &Node, order: &BanOrder) -> Result<Response, Response> {
+    let (client, length) = (client(node, &order.client)?, Period::parse(order.length.trim())?);
+    if client.prefix_len() == 0 {
+        return Err(failure(400, "that would ban every client"));
+    }
+    let reason: String = order.reason.as_deref().unwrap_or("manual").chars().take(MAX_REASON_CHARS).collect();
+    let ban = node
+        .ban(client, *length, &reason)
+        .ok_or_else(|| failure(507, "the table of bans is full: raise `bans.max_tracked`"))?;
+    Ok(json(201, &BanEntry::from(ban)))
+}
+
+pub fn remove(node: &Node, text: &str) -> Result<Response, Response> {
+    let net = client(node, text)?;
+    let lifted = node.lift(net);
+    let wider: Vec<String> = node
+        .engine
+        .bans
+        .in_force(node.clock.now())
+        .iter()
+        .filter(|ban| ban.client.contains(&net))
+        .map(|ban| network_label(ban.client))
+        .collect();
+    match (lifted, wider.first()) {
+        (0, None) => Err(failure(404, &format!("{} is not banned", network_label(net)))),
+        (0, Some(wider)) => {
+            Err(failure(409, &format!("{} is banned as part of {wider}: remove that", network_label(net))))
+        }
+        _ => Ok(json(200, &serde_json::json!({"lifted": lifted, "still_covered_by": wider}))),
+    }
+}
+
+/// A single IPv6 address stands for the client that it belongs to.
+fn client(node: &Node, text: &str) -> Result<ipnet::IpNet, Response> {
+    let net = network(text.trim())?;
+    Ok(if text.contains('/') { net } else { node.live().policy.clients.group(net.addr()) })
+}

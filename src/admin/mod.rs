@@ -1,0 +1,85 @@
+//! The operator's listener: metrics, health checks and the API.
+
+mod access;
+mod bans;
+
+use std::sync::Arc;
+
+pub use bans::{BanEntry, BanOrder};
+use pingora::http::RequestHeader;
+use serde::Serialize;
+use tokio::net::TcpListener;
+
+use crate::node::Node;
+use crate::plain_http::{self, Response};
+
+pub async fn serve(node: Arc<Node>, listener: TcpListener) {
+    let on_loopback = listener.local_addr().is_ok_and(|address| address.ip().to_canonical().is_loopback());
+    let watched = node.clone();
+    plain_http::serve(
+        listener,
+        move || !watched.is_draining(),
+        move |request, body| {
+            let node = node.clone();
+            async move {
+                answer(&node, &request, &body, on_loopback)
+                    .await
+                    .with("Cache-Control", "no-store")
+                    .with("X-Content-Type-Options", "nosniff")
+            }
+        },
+    )
+    .await;
+}
+
+async fn answer(node: &Arc<Node>, request: &RequestHeader, body: &[u8], on_loopback: bool) -> Response {
+    let method = if request.method == "HEAD" { "GET" } else { request.method.as_str() };
+    match (method, request.uri.path()) {
+        ("GET", "/metrics") => {
+            let node = node.clone();
+            let page = tokio::task::spawn_blocking(move || node.scrape()).await.unwrap_or_default();
+            Response::new(200, "text/plain; version=0.0.4; charset=utf-8", page)
+        }
+        ("GET", "/healthz") => Response::text(200, "ok\n"),
+        ("GET", "/readyz") if node.is_draining() => Response::text(503, "draining\n"),
+        ("GET", "/readyz") => Response::text(200, "ready\n"),
+        (_, path) => {
+            match (path.strip_prefix("/api/v1/"), access::check(request, node.live().config.admin.token(), on_loopback))
+            {
+                (None, _) => failure(404, "there is no such page"),
+                (Some(_), Err(refusal)) => refusal,
+                (Some(path), Ok(())) => api(node, method, path, body).await.unwrap_or_else(|failure| failure),
+            }
+        }
+    }
+}
+
+async fn api(node: &Arc<Node>, method: &str, path: &str, body: &[u8]) -> Result<Response, Response> {
+    match (method, path.split_once('/').unwrap_or((path, ""))) {
+        ("GET", ("bans", "")) => Ok(json(200, &bans::list(node))),
+        ("POST", ("bans", "")) => bans::add(node, &parse(body)?),
+        ("DELETE", ("bans", client)) => {
+            bans::remove(node, &percent_encoding::percent_decode_str(client).decode_utf8_lossy())
+        }
+        _ => Err(failure(404, "the API has no such route for this method")),
+    }
+}
+
+fn parse<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Response> {
+    serde_json::from_slice(body)
+        .map_err(|error| failure(400, &format!("the body is not what this route takes: {error}")))
+}
+
+fn json(status: u16, value: &impl Serialize) -> Response {
+    Response::new(status, "application/json", serde_json::to_string(value).unwrap_or_default() + "\n")
+}
+
+fn failure(status: u16, message: &str) -> Response {
+    json(status, &serde_json::json!({"error": message}))
+}
+
+impl From<crate::config::Fault> for Response {
+    fn from(fault: crate::config::Fault) -> Self {
+        failure(400, &format!("{}: {}", fault.message, fault.help))
+    }
+}

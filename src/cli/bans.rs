@@ -1,0 +1,43 @@
+//! `tanggul bans`.
+
+use std::time::Duration;
+
+use serde_json::Value as Json;
+
+use super::arguments::{Admin, BansCommand};
+use super::client::segment;
+use super::counted;
+use super::table::table;
+use crate::admin::{BanEntry, BanOrder};
+
+pub fn run(admin: &Admin, command: BansCommand) -> Result<(), String> {
+    match command {
+        BansCommand::List => admin.show("GET", "bans", None, |bans: Vec<BanEntry>| match bans.len() {
+            0 => "No bans are in force.".to_owned(),
+            _ => listing(bans),
+        }),
+        BansCommand::Add { client, length, reason } => {
+            let order = serde_json::to_value(BanOrder { client, length, reason }).ok();
+            admin.show("POST", "bans", order, |ban: BanEntry| listing(vec![ban]))
+        }
+        BansCommand::Remove { client } => {
+            admin.show("DELETE", &format!("bans/{}", segment(&client)), None, |answer: Json| {
+                let lifted = counted(answer["lifted"].as_u64().unwrap_or(0) as usize, "ban");
+                match answer["still_covered_by"][0].as_str() {
+                    Some(wider) => format!("Lifted {lifted}. The ban on {wider} still covers it."),
+                    None => format!("Lifted {lifted}."),
+                }
+            })
+        }
+    }
+}
+
+fn listing(bans: Vec<BanEntry>) -> String {
+    let now = jiff::Timestamp::now().as_second();
+    let row = |ban: BanEntry| {
+        let left = Duration::from_secs((ban.expires_at.as_second() - now - 1).max(1).unsigned_abs());
+        let step = if ban.step == 0 { "-".to_owned() } else { ban.step.to_string() };
+        [ban.client, step, ban.expires_at.to_string(), humantime::format_duration(left).to_string(), ban.reason]
+    };
+    table(["CLIENT", "STEP", "EXPIRES", "LEFT", "REASON"], bans.into_iter().map(row))
+}

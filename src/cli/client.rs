@@ -1,0 +1,96 @@
+//! Calls a running node's admin API.
+
+use std::time::Duration;
+
+use pingora::connectors::http::Connector;
+use pingora::http::RequestHeader;
+use pingora::prelude::HttpPeer;
+use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
+
+use super::arguments::Admin;
+use super::say;
+use crate::server::prepare_tls;
+use crate::upstream::fetch;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+const MAX_ANSWER_BYTES: usize = 256 << 20;
+
+impl Admin {
+    /// Makes a call and prints its answer: as JSON, or as `for_people` puts it.
+    pub fn show<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        path: &str,
+        body: Option<Json>,
+        for_people: impl FnOnce(T) -> String,
+    ) -> Result<(), String> {
+        let (status, answer) = self.call(method, path, body)?;
+        if self.json {
+            say(&format!("{answer:#}"));
+        }
+        if status >= 400 {
+            return Err(answer["error"].as_str().unwrap_or("the node refused").to_owned());
+        }
+        if !self.json {
+            say(&for_people(
+                serde_json::from_value(answer)
+                    .map_err(|error| format!("the node's answer is not what this version expects: {error}"))?,
+            ));
+        }
+        Ok(())
+    }
+
+    fn call(&self, method: &str, path: &str, body: Option<Json>) -> Result<(u16, Json), String> {
+        prepare_tls()?;
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|error| error.to_string())?;
+        let exchange = async {
+            tokio::time::timeout(PATIENCE, self.exchange(method, path, body))
+                .await
+                .unwrap_or(Err("no answer in time".to_owned()))
+        };
+        let (status, answer) = runtime.block_on(exchange).map_err(|cause| {
+            format!("cannot reach {}: {cause}\nIs Tanggul running there? --admin names its admin listener.", self.url)
+        })?;
+        let answer =
+            serde_json::from_slice(&answer).ok().filter(|json: &Json| status < 400 || json["request_id"].is_null());
+        Ok((
+            status,
+            answer.ok_or_else(|| {
+                format!("{} answered {status}, but not as Tanggul's admin listener does; check --admin", self.url)
+            })?,
+        ))
+    }
+
+    async fn exchange(&self, method: &str, path: &str, body: Option<Json>) -> Result<(u16, Vec<u8>), String> {
+        let cause = |error: Box<pingora::Error>| error.root_cause().to_string();
+        let mut request = RequestHeader::build(method, format!("/api/v1/{path}").as_bytes(), None).map_err(cause)?;
+        request.insert_header("host", self.url.authority()).map_err(cause)?;
+        request.insert_header("content-type", "application/json").map_err(cause)?;
+        if let Ok(token) = std::env::var("TANGGUL_ADMIN_TOKEN") {
+            request
+                .insert_header("authorization", format!("Bearer {}", token.trim()))
+                .map_err(|_| "TANGGUL_ADMIN_TOKEN holds a control character")?;
+        }
+        let body = bytes::Bytes::from(body.map(|body| body.to_string()).unwrap_or_default());
+        let mut result = Err("the name has no address".to_owned());
+        for address in
+            tokio::net::lookup_host((self.url.host.as_str(), self.url.port)).await.map_err(|error| error.to_string())?
+        {
+            let peer = HttpPeer::new(address, self.url.tls, self.url.host.clone());
+            let attempt = fetch(&Connector::new(None), &peer, request.clone(), body.clone(), MAX_ANSWER_BYTES).await;
+            let refused = matches!(&attempt, Err(error) if *error.etype() == pingora::ErrorType::ConnectRefused);
+            result = attempt.map_err(cause);
+            if !refused {
+                break;
+            }
+        }
+        result
+    }
+}
+
+/// Text as one segment of a path.
+pub fn segment(text: &str) -> String {
+    percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC).to_string()
+}

@@ -1,0 +1,97 @@
+//! Arguments and terminal output.
+
+mod arguments;
+mod bans;
+mod client;
+mod key;
+mod table;
+
+use std::io::Write;
+use std::path::Path;
+use std::process::ExitCode;
+
+use arguments::{Arguments, Command, KeyCommand, Run};
+use clap::Parser;
+
+use crate::config::{self, Config, Report};
+use crate::demo::{self, Demo};
+use crate::server;
+
+/// What is printed to standard error before the process ends with a failure.
+struct Failure(String);
+
+impl From<String> for Failure {
+    fn from(message: String) -> Self {
+        Failure(format!("error: {}\n", message.lines().map(config::printable).collect::<Vec<_>>().join("\n")))
+    }
+}
+
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        error.to_string().into()
+    }
+}
+
+impl From<Report> for Failure {
+    fn from(report: Report) -> Self {
+        Failure(format!("{report}{} found\n", counted(report.error_count(), "error")))
+    }
+}
+
+pub fn main() -> ExitCode {
+    match dispatch(Arguments::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(Failure(text)) => {
+            complain(&text);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn dispatch(command: Command) -> Result<(), Failure> {
+    match command {
+        Command::Run(Run { config: Some(path), .. }) => server::run(load(&path)?.0, Some(path), |_| {})?,
+        Command::Run(Run { upstream, listen, admin, .. }) => {
+            let upstream = upstream.map(|origin| origin.to_string()).unwrap_or_default();
+            server::run(config::built_in(&upstream, listen, admin)?, None, |_| {})?;
+        }
+        Command::Demo { listen, admin } => {
+            let demo = Demo::bind()?;
+            server::run(demo.config(listen, admin)?, None, |addresses| match demo.start() {
+                Ok(()) => say(&demo::instructions(addresses)),
+                Err(error) => complain(&format!("error: cannot start the demo site: {error}\n")),
+            })?;
+        }
+        Command::Check { config: path } => {
+            let (config, warnings) = load(&path)?;
+            let (routes, limits) =
+                (counted(config.routes.len(), "route"), counted(config.limits.iter().count(), "limit"));
+            let warnings = if warnings > 0 { format!(", {}", counted(warnings, "warning")) } else { String::new() };
+            say(&format!("{} is valid: {routes}, {limits}{warnings}", config::printable(&path.display().to_string())));
+        }
+        Command::Schema => say(&format!("{:#}", config::schema())),
+        Command::Key(KeyCommand::New { name, tier }) => say(&key::new(&name, tier.as_ref())?),
+        Command::Bans { admin, command } => bans::run(&admin, command)?,
+    }
+    Ok(())
+}
+
+/// Prints the warnings, and returns their count with the configuration.
+fn load(path: &Path) -> Result<(Config, usize), Failure> {
+    let loaded = config::load(path)?;
+    complain(&loaded.warnings.to_string());
+    Ok((loaded.config, loaded.warnings.warning_count()))
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// `println!` would panic when the reader of a pipe has gone.
+fn say(text: &str) {
+    let _ = writeln!(std::io::stdout(), "{text}");
+}
+
+fn complain(text: &str) {
+    let _ = std::io::stderr().write_all(text.as_bytes());
+}

@@ -1,0 +1,170 @@
+//! The `limits` and `bans` sections.
+
+use std::time::Duration;
+
+use http::HeaderName;
+
+use super::address::header_name;
+use super::diagnostic::{Fault, quoted};
+use super::scalar::{Count, Period, Rate};
+use super::value::{At, Named, Several, choice, scalar, section};
+
+/// The most hits that a sliding log keeps for one key, and so the highest count of its rate.
+pub const MAX_LOG_HITS: u32 = 1000;
+/// The tier of crawlers whose claim was confirmed.
+pub const VERIFIED_BOT: &str = "verified_bot";
+
+section! {
+    pub struct Limit or rate {
+        /// Requests in a period: 5/s, 30/m, 100/h, 1000/d or 20/10s.
+        rate: At<Rate>,
+        /// How many requests a bucket holds. Default: the count of the rate.
+        burst: Option<At<Count>>,
+        /// Other sizes for the tiers of API keys, and for `verified_bot`.
+        tiers: Named<Tier>,
+        /// How requests are counted.
+        algorithm: Algorithm = "token_bucket",
+        /// Whose budget it is: client, ip, subnet, all, header:NAME, cookie:NAME, query:NAME, or a list of these.
+        key: Several<KeyPart> = "client",
+        /// Whether the budget is the fleet's or each node's own.
+        scope: Scope = "global",
+        /// Whether each request waits for Redis.
+        sync: At<SyncMode> = "exact",
+        /// What a global limit does while Redis is out of reach.
+        on_redis_failure: OnRedisFailure = "local",
+        /// Only answers with these statuses spend quota. Default: every request does.
+        count_status: Option<Several<Count<200, 599>>>,
+        /// For `batched`: tokens that a node may spend before Redis has heard of them. Default: a tenth of the burst, at least 1.
+        allowance: Option<At<Count>>,
+        /// Whether its refusals count toward a ban.
+        ban: bool = "true",
+        /// Count and log, but refuse nobody.
+        dry_run: bool = "false",
+    }
+
+    pub struct Tier or rate {
+        /// Requests in a period.
+        rate: At<Rate>,
+        /// How many requests a bucket holds. Default: the count of this tier's rate.
+        burst: Option<At<Count>>,
+    }
+
+    pub struct Bans {
+        /// Whether violations earn bans.
+        enabled: bool = "true",
+        /// A ban takes more than this many consecutive violations.
+        after: Count<0> = "5",
+        /// They must span at least this long, so that one page load bans nobody.
+        sustained_for: Duration = "3s",
+        /// The length of the first ban, the second and so on. The last repeats.
+        durations: Several<Period> = r#"["1m", "5m", "1h"]"#,
+        /// A spell this long after a ban's end restarts the ladder.
+        forget_after: Duration = "24h",
+        /// What a banned client gets.
+        action: BanAction = "tarpit",
+        /// How the tarpit holds requests.
+        tarpit: Tarpit = "{}",
+        /// How many banned and formerly banned clients are remembered.
+        max_tracked: Count = "100000",
+    }
+
+    pub struct Tarpit {
+        /// How long a request is held before its 429.
+        delay: Duration = "5s",
+        /// How many requests are held at once. Further ones are answered at once and closed.
+        max_held: Count<0> = "4096",
+    }
+}
+
+choice! {
+    pub enum Algorithm {
+        TokenBucket = "token_bucket",
+        LeakyBucket = "leaky_bucket",
+        FixedWindow = "fixed_window",
+        SlidingWindow = "sliding_window",
+        SlidingLog = "sliding_log",
+    }
+
+    pub enum Scope {
+        Global = "global",
+        Local = "local",
+    }
+
+    pub enum SyncMode {
+        Exact = "exact",
+        Batched = "batched",
+    }
+
+    pub enum OnRedisFailure {
+        Local = "local",
+        Refuse = "refuse",
+    }
+
+    pub enum BanAction {
+        Tarpit = "tarpit",
+        Reject = "reject",
+        Drop = "drop",
+    }
+}
+
+impl Algorithm {
+    pub fn has_burst(self) -> bool {
+        matches!(self, Algorithm::TokenBucket | Algorithm::LeakyBucket)
+    }
+}
+
+impl Limit {
+    /// The base size, then each tier's, with the tier's name.
+    pub fn sizes(&self) -> impl Iterator<Item = (Option<&str>, Tier)> {
+        let base = Tier { rate: self.rate.clone(), burst: self.burst.clone() };
+        std::iter::once((None, base)).chain(self.tiers.iter().map(|(name, tier)| (Some(name.as_str()), tier.clone())))
+    }
+}
+
+impl Tier {
+    /// The most that can be spent at once.
+    pub fn capacity(&self, algorithm: Algorithm) -> u32 {
+        self.burst.as_ref().filter(|_| algorithm.has_burst()).map_or(self.rate.count, |burst| burst.0)
+    }
+}
+
+/// One part of what a budget is kept by.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum KeyPart {
+    Client,
+    Ip,
+    Subnet,
+    All,
+    Header(HeaderName),
+    Cookie(String),
+    Query(String),
+}
+
+impl KeyPart {
+    pub fn client_chooses(&self) -> bool {
+        matches!(self, KeyPart::Header(_) | KeyPart::Cookie(_) | KeyPart::Query(_))
+    }
+
+    fn parse(text: &str) -> Result<Self, Fault> {
+        let (kind, name) = text.split_once(':').map_or((text, ""), |(kind, name)| (kind.trim(), name.trim()));
+        match (kind.to_ascii_lowercase().as_str(), name) {
+            ("client", "") => Ok(KeyPart::Client),
+            ("ip", "") => Ok(KeyPart::Ip),
+            ("subnet", "") => Ok(KeyPart::Subnet),
+            ("all", "") => Ok(KeyPart::All),
+            (kind @ ("header" | "cookie" | "query"), "") => {
+                Err(Fault::new(format!("{} needs a name", quoted(text)), format!("write {kind}:NAME, with no space")))
+            }
+            ("header", name) => header_name(name).map(KeyPart::Header),
+            ("cookie", name) => Ok(KeyPart::Cookie(name.to_owned())),
+            ("query", name) => Ok(KeyPart::Query(name.to_owned())),
+            _ => Err(Fault::unknown(
+                "key kind",
+                text,
+                ["client", "ip", "subnet", "all", "header:NAME", "cookie:NAME", "query:NAME"],
+            )),
+        }
+    }
+}
+
+scalar!(KeyPart, KeyPart::parse);

@@ -1,0 +1,111 @@
+//! Warnings about what is legal but probably not what was meant.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use super::diagnostic::Fault;
+use super::limits::{Algorithm, KeyPart, Limit};
+use super::path::matches_prefix;
+use super::reader::Reader;
+use super::root::Config;
+use super::routes::Match;
+use super::value::Several;
+
+/// Each route is compared with at most this many before it, which keeps a huge file quick.
+const SHADOW_WINDOW: usize = 2000;
+/// Clients and the proxies before them rarely wait longer than this for an answer.
+const LONG_HOLD: Duration = Duration::from_secs(60);
+
+pub fn lint(config: &Config, reader: &mut Reader<'_>) {
+    routes(config, reader);
+    limits(config, reader);
+
+    let tiers: HashSet<&str> = config.limits.iter().flat_map(|(_, limit)| limit.tiers.names()).collect();
+    let inline = config.api_keys.keys.iter().filter_map(|key| key.tier.as_ref().map(|tier| (tier.at, tier)));
+    let in_file = config
+        .api_keys
+        .file
+        .iter()
+        .flat_map(|file| file.0.iter().filter_map(|key| key.tier.as_ref().map(|tier| (file.at, tier))));
+    let mut seen = HashSet::new();
+    for (at, tier) in
+        inline.chain(in_file).filter(|(_, tier)| !tiers.contains(tier.as_str()) && seen.insert(tier.as_str()))
+    {
+        let help = Fault::unknown("tier", tier.as_str(), tiers.iter().copied()).help;
+        reader.warn(
+            at,
+            Fault::new(format!("no limit lists the tier `{}`, so its keys get the base sizes", tier.value), help),
+        );
+    }
+    for net in config.client_ip.trusted_proxies.iter().filter(|net| net.prefix_len() == 0) {
+        reader.warn(
+            net.at,
+            Fault::new(
+                "every peer is trusted, so any client can choose its own address",
+                "list only your load balancers",
+            ),
+        );
+    }
+}
+
+fn routes(config: &Config, reader: &mut Reader<'_>) {
+    let limits: HashMap<&str, &Limit> = config.limits.iter().map(|(name, limit)| (name.as_str(), limit)).collect();
+    for (index, route) in config.routes.iter().enumerate() {
+        let earlier = config.routes[..index].iter().enumerate().take(SHADOW_WINDOW);
+        if let Some((other_index, other)) =
+            earlier.into_iter().find(|(_, other)| covers(&other.r#match, &route.r#match))
+        {
+            let message = format!(
+                "route `{}` is shadowed: `{}` on line {} takes all its requests",
+                route.label(index),
+                other.label(other_index),
+                other.at.line
+            );
+            reader.warn(route.at, Fault::new(message, "the first match wins, so move the narrower route up"));
+        }
+        let made_up = |limit: &&Limit| limit.key.iter().any(KeyPart::client_chooses);
+        if !route.limits.is_empty() && route.limits.iter().filter_map(|name| limits.get(name.as_str())).all(made_up) {
+            let message = format!("route `{}` is limited only by keys that a client can make up", route.label(index));
+            reader.warn(route.at, Fault::new(message, "add a limit with `key: client` or `key: ip`"));
+        }
+    }
+}
+
+fn limits(config: &Config, reader: &mut Reader<'_>) {
+    let used: HashSet<&str> = config.routes.iter().flat_map(|route| &route.limits).map(|name| name.as_str()).collect();
+    for (name, limit) in config.limits.iter() {
+        if !used.contains(name.as_str()) {
+            reader.warn(
+                name.at,
+                Fault::new(format!("limit `{}` is unused", name.value), "name it in a route's `limits`, or remove it"),
+            );
+        }
+        for (_, size) in limit.sizes().filter(|_| limit.algorithm == Algorithm::LeakyBucket) {
+            let hold = size.rate.period.as_secs_f64() / f64::from(size.rate.count)
+                * f64::from(size.capacity(limit.algorithm) - 1);
+            if hold > LONG_HOLD.as_secs_f64() {
+                let message = format!("this leaky bucket holds a request for up to {hold:.0} s");
+                reader.warn(size.rate.at, Fault::new(message, "lower its burst, or use a token bucket"));
+            }
+        }
+    }
+}
+
+/// Whether `wide` surely takes every request that `narrow` would.
+fn covers(wide: &Match, narrow: &Match) -> bool {
+    fn each<T>(wide: &Option<Several<T>>, narrow: &Option<Several<T>>, covers: impl Fn(&T, &T) -> bool) -> bool {
+        match (wide, narrow) {
+            (None, _) => true,
+            (Some(_), None) => false,
+            (Some(wide), Some(narrow)) => narrow.iter().all(|n| wide.iter().any(|w| covers(w, n))),
+        }
+    }
+    let below = |narrow| each(&wide.paths, narrow, |w, n| matches_prefix(&w.folded, &n.folded));
+    let everything = wide.paths.iter().flat_map(|paths| paths.iter()).any(|path| path.folded == b"/");
+    (everything || below(&narrow.paths) || below(&narrow.exact))
+        && each(&wide.exact, &narrow.exact, |w, n| w.folded == n.folded)
+        && each(&wide.extensions, &narrow.extensions, PartialEq::eq)
+        && each(&wide.methods, &narrow.methods, |w, n| w.matches(&n.0))
+        && each(&wide.hosts, &narrow.hosts, |w, n| w.matches(n.0.as_bytes()))
+        && each(&wide.query, &narrow.query, PartialEq::eq)
+}

@@ -1,0 +1,103 @@
+//! YAML to a validated, typed configuration, with diagnostics and a schema.
+
+mod address;
+mod certificate;
+mod check;
+mod clients;
+mod diagnostic;
+mod files;
+mod limits;
+mod lint;
+mod network;
+pub mod path;
+mod reader;
+mod redis;
+mod root;
+mod routes;
+mod scalar;
+mod source;
+#[cfg(test)]
+mod tests;
+mod value;
+mod yaml;
+
+use std::net::SocketAddr;
+use std::path::Path;
+
+pub use address::{Origin, Resolver, listen_address, network};
+pub use certificate::{Certificate, CertificateFiles};
+pub use clients::{Bots, Domain};
+pub use diagnostic::{Fault, Report, printable};
+pub use limits::{Algorithm, BanAction, Bans, KeyPart, Limit, OnRedisFailure, Scope, SyncMode, VERIFIED_BOT};
+pub use network::{Balance, Connections, HealthCheck, Server, Upstream};
+use reader::{Environment, Reader};
+pub use redis::Redis;
+pub use root::{Config, HeaderStyle, ResetStyle};
+pub use routes::{Match, Route};
+pub use scalar::{Name, Period, Rate};
+use value::Value;
+
+/// The shipped news policy, which is also the built-in one.
+const NEWS_POLICY: &str = include_str!("../../conf/tanggul.yaml");
+
+/// A configuration without errors, and the warnings about it.
+#[derive(Debug)]
+pub struct Loaded {
+    pub config: Config,
+    pub warnings: Report,
+}
+
+pub fn load(path: &Path) -> Result<Loaded, Report> {
+    let text = source::read_text(path).map_err(|cause| Report::of(&cause))?;
+    let environment = |name: &str| std::env::var(name).ok();
+    parse(&path.display().to_string(), &text, path.parent().unwrap_or(Path::new("")), &environment)
+}
+
+/// The built-in policy in front of `upstream`.
+pub fn built_in(upstream: &str, listen: Option<SocketAddr>, admin: Option<SocketAddr>) -> Result<Config, Report> {
+    let environment = |name: &str| match name {
+        "TANGGUL_UPSTREAM" => Some(upstream.to_owned()),
+        "TANGGUL_LISTEN" => listen.map(|address| address.to_string()),
+        "TANGGUL_ADMIN" => admin.map(|address| address.to_string()),
+        _ => std::env::var(name).ok(),
+    };
+    let mut config = parse("built-in policy", NEWS_POLICY, Path::new(""), &environment)?.config;
+    if admin.is_none() {
+        config.admin.address.at = diagnostic::Span::default();
+    }
+    Ok(config)
+}
+
+pub fn parse(name: &str, text: &str, folder: &Path, environment: Environment<'_>) -> Result<Loaded, Report> {
+    let mut report = Report::default();
+    let reader = &mut Reader { name, text, folder, environment, report: &mut report };
+    let config = reader.tree().and_then(|tree| {
+        let config = Config::read(&tree, reader)?;
+        check::check(&tree, &config, reader);
+        // With parts of the file left out for their errors, warnings would mislead.
+        if reader.report.error_count() == 0 {
+            lint::lint(&config, reader);
+        }
+        Some(config)
+    });
+    match config {
+        Some(config) if report.error_count() == 0 => Ok(Loaded { config, warnings: report }),
+        _ => Err(report),
+    }
+}
+
+/// The JSON Schema of the file.
+pub fn schema() -> serde_json::Value {
+    let mut schema = Config::schema();
+    schema["$schema"] = "https://json-schema.org/draft/2020-12/schema".into();
+    schema["title"] = "Tanggul configuration".into();
+    schema["required"] = root::REQUIRED.map(|(name, _)| name).to_vec().into();
+    schema
+}
+
+/// A configuration of `yaml`, with a listener and the upstream `site` added.
+#[cfg(test)]
+pub fn for_test(yaml: &str) -> Config {
+    let text = format!("listeners: [127.0.0.1:0]\nupstreams: {{site: http://127.0.0.1:1}}\n{yaml}");
+    parse("test.yaml", &text, Path::new(""), &|_| None).unwrap_or_else(|report| panic!("{report}")).config
+}

@@ -1,0 +1,140 @@
+//! The sections about sockets: `listeners`, `connections`, `upstreams` and `admin`.
+
+use std::net::SocketAddr;
+
+use super::address::Origin;
+use super::certificate::CertificateFiles;
+use super::files::Authorities;
+use super::limits::KeyPart;
+use super::scalar::{Count, Period, Rate, Secret, Size};
+use super::value::{At, Several, choice, section};
+
+section! {
+    pub struct Listener or address {
+        /// The IP address and port to listen on.
+        address: At<SocketAddr>,
+        /// Serve HTTPS, with HTTP/2 for clients that offer it.
+        tls: Option<Tls>,
+        /// Every connection starts with a PROXY header, v1 or v2, and comes from a trusted proxy.
+        proxy_protocol: At<bool> = "false",
+        /// Answer every request with a redirect to HTTPS.
+        redirect_to_https: At<bool> = "false",
+    }
+
+    pub struct Tls {
+        /// Chosen by SNI. The first also answers an unknown or absent name.
+        certificates: Several<At<CertificateFiles>>,
+    }
+
+    pub struct Admin or address {
+        /// Where metrics, health checks and the admin API are served.
+        address: At<SocketAddr> = "127.0.0.1:9480",
+        /// The bearer token of the admin API. Off loopback the API stays closed without one.
+        token: Option<Secret>,
+    }
+
+    pub struct Connections {
+        /// Open connections in all. Default: what the descriptor limit allows, up to 100000.
+        max: Option<Count>,
+        /// Open connections of one client. Trusted proxies and allowed networks are exempt.
+        per_client: Count = "256",
+        /// New connections of one client, with the same exemptions.
+        new_per_client: Rate = "200/s",
+        /// How many new connections a client may open at once.
+        new_per_client_burst: Count<256> = "1024",
+        /// Total time for the PROXY header and the TLS handshake, and again for the HTTP/2 preface.
+        handshake_timeout: Period = "10s",
+        /// Total time for the headers of one request.
+        header_timeout: Period = "10s",
+        /// How long a connection may wait for its next request.
+        idle_timeout: Period = "60s",
+        /// The largest request line and headers, from 1KiB to 512KiB.
+        max_header_size: At<Size> = "32KiB",
+        /// The largest request body.
+        max_body_size: Size = "1GiB",
+        /// The least bytes a second at which a request body must arrive.
+        min_body_rate: Size = "100",
+        /// The least bytes a second at which a client must read a response that is waiting for it.
+        min_read_rate: Size = "1KiB",
+        /// The time over which those two rates are measured.
+        rate_window: Period = "20s",
+        /// Uploads that may reach origins before their first 48 KiB are here. Further ones wait for that much.
+        streamed_uploads: Count<0> = "8",
+        /// Concurrent streams on one HTTP/2 connection.
+        h2_max_streams: Count<1, 10_000> = "100",
+        /// Streams that a client may cancel in 10 s before its connection is closed.
+        h2_max_resets: Count = "200",
+        /// How long SIGTERM waits for requests in flight.
+        drain_timeout: Period = "30s",
+        /// How long the old process keeps its connections after an upgrade.
+        upgrade_timeout: Period = "1h",
+    }
+
+    pub struct Upstream or servers {
+        /// The origin servers.
+        servers: Several<At<Server>>,
+        /// How a server is chosen.
+        balance: Balance = "round_robin",
+        /// For `consistent_hash`: what is hashed, in the words of a limit's `key`. Default: the path.
+        hash_key: Option<At<Several<KeyPart>>>,
+        /// The longest wait for a connection, TLS included.
+        connect_timeout: Period = "5s",
+        /// The longest silence while the origin's answer is due.
+        read_timeout: Period = "60s",
+        /// The longest that the origin may leave a request body unread.
+        write_timeout: Period = "60s",
+        /// How long an unused connection to the origin is kept.
+        idle_timeout: Period = "30s",
+        /// How often host names are resolved again.
+        resolve_every: Period = "10s",
+        /// How HTTPS servers are verified.
+        tls: OriginTls = "{}",
+        /// Ask each server at intervals, and send traffic only to those that answer.
+        health_check: Option<HealthCheck>,
+    }
+
+    pub struct Server or url {
+        /// http://host:port or https://host:port.
+        url: Origin,
+        /// Its share of the requests.
+        weight: Count<1, 1000> = "1",
+    }
+
+    pub struct OriginTls {
+        /// Whether the server's certificate is verified.
+        verify: bool = "true",
+        /// PEM file of the authorities to trust. Default: the system's.
+        ca: Option<Authorities>,
+        /// The name to send and to verify. Default: the host in the server's URL.
+        server_name: Option<String>,
+    }
+
+    pub struct HealthCheck or path {
+        /// The path to GET. A status below 400 is healthy.
+        path: At<String> = "/",
+        /// The Host header to send. Default: the server's own.
+        host: Option<http::HeaderValue>,
+        /// The time between checks.
+        interval: Period = "2s",
+        /// The longest that a check may take.
+        timeout: Period = "2s",
+        /// Failures in a row that take a server out.
+        unhealthy_after: Count = "2",
+        /// Successes in a row that bring it back.
+        healthy_after: Count = "2",
+    }
+}
+
+choice! {
+    pub enum Balance {
+        RoundRobin = "round_robin",
+        ConsistentHash = "consistent_hash",
+    }
+}
+
+impl Admin {
+    /// An empty token, as from `${TOKEN:-}`, is no token.
+    pub fn token(&self) -> Option<&str> {
+        self.token.as_ref().map(|token| token.0.as_str()).filter(|token| !token.is_empty())
+    }
+}

@@ -1,0 +1,123 @@
+//! Path patterns, and the folding that makes every spelling of a path compare alike.
+
+use std::borrow::Cow;
+
+use percent_encoding::{CONTROLS, percent_decode, utf8_percent_encode};
+
+use super::diagnostic::{Fault, quoted};
+use super::value::scalar;
+
+/// A pattern in `paths` or `exact`, as written and as folded.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PathPattern {
+    pub written: Vec<u8>,
+    pub folded: Vec<u8>,
+}
+
+impl PathPattern {
+    pub fn parse(text: &str) -> Result<Self, Fault> {
+        let fault = |why: &str, help: String| Err(Fault::new(format!("the path {} {why}", quoted(text)), help));
+        if !text.starts_with('/') {
+            let help = if text.contains("://") {
+                "write only the path, and put the host in `hosts`".into()
+            } else {
+                format!("write {}", quoted(&format!("/{text}")))
+            };
+            return fault("does not start with a slash", help);
+        }
+        if text.contains(['?', '#']) {
+            return fault("holds a query", "match a parameter with `query: [name]`".into());
+        }
+        if text.contains("**") {
+            return fault(
+                "holds `**`",
+                "a pattern already covers everything below it; `*` stands for text within one segment".into(),
+            );
+        }
+        if text.len() > 1024 {
+            return fault("is too long", "keep it within 1024 bytes".into());
+        }
+        const UNSENDABLE: &percent_encoding::AsciiSet = &CONTROLS.add(b' ');
+        let written = utf8_percent_encode(text, UNSENDABLE).to_string().into_bytes();
+        let folded = without_dots(&unescaped(&written)).into_owned();
+        Ok(PathPattern { written, folded })
+    }
+}
+
+scalar!(PathPattern, PathPattern::parse);
+
+/// The first half of folding: decodes, lowers the case, and drops `;params` and empty segments.
+/// A backslash is a slash, as it is to IIS and to URL parsers that follow browsers.
+pub fn unescaped(path: &[u8]) -> Cow<'_, [u8]> {
+    let plain = |b: &u8| !matches!(b, b'%' | b';' | b'\\' | b'A'..=b'Z' | 0x80..);
+    if path.iter().all(plain) && !path.windows(2).any(|pair| pair == b"//") && (path == b"/" || !path.ends_with(b"/")) {
+        return Cow::Borrowed(path);
+    }
+    let decoded: Cow<'_, [u8]> = percent_decode(path).into();
+    let lower = String::from_utf8_lossy(&decoded).to_lowercase();
+    let mut out = Vec::with_capacity(lower.len());
+    for segment in lower.split(['/', '\\']).filter_map(|segment| segment.split(';').next()).filter(|s| !s.is_empty()) {
+        out.push(b'/');
+        out.extend_from_slice(segment.as_bytes());
+    }
+    if out.is_empty() {
+        out.push(b'/');
+    }
+    Cow::Owned(out)
+}
+
+/// The second half of folding: `resolve_dots`, with no slash left at the end.
+pub fn without_dots(path: &[u8]) -> Cow<'_, [u8]> {
+    let mut path = resolve_dots(path);
+    if path.len() > 1 && path.ends_with(b"/") {
+        path.to_mut().pop();
+    }
+    path
+}
+
+/// Resolves `.` and `..` as RFC 3986 does, and leaves every other byte alone.
+pub fn resolve_dots(path: &[u8]) -> Cow<'_, [u8]> {
+    if !path.windows(2).any(|pair| pair == b"/.") {
+        return Cow::Borrowed(path);
+    }
+    let mut out = Vec::with_capacity(path.len());
+    let mut segments = path.split(|b| *b == b'/').skip(1).peekable();
+    while let Some(segment) = segments.next() {
+        if segment == b".." {
+            out.truncate(out.iter().rposition(|b| *b == b'/').unwrap_or(0));
+        } else if segment != b"." {
+            out.push(b'/');
+            out.extend_from_slice(segment);
+            continue;
+        }
+        if segments.peek().is_none() {
+            out.push(b'/');
+        }
+    }
+    Cow::Owned(out)
+}
+
+/// The segments after the leading slash.
+pub fn segments(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    path.split(|b| *b == b'/').skip(1)
+}
+
+/// Whether the segments of `pattern` match the first ones of `path`.
+pub fn matches_prefix(pattern: &[u8], path: &[u8]) -> bool {
+    let mut path = segments(path);
+    segments(pattern.strip_suffix(b"/").unwrap_or(pattern))
+        .all(|wanted| path.next().is_some_and(|found| glob(wanted, found)))
+}
+
+/// Whether `text` matches `pattern`, in which `*` stands for any text. Each piece between stars is
+/// searched for once, so no input makes it backtrack.
+pub fn glob(pattern: &[u8], text: &[u8]) -> bool {
+    let mut pieces = pattern.split(|b| *b == b'*');
+    let Some(mut rest) = pieces.next().and_then(|first| text.strip_prefix(first)) else { return false };
+    let Some(last) = pieces.next_back() else { return rest.is_empty() };
+    for piece in pieces {
+        let Some(at) = memchr::memmem::find(rest, piece) else { return false };
+        rest = &rest[at + piece.len()..];
+    }
+    rest.ends_with(last)
+}

@@ -1,0 +1,95 @@
+//! The top of the file, and its small sections.
+
+use std::path::PathBuf;
+
+use super::clients::{Access, ApiKeys, Bots, ClientIp};
+use super::files::TextFile;
+use super::limits::{Bans, Limit};
+use super::network::{Admin, Connections, Listener, Upstream};
+use super::redis::Redis;
+use super::routes::Route;
+use super::scalar::Count;
+use super::value::{At, Named, choice, section};
+
+section! {
+    /// A whole configuration. One that came from `load` has passed every check.
+    pub struct Config {
+        /// Threads that serve traffic. Default: one for each core.
+        threads: Option<Count<1, 1024>>,
+        /// A folder in which bans outlive a restart. Default: memory only.
+        state_dir: Option<PathBuf>,
+        /// How many buckets a node keeps. When the table is full, the fullest buckets go first.
+        max_tracked_keys: Count = "1000000",
+        /// Where clients connect.
+        listeners: Vec<Listener>,
+        /// The operator's listener.
+        admin: Admin = "{}",
+        /// One JSON line for each request. Default: none.
+        access_log: Option<AccessLog>,
+        /// Pools of origin servers, by name.
+        upstreams: Named<Upstream>,
+        /// How the client's address is found.
+        client_ip: ClientIp = "{}",
+        /// Networks that are always let in or kept out.
+        access: Access = "{}",
+        /// Where the fleet keeps its budgets and bans. Without it one node is the whole fleet.
+        redis: Option<At<Redis>>,
+        /// Keys that name a client and give it a tier.
+        api_keys: ApiKeys = "{}",
+        /// Budgets, by name.
+        limits: Named<Limit>,
+        /// The first route that matches takes the request. With none it is a 404.
+        routes: Vec<At<Route>>,
+        /// Crawlers whose claims are verified.
+        bots: Bots = "{}",
+        /// What repeated violations earn.
+        bans: Bans = "{}",
+        /// The rate-limit headers on answers.
+        headers: Headers = "{}",
+        /// The body of a 429.
+        refusal: Refusal = "{}",
+        /// Bounds on connections and slow clients.
+        connections: Connections = "{}",
+    }
+
+    pub struct AccessLog or path {
+        /// A file, or "-" for standard output.
+        path: PathBuf,
+    }
+
+    pub struct Headers {
+        /// Which family of headers is sent.
+        style: HeaderStyle = "x_ratelimit",
+        /// Whether X-RateLimit-Reset is seconds from now or a Unix time.
+        reset: ResetStyle = "seconds",
+    }
+
+    pub struct Refusal {
+        /// The text in the JSON body and on the page. Default: built in, in English.
+        message: Option<String>,
+        /// An HTML file of at most 64 KiB. {{message}}, {{retry_after}}, {{wait}}, {{request_id}} and {{status}} are filled in.
+        page: Option<At<TextFile>>,
+    }
+}
+
+choice! {
+    pub enum HeaderStyle {
+        XRatelimit = "x_ratelimit",
+        Ietf = "ietf",
+        Both = "both",
+        None = "none",
+    }
+
+    pub enum ResetStyle {
+        Seconds = "seconds",
+        Epoch = "epoch",
+    }
+}
+
+/// Keys that must be written. They are optional to the reader so that a file without one still has
+/// the rest of it checked.
+pub const REQUIRED: [(&str, &str); 3] = [
+    ("listeners", "listeners: [{address: 0.0.0.0:8080}]"),
+    ("upstreams", "upstreams: {site: {servers: [http://127.0.0.1:3000]}}"),
+    ("routes", "routes: [{name: site, upstream: site}]"),
+];

@@ -1,0 +1,80 @@
+//! A small news site behind the built-in policy, all on loopback.
+
+mod site;
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
+
+use crate::config::{self, Config, Resolver};
+use crate::plain_http;
+use crate::server::Addresses;
+
+const USUAL_PORT: u16 = 8080;
+
+/// The demo's own origin and DNS server, bound and ready to serve.
+pub struct Demo {
+    site: TcpListener,
+    dns: UdpSocket,
+}
+
+impl Demo {
+    pub fn bind() -> io::Result<Self> {
+        Ok(Demo { site: TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, dns: UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))? })
+    }
+
+    /// With no `listen`, the usual port, or a free one if that is taken.
+    pub fn config(&self, listen: Option<SocketAddr>, admin: Option<SocketAddr>) -> io::Result<Config> {
+        let usual = SocketAddr::from((Ipv4Addr::LOCALHOST, USUAL_PORT));
+        let listen = listen.unwrap_or_else(|| {
+            SocketAddr::new(usual.ip(), if TcpListener::bind(usual).is_ok() { USUAL_PORT } else { 0 })
+        });
+        let mut config = config::built_in(&format!("http://{}", self.site.local_addr()?), Some(listen), admin)
+            .map_err(|report| io::Error::other(report.to_string()))?;
+        config.access_log = None;
+        config.bots.resolvers = vec![Resolver(self.dns.local_addr()?)];
+        Ok(config)
+    }
+
+    /// Call it on a runtime.
+    pub fn start(self) -> io::Result<()> {
+        self.site.set_nonblocking(true)?;
+        let site = tokio::net::TcpListener::from_std(self.site)?;
+        tokio::spawn(plain_http::serve(site, || true, |request, _| async move { site::answer(&request).await }));
+        std::thread::Builder::new().name("demo-dns".to_owned()).spawn(move || deny_every_name(&self.dns)).map(drop)
+    }
+}
+
+/// Answers each query with "no such name", so that a crawler's claim fails without a word leaving the machine.
+fn deny_every_name(socket: &UdpSocket) {
+    let mut packet = [0; 512];
+    while let Ok((len, asker)) = socket.recv_from(&mut packet) {
+        (packet[2], packet[3]) = (packet[2] | 0x80, 0x83);
+        let _ = socket.send_to(&packet[..len], asker);
+    }
+}
+
+pub fn instructions(addresses: &Addresses) -> String {
+    let (site, admin) = (addresses.listeners.first().map(ToString::to_string).unwrap_or_default(), addresses.admin);
+    format!(
+        "
+Tanggul is guarding a small news site at http://{site}. In another terminal:
+
+  # Read an article. The headers show your quota.
+  curl -i http://{site}/articles/1
+
+  # Search twelve times. The last two get a 429, and articles still load.
+  curl -s -o /dev/null -w '%{{http_code}}\\n' 'http://{site}/search?q=flood&page=[1-12]'
+
+  # Keep hammering. After 3 s you are banned for a minute, and each answer takes 5 s.
+  curl -s --rate 2/s 'http://{site}/search?q=flood&page=[1-11]' | grep error
+
+  # See it all in the metrics.
+  curl -s http://{admin}/metrics | grep -E '^tanggul_(requests|limit|bans).* [1-9]'
+
+  # Let yourself back in.
+  curl -X DELETE http://{admin}/api/v1/bans/127.0.0.1
+
+Ctrl-C stops the demo.
+"
+    )
+}

@@ -1,0 +1,174 @@
+//! The table of bans, and the rule by which two copies of a ban become one.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::client::network_of;
+use super::table::{Entry, Table};
+use super::time::{Micros, micros};
+use crate::config;
+
+/// The last word on one client: a ban in force, one that has ended and marks the client's place on
+/// the ladder, or a lift. This is format version 1 in Redis and in `state_dir`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ban {
+    pub client: IpNet,
+    /// The rung of the ladder, from 1. An operator's ban or lift has 0.
+    pub step: u32,
+    pub reason: Arc<str>,
+    pub until: Micros,
+    pub forget_at: Micros,
+    /// Rises with each ban or lift by an operator. Automatic bans inherit it, so a node that missed
+    /// a lift can never bring the lifted ban back.
+    pub generation: u64,
+    /// `until` as first written. Within a generation the later one wins, so no ban is cut short.
+    pub stamp: u64,
+}
+
+impl Ban {
+    pub fn is_automatic(&self) -> bool {
+        self.step > 0
+    }
+
+    /// Of two records for one client, every node and Redis keep the one that is greater here.
+    pub fn version(&self) -> (u64, u64) {
+        (self.generation, self.stamp)
+    }
+}
+
+impl Entry for Ban {
+    fn worth(&self, now: Micros) -> f32 {
+        match self.step {
+            _ if now < self.until => f32::INFINITY,
+            _ if now >= self.forget_at => 0.0,
+            // A lift: without it, a stale copy of the ban could return.
+            0 => f32::MAX,
+            step => step as f32,
+        }
+    }
+}
+
+pub struct Bans {
+    table: Table<Ban>,
+    hasher: ahash::RandomState,
+    /// A bit for each prefix length that a record has had: IPv4's, then IPv6's in three words.
+    lengths: [AtomicU64; 4],
+}
+
+impl Bans {
+    pub fn new(capacity: usize) -> Self {
+        Bans { table: Table::new(capacity), hasher: ahash::RandomState::new(), lengths: Default::default() }
+    }
+
+    /// The longest-lasting ban on an address, among those that `counts`.
+    pub fn covering(&self, address: IpAddr, now: Micros, counts: impl Fn(&Ban) -> bool) -> Option<Micros> {
+        let words = if address.is_ipv4() { &self.lengths[..1] } else { &self.lengths[1..] };
+        let mut until = None;
+        for (index, word) in words.iter().enumerate() {
+            let mut bits = word.load(Relaxed);
+            while bits != 0 {
+                let length = (index as u32 * 64 + bits.trailing_zeros()) as u8;
+                bits &= bits - 1;
+                let slot = self.hasher.hash_one(network_of(address, length, length));
+                until = until
+                    .max(self.table.with(slot, |ban| (now < ban.until && counts(ban)).then_some(ban.until)).flatten());
+            }
+        }
+        until
+    }
+
+    pub fn get(&self, client: IpNet, now: Micros) -> Option<Ban> {
+        self.table.with(self.hasher.hash_one(client), |ban| ban.clone()).filter(|ban| ban.worth(now) > 0.0)
+    }
+
+    /// Takes in a record from anywhere. True if it was news and there was room for it.
+    pub fn merge(&self, ban: &Ban, now: Micros) -> bool {
+        if ban.worth(now) <= 0.0 {
+            return false;
+        }
+        self.write(ban.client, now, |known| {
+            known.is_none_or(|known| ban.version() > known.version()).then(|| ban.clone())
+        })
+        .is_some()
+    }
+
+    /// Bans a client for the next rung of the ladder, unless it is banned already.
+    pub fn escalate(
+        &self,
+        client: IpNet,
+        reason: &Arc<str>,
+        first_step_only: bool,
+        rules: &config::Bans,
+        now: Micros,
+    ) -> Option<Ban> {
+        self.write(client, now, |known| {
+            if known.is_some_and(|known| now < known.until) {
+                return None;
+            }
+            let climbed = known.filter(|_| !first_step_only).map_or(0, |known| known.step as usize);
+            let rung = climbed.min(rules.durations.len().checked_sub(1)?);
+            let until = now + micros(*rules.durations[rung]);
+            let (generation, stamp) =
+                known.map_or((0, until), |known| (known.generation, until.max(known.stamp.saturating_add(1))));
+            Some(Ban {
+                client,
+                step: rung as u32 + 1,
+                reason: reason.clone(),
+                until,
+                forget_at: until + micros(rules.forget_after),
+                generation,
+                stamp,
+            })
+        })
+    }
+
+    /// An operator's word: a ban for `length`, or with 0 a lift. Either restarts the ladder.
+    pub fn decree(&self, client: IpNet, length: Micros, reason: &str, now: Micros) -> Option<Ban> {
+        self.write(client, now, |known| {
+            let until = now + length;
+            let generation = known.map_or(now, |known| now.max(known.generation.saturating_add(1)));
+            let forget_at = known.map_or(until, |known| until.max(known.forget_at));
+            Some(Ban { client, step: 0, reason: reason.into(), until, forget_at, generation, stamp: until })
+        })
+    }
+
+    /// Lifts every ban that lies within `net`.
+    pub fn lift(&self, net: IpNet, now: Micros) -> Vec<Ban> {
+        let within = self.in_force(now).into_iter().filter(|ban| net.contains(&ban.client));
+        within.filter_map(|ban| self.decree(ban.client, 0, "lifted", now)).collect()
+    }
+
+    pub fn in_force(&self, now: Micros) -> Vec<Ban> {
+        let mut bans = self.records(now);
+        bans.retain(|ban| now < ban.until);
+        bans
+    }
+
+    pub fn count_in_force(&self, now: Micros) -> usize {
+        let mut count = 0;
+        self.table.visit(now, |ban| count += usize::from(now < ban.until));
+        count
+    }
+
+    /// Every record that is still remembered.
+    pub fn records(&self, now: Micros) -> Vec<Ban> {
+        let mut records = Vec::new();
+        self.table.visit(now, |ban| records.push(ban.clone()));
+        records
+    }
+
+    /// Replaces a client's record with what `change` makes of it.
+    fn write(&self, client: IpNet, now: Micros, change: impl FnOnce(Option<&Ban>) -> Option<Ban>) -> Option<Ban> {
+        let bit = usize::from(client.prefix_len()) + if client.addr().is_ipv4() { 0 } else { 64 };
+        self.lengths[bit / 64].fetch_or(1 << (bit % 64), Relaxed);
+        let blank = || Ban { client, step: 0, reason: Arc::default(), until: 0, forget_at: 0, generation: 0, stamp: 0 };
+        self.table.upsert(self.hasher.hash_one(client), now, blank, |record| {
+            *record = change(Some(&*record).filter(|known| known.worth(now) > 0.0))?;
+            Some(record.clone())
+        })?
+    }
+}

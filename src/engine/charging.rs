@@ -1,0 +1,296 @@
+//! Spends a request's cost from all of its limits, or from none.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::Engine;
+use super::buckets::Layer;
+use super::key::{Digest, Key};
+use super::ledger::{Credit, Report};
+use super::meter::Reading;
+use super::policy::{Identity, Policy, Size};
+use super::request::Request;
+use super::time::{Micros, SECOND};
+use super::verdict::{Budget, Decision, Deposit, Verdict};
+
+/// How long a refusal is remembered for a limit with `count_status`: the deposits that caused it
+/// may be given back at any moment, on any node.
+const DEPOSIT_MEMORY: Micros = SECOND;
+
+/// Whether there is a Redis to ask.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reach {
+    Alone,
+    Up,
+    Down,
+}
+
+/// One limit's share of a request.
+pub struct Charge {
+    pub budget: Budget,
+    pub cost: u32,
+    pub key: Key,
+    pub(super) slot: u64,
+    reading: Reading,
+    global: Option<(Digest, Micros)>,
+}
+
+pub type Charges = SmallVec<[Charge; 3]>;
+
+pub enum Step {
+    Done(Verdict),
+    /// Done, and the ledger should be reported now.
+    DoneAndReport(Verdict),
+    /// The node's own budgets agree. Ask Redis, then call `Engine::settle`.
+    Ask(Box<Pending>, Vec<Ask>),
+}
+
+/// A request that waits for Redis.
+pub struct Pending {
+    verdict: Verdict,
+    charges: Charges,
+    at: Micros,
+}
+
+/// One operation on a budget in Redis.
+#[derive(Clone, Debug)]
+pub struct Ask {
+    pub size: Arc<Size>,
+    pub digest: Digest,
+    pub tokens: u32,
+    pub mode: Mode,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mode {
+    /// Spend if it fits; if not, spend nothing for this request.
+    Enforce,
+    /// Spend if it fits, and never stop the others.
+    DryRun,
+    /// Spend even into debt.
+    Force,
+    /// Take back a charge made at this time.
+    Refund(Micros),
+}
+
+/// Redis's answer to one `Ask`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Answer {
+    pub reading: Reading,
+    /// Redis's clock.
+    pub at: Micros,
+}
+
+impl Report {
+    pub fn ask(&self) -> Ask {
+        let mode = if self.tokens < 0 { Mode::Refund(0) } else { Mode::Force };
+        Ask { size: self.size.clone(), digest: self.digest, tokens: self.tokens.unsigned_abs() as u32, mode }
+    }
+}
+
+impl Engine {
+    /// The limits that a request meets, each once and at its highest cost.
+    pub fn charges(&self, policy: &Policy, request: &Request<'_>, who: &Identity) -> Charges {
+        let (tier, crawling) = (policy.tier(who), who.is_verified_bot() && request.is_read());
+        let mut charges = Charges::new();
+        for route in who.routes.iter().map(|route| &policy.routes[*route]) {
+            for (index, limit) in route.limits.iter().map(|index| (*index, &policy.limits[*index])) {
+                if let Some(charge) = charges.iter_mut().find(|charge| charge.budget.limit == index) {
+                    charge.cost = charge.cost.max(route.cost);
+                } else if !(crawling && limit.exempts_bots) {
+                    let budget = Budget { limit: index, size: limit.size_for(tier) };
+                    let key = Key::of(&limit.key, policy, request, who);
+                    let slot = self.hasher.hash_one((&budget.size(policy).identity, key.bytes()));
+                    charges.push(Charge {
+                        budget,
+                        cost: route.cost,
+                        key,
+                        slot,
+                        reading: Reading::default(),
+                        global: None,
+                    });
+                }
+            }
+        }
+        charges
+    }
+
+    pub(super) fn charge(&self, policy: &Policy, mut charges: Charges, reach: Reach, now: Micros) -> Step {
+        let mut verdict = Verdict::new(Decision::Allowed);
+        let shared = |charge: &Charge| reach != Reach::Alone && charge.budget.limit(policy).global;
+
+        // Look before spending, so that a client that hammers one limit never borrows from the others.
+        if charges.len() > 1 {
+            for charge in &charges {
+                if let Some((reading, layer)) =
+                    self.buckets.refusal(charge.slot, charge.budget.size(policy), charge.cost, now, shared(charge))
+                {
+                    refuse(&mut verdict, policy, charge.budget, reading, layer, now);
+                }
+            }
+            if verdict.decision != Decision::Allowed {
+                return Step::Done(verdict);
+            }
+            verdict.refusals.clear();
+        }
+        charges.retain(|charge| {
+            let (reading, layer) =
+                self.buckets.charge(charge.slot, charge.budget.size(policy), charge.cost, now, shared(charge));
+            charge.reading = reading;
+            if !reading.allowed {
+                refuse(&mut verdict, policy, charge.budget, reading, layer, now);
+            }
+            reading.allowed
+        });
+
+        if verdict.decision != Decision::Allowed || !charges.iter().any(shared) {
+            return Step::Done(self.finish(policy, verdict, &charges, now, now));
+        }
+        if reach == Reach::Down {
+            return Step::Done(self.settle(policy, Pending { verdict, charges, at: now }, None, now));
+        }
+        match self.draw_credit(policy, &charges) {
+            Credit::Granted => Step::Done(self.finish(policy, verdict, &charges, now, now)),
+            Credit::RunningLow => Step::DoneAndReport(self.finish(policy, verdict, &charges, now, now)),
+            Credit::Exhausted => {
+                let ask = |charge: &mut Charge| {
+                    let digest = charge.key.digest();
+                    charge.global = Some((digest, 0));
+                    let mode = if charge.budget.limit(policy).dry_run { Mode::DryRun } else { Mode::Enforce };
+                    Ask { size: charge.budget.size(policy).clone(), digest, tokens: charge.cost, mode }
+                };
+                let asks = charges.iter_mut().filter(|charge| shared(charge)).map(ask).collect();
+                Step::Ask(Box::new(Pending { verdict, charges, at: now }), asks)
+            }
+        }
+    }
+
+    /// Ends a request that asked Redis. `None` means that Redis failed or was too slow.
+    pub fn settle(&self, policy: &Policy, pending: Pending, answers: Option<&[Answer]>, now: Micros) -> Verdict {
+        let Pending { mut verdict, mut charges, at } = pending;
+        let Some(answers) = answers else {
+            if charges.iter().map(|charge| charge.budget.limit(policy)).any(|limit| limit.global && limit.needs_redis) {
+                (verdict.decision, verdict.retry_at) = (Decision::Shed, now + SECOND);
+            }
+            charges.iter_mut().for_each(|charge| charge.global = None);
+            return self.finish(policy, verdict, &charges, at, now);
+        };
+        let mut answers = answers.iter();
+        charges.retain(|charge| {
+            let Some((digest, answer)) = charge.global.and_then(|(digest, _)| Some((digest, answers.next()?))) else {
+                return true;
+            };
+            let size = charge.budget.size(policy);
+            (charge.reading, charge.global) = (answer.reading, Some((digest, answer.at)));
+            if !answer.reading.allowed {
+                let memory =
+                    if charge.budget.limit(policy).count_status.is_empty() { Micros::MAX } else { DEPOSIT_MEMORY };
+                self.buckets.refund(charge.slot, &size.quota, charge.cost, at, now, false);
+                self.buckets.hold(charge.slot, size, charge.cost, now + answer.reading.wait.min(memory), now);
+                refuse(&mut verdict, policy, charge.budget, answer.reading, Layer::Global, now);
+            }
+            answer.reading.allowed
+        });
+        self.finish(policy, verdict, &charges, at, now)
+    }
+
+    /// Gives back the deposits of a request whose answer has `status`, and returns what Redis must give back.
+    pub fn release(&self, policy: &Policy, verdict: &mut Verdict, status: u16, now: Micros) -> Vec<Ask> {
+        let deposits = std::mem::take(&mut verdict.deposits);
+        let release = |deposit: &Deposit| {
+            if let Some((_, reading)) = verdict.standing.as_mut().filter(|(budget, _)| *budget == deposit.budget) {
+                reading.remaining += deposit.cost;
+            }
+            let size = deposit.budget.size(policy);
+            self.buckets.refund(deposit.slot, &size.quota, deposit.cost, deposit.at, now, true);
+            deposit.global.map(|(digest, at)| Ask {
+                size: size.clone(),
+                digest,
+                tokens: deposit.cost,
+                mode: Mode::Refund(at),
+            })
+        };
+        deposits
+            .iter()
+            .filter(|deposit| !deposit.budget.limit(policy).count_status.contains(&status))
+            .filter_map(release)
+            .collect()
+    }
+
+    /// What batched limits have admitted and Redis has yet to hear.
+    pub fn reports_due(&self) -> Vec<Report> {
+        self.ledger.due()
+    }
+
+    /// Takes in Redis's answer to a report. `None` means that it may not have arrived.
+    pub fn reported(&self, report: &Report, answer: Option<Answer>, now: Micros) {
+        let Some(Answer { reading, .. }) = answer.filter(|_| report.tokens > 0) else {
+            self.ledger.close(report.slot, answer.is_some());
+            return;
+        };
+        // The hold comes before the allowance is renewed: the bound rests on that order.
+        if reading.remaining == 0 {
+            self.buckets.hold(report.slot, &report.size, 1, now + reading.wait, now);
+        }
+        let unsent = self.ledger.close(report.slot, true);
+        // Rounded in the client's favour: the part of a token that Redis has regained is not known here.
+        let spent = f64::from(report.size.quota.capacity) - f64::from(reading.remaining) - 1.0 + unsent as f64;
+        self.buckets.raise(report.slot, &report.size.quota, spent, now);
+    }
+
+    /// Draws on the allowance of every global limit, or of none: a request that must wait for one
+    /// limit takes the others along on the same round trip.
+    fn draw_credit(&self, policy: &Policy, charges: &Charges) -> Credit {
+        let global = || charges.iter().filter(|charge| charge.budget.limit(policy).global);
+        if !global().all(|charge| charge.budget.limit(policy).batched) {
+            return Credit::Exhausted;
+        }
+        let mut credit = Credit::Granted;
+        for (drawn, charge) in global().enumerate() {
+            match self.ledger.draw(charge.slot, charge.budget.size(policy), charge.cost, || charge.key.digest()) {
+                Credit::Granted => {}
+                Credit::RunningLow => credit = Credit::RunningLow,
+                Credit::Exhausted => {
+                    global().take(drawn).for_each(|charge| self.ledger.undo(charge.slot, charge.cost));
+                    return Credit::Exhausted;
+                }
+            }
+        }
+        credit
+    }
+
+    /// `spent` was taken from the node's budgets at `at`: keeps it for an allowed request, and
+    /// gives it back for any other.
+    fn finish(&self, policy: &Policy, mut verdict: Verdict, spent: &Charges, at: Micros, now: Micros) -> Verdict {
+        if verdict.decision != Decision::Allowed {
+            spent.iter().for_each(|charge| {
+                self.buckets.refund(charge.slot, &charge.budget.size(policy).quota, charge.cost, at, now, false)
+            });
+            return verdict;
+        }
+        let enforced = || spent.iter().filter(|charge| !charge.budget.limit(policy).dry_run);
+        let nearest = enforced()
+            .min_by_key(|charge| (charge.reading.remaining / charge.cost, std::cmp::Reverse(charge.reading.wait)));
+        verdict.standing = nearest.map(|charge| (charge.budget, charge.reading));
+        verdict.hold = enforced().map(|charge| charge.reading.hold).max().unwrap_or(0);
+        for charge in spent.iter().filter(|charge| !charge.budget.limit(policy).count_status.is_empty()) {
+            verdict.deposits.push(Deposit {
+                budget: charge.budget,
+                cost: charge.cost,
+                slot: charge.slot,
+                at,
+                global: charge.global,
+            });
+        }
+        verdict
+    }
+}
+
+fn refuse(verdict: &mut Verdict, policy: &Policy, budget: Budget, reading: Reading, layer: Layer, now: Micros) {
+    verdict.refusals.push((budget.limit, layer));
+    let retry_at = now.saturating_add(reading.wait.max(1));
+    if !budget.limit(policy).dry_run && retry_at > verdict.retry_at {
+        (verdict.decision, verdict.standing, verdict.retry_at) = (Decision::Limited, Some((budget, reading)), retry_at);
+    }
+}

@@ -1,0 +1,124 @@
+//! What the engine knows of a request, whichever way it came in.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+pub use httparse::Header;
+
+use crate::config::path::resolve_dots;
+
+pub struct Request<'a> {
+    /// The other end of the connection, or the source in its PROXY header.
+    pub peer: IpAddr,
+    pub method: &'a str,
+    /// The host as the client wrote it, port and all.
+    pub authority: &'a [u8],
+    /// The path that the origin gets: the client's bytes, with dot segments resolved.
+    pub path: Cow<'a, [u8]>,
+    /// What follows the `?`, if there is one.
+    pub query: Option<&'a [u8]>,
+    pub headers: &'a [Header<'a>],
+}
+
+impl<'a> Request<'a> {
+    /// `None` when the target is not a path, an absolute HTTP URL or the `*` of OPTIONS: origins
+    /// disagree on what anything else means, so no route could be trusted to cover it.
+    pub fn new(peer: IpAddr, method: &'a str, target: &'a [u8], headers: &'a [Header<'a>]) -> Option<Self> {
+        let target = split_once(target, b'#').0;
+        let (mut path, query) = split_once(target, b'?');
+        let mut authority = lines(headers, "host").next().unwrap_or_default();
+        if !path.starts_with(b"/") {
+            if target == b"*" && method == "OPTIONS" {
+                path = b"/";
+            } else {
+                let rest =
+                    strip_prefix_any_case(path, "http://").or_else(|| strip_prefix_any_case(path, "https://"))?;
+                (authority, path) =
+                    rest.iter().position(|b| *b == b'/').map_or((rest, &b"/"[..]), |at| rest.split_at(at));
+            }
+        }
+        Some(Request { peer: peer.to_canonical(), method, authority, path: resolve_dots(path), query, headers })
+    }
+
+    /// The host without its port or a final dot.
+    pub fn host(&self) -> &'a [u8] {
+        let end = match self.authority.first() {
+            Some(b'[') => self.authority.iter().position(|b| *b == b']').map(|at| at + 1),
+            _ => self.authority.iter().position(|b| *b == b':'),
+        };
+        let host = &self.authority[..end.unwrap_or(self.authority.len())];
+        host.strip_suffix(b".").unwrap_or(host)
+    }
+
+    /// The path and query that the origin gets.
+    pub fn target(&self) -> Vec<u8> {
+        match self.query {
+            Some(query) => [&self.path[..], b"?", query].concat(),
+            None => self.path.to_vec(),
+        }
+    }
+
+    pub fn is_read(&self) -> bool {
+        matches!(self.method, "GET" | "HEAD")
+    }
+
+    pub fn header(&self, name: &str) -> Option<&'a [u8]> {
+        self.header_lines(name).next()
+    }
+
+    pub fn header_lines<'n>(&self, name: &'n str) -> impl DoubleEndedIterator<Item = &'a [u8]> + use<'a, 'n> {
+        lines(self.headers, name)
+    }
+
+    /// The comma-separated items of every line of a header.
+    pub fn header_items<'n>(&self, name: &'n str) -> impl DoubleEndedIterator<Item = &'a [u8]> + use<'a, 'n> {
+        self.header_lines(name)
+            .flat_map(|line| line.split(|b| *b == b','))
+            .map(<[u8]>::trim_ascii)
+            .filter(|item| !item.is_empty())
+    }
+
+    pub fn cookies(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
+        self.header_lines("cookie").flat_map(|line| line.split(|b| *b == b';')).map(|pair| {
+            let (name, value) = split_once(pair, b'=');
+            let value = value.unwrap_or_default().trim_ascii();
+            (name.trim_ascii(), value.strip_prefix(b"\"").and_then(|v| v.strip_suffix(b"\"")).unwrap_or(value))
+        })
+    }
+
+    pub fn cookie(&self, name: &str) -> Option<&'a [u8]> {
+        self.cookies().find(|(found, _)| *found == name.as_bytes()).map(|(_, value)| value)
+    }
+
+    /// The decoded value of a query parameter. Letter case in its name makes no difference, since
+    /// it makes none to some origins.
+    pub fn parameter(&self, name: &str) -> Option<Cow<'a, str>> {
+        form_urlencoded::parse(self.query?).find(|(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+    }
+
+    /// Whether `Accept` ranks HTML above JSON. A bare `*/*` does not.
+    pub fn prefers_html(&self) -> bool {
+        let quality = |wanted: &str| {
+            let mut ranges = self.header_items("accept").map(|item| item.split(|b| *b == b';').map(<[u8]>::trim_ascii));
+            ranges.find_map(|mut parts| {
+                parts.next().filter(|range| range.eq_ignore_ascii_case(wanted.as_bytes()))?;
+                let weight = parts.find_map(|part| strip_prefix_any_case(part, "q="));
+                Some(weight.and_then(|q| str::from_utf8(q).ok()?.parse::<f32>().ok()).unwrap_or(1.0))
+            })
+        };
+        quality("text/html").is_some_and(|html| html > quality("application/json").unwrap_or(0.0))
+    }
+}
+
+fn lines<'a, 'n>(headers: &'a [Header<'a>], name: &'n str) -> impl DoubleEndedIterator<Item = &'a [u8]> + use<'a, 'n> {
+    headers.iter().filter(move |header| header.name.eq_ignore_ascii_case(name)).map(|header| header.value.trim_ascii())
+}
+
+pub fn split_once(text: &[u8], mark: u8) -> (&[u8], Option<&[u8]>) {
+    memchr::memchr(mark, text).map_or((text, None), |at| (&text[..at], Some(&text[at + 1..])))
+}
+
+pub fn strip_prefix_any_case<'t>(text: &'t [u8], prefix: &str) -> Option<&'t [u8]> {
+    let (start, rest) = text.split_at_checked(prefix.len())?;
+    start.eq_ignore_ascii_case(prefix.as_bytes()).then_some(rest)
+}

@@ -1,0 +1,115 @@
+//! Finds the route of a request, and the other routes that a spelling of its path could mean.
+
+use std::collections::HashMap;
+
+use smallvec::SmallVec;
+
+use super::request::Request;
+use crate::config::Match;
+use crate::config::path::{PathPattern, glob, matches_prefix, segments, unescaped, without_dots};
+
+/// Route indexes: the chosen one first, then those whose limits apply too.
+pub type Matched = SmallVec<[usize; 3]>;
+
+pub struct Router {
+    matches: Vec<Match>,
+    folded: Index,
+    written: Index,
+    /// Every pattern reads the same folded or not, so a plain path needs only one search.
+    plain_patterns: bool,
+}
+
+/// Routes by the literal segments that their patterns start with, so that the number of routes
+/// hardly changes the time to find one.
+struct Index {
+    routes: HashMap<Vec<u8>, Vec<usize>, ahash::RandomState>,
+    depth: usize,
+    form: fn(&PathPattern) -> &[u8],
+}
+
+impl Router {
+    pub fn new(matches: Vec<Match>) -> Self {
+        let plain_patterns = matches.iter().flat_map(patterns).all(|pattern| pattern.written == pattern.folded);
+        Router {
+            folded: Index::new(&matches, |pattern| &pattern.folded),
+            written: Index::new(&matches, |pattern| &pattern.written),
+            plain_patterns,
+            matches,
+        }
+    }
+
+    /// Empty when no route takes the folded path.
+    pub fn find(&self, request: &Request<'_>) -> Matched {
+        let decoded = unescaped(&request.path);
+        let folded = without_dots(&decoded);
+        let mut found: Matched = self.first(&self.folded, &folded, request).into_iter().collect();
+        if found.is_empty() || (self.plain_patterns && folded == request.path) {
+            return found;
+        }
+        // An origin may route on the bytes as they are, or decode them without resolving the dots
+        // that decoding brings out.
+        for other in [self.first(&self.written, &request.path, request), self.first(&self.folded, &decoded, request)] {
+            if let Some(other) = other.filter(|other| !found.contains(other)) {
+                found.push(other);
+            }
+        }
+        found
+    }
+
+    fn first(&self, index: &Index, path: &[u8], request: &Request<'_>) -> Option<usize> {
+        let mut best = usize::MAX;
+        let ends = path.iter().enumerate().filter(|(_, b)| **b == b'/').map(|(at, _)| at).chain([path.len()]);
+        for candidates in ends.take(index.depth + 1).filter_map(|end| index.routes.get(&path[..end])) {
+            let mut earlier = candidates.iter().copied().take_while(|route| *route < best);
+            best = earlier.find(|route| takes(&self.matches[*route], index.form, path, request)).unwrap_or(best);
+        }
+        (best != usize::MAX).then_some(best)
+    }
+}
+
+impl Index {
+    fn new(matches: &[Match], form: fn(&PathPattern) -> &[u8]) -> Self {
+        let mut index = Index { routes: HashMap::default(), depth: 0, form };
+        for (route, rule) in matches.iter().enumerate() {
+            let mut starts: Vec<&[u8]> = patterns(rule).map(form).collect();
+            if starts.is_empty() {
+                starts.push(b"/");
+            }
+            for pattern in starts {
+                let literal: Vec<&[u8]> =
+                    segments(pattern).take_while(|s| !s.is_empty() && !s.contains(&b'*')).collect();
+                index.depth = index.depth.max(literal.len());
+                let routes = index
+                    .routes
+                    .entry(literal.iter().flat_map(|s| [b"/", *s]).flatten().copied().collect())
+                    .or_default();
+                if routes.last() != Some(&route) {
+                    routes.push(route);
+                }
+            }
+        }
+        index
+    }
+}
+
+fn patterns(rule: &Match) -> impl Iterator<Item = &PathPattern> {
+    rule.paths.iter().chain(&rule.exact).flat_map(|patterns| patterns.iter())
+}
+
+fn takes(rule: &Match, form: fn(&PathPattern) -> &[u8], path: &[u8], request: &Request<'_>) -> bool {
+    fn any<T>(given: Option<&[T]>, matches: impl Fn(&T) -> bool) -> bool {
+        given.is_none_or(|values| values.iter().any(matches))
+    }
+    let whole = |pattern: &[u8]| {
+        segments(pattern).count() == segments(path).count()
+            && segments(pattern).zip(segments(path)).all(|(p, s)| glob(p, s))
+    };
+    let ends_with =
+        |suffix: &[u8]| path.len().checked_sub(suffix.len()).is_some_and(|at| path[at..].eq_ignore_ascii_case(suffix));
+    any(rule.methods.as_deref(), |method| method.matches(request.method))
+        && any(rule.paths.as_deref(), |pattern| matches_prefix(form(pattern), path))
+        && any(rule.exact.as_deref(), |pattern| whole(form(pattern)))
+        && any(rule.extensions.as_deref(), |extension| ends_with(extension.0.as_bytes()))
+        && any(rule.hosts.as_deref(), |host| host.matches(request.host()))
+        && any(rule.query.as_deref(), |name| request.parameter(name).is_some())
+}

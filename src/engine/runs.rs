@@ -1,0 +1,239 @@
+//! Runs of violations: when a client's refusals, here and on other nodes, add up to a ban.
+
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::table::{Entry, Table};
+use super::time::{Micros, SECOND, micros};
+use crate::config;
+
+const MAX_RUNS: usize = 131_072;
+/// Clients waiting for the next report, and how many of them it takes. Every node reads every
+/// report, so this bounds the fleet's traffic; the heaviest offenders go first.
+const MAX_QUEUED: usize = 4096;
+const MAX_REPORTED: usize = 256;
+/// How late another node's report can be.
+const REPORT_LAG: Micros = 3 * SECOND;
+
+/// Consecutive violations, or one node's new share of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub started: Micros,
+    pub last: Micros,
+    /// When the last `Retry-After` runs out, and the run with it.
+    pub ends: Micros,
+    pub refused: u32,
+    pub allowed: u32,
+}
+
+impl Run {
+    fn touches(&self, other: &Run) -> bool {
+        self.started < other.ends && other.started < self.ends
+    }
+
+    fn join(&mut self, other: &Run) {
+        self.started = self.started.min(other.started);
+        (self.last, self.ends) = (self.last, self.ends).max((other.last, other.ends));
+        self.refused = self.refused.saturating_add(other.refused);
+        self.allowed = self.allowed.saturating_add(other.allowed);
+    }
+
+    fn earns_ban(&self, rules: &config::Bans) -> bool {
+        self.refused > rules.after.0
+            && self.refused > self.allowed
+            && self.last.saturating_sub(self.started) >= micros(rules.sustained_for)
+    }
+}
+
+/// One line of a node's report to the fleet.
+pub type Tally = (IpNet, Run);
+
+/// The violation that this node saw last.
+#[derive(Clone)]
+pub struct Violation {
+    pub at: Micros,
+    pub limit: Arc<str>,
+    /// The client may be a crawler that DNS could not vouch for.
+    pub first_step_only: bool,
+}
+
+#[derive(Default)]
+struct Offender {
+    run: Run,
+    /// The run before, kept because a late report may show that the two were one.
+    previous: Run,
+    own: Option<Violation>,
+    unreported_refused: u32,
+    unreported_allowed: u32,
+    queued: bool,
+    /// When requests were last allowed outside any known run. If another node then reports a run,
+    /// these count toward it; otherwise the fleet would see a busy shared address's refusals
+    /// without its allowed requests, and ban it.
+    recently_allowed: [Micros; 4],
+}
+
+impl Entry for Offender {
+    fn worth(&self, now: Micros) -> f32 {
+        match () {
+            _ if now < self.run.ends + REPORT_LAG => 1.0 + self.run.refused as f32,
+            _ if now < self.recently_allowed[0] + REPORT_LAG => 0.5,
+            _ => 0.0,
+        }
+    }
+}
+
+impl Offender {
+    fn add(&mut self, part: Run) {
+        if part.touches(&self.run) {
+            self.run.join(&part);
+        } else if part.started >= self.run.started {
+            self.previous = std::mem::replace(&mut self.run, part);
+            (self.unreported_refused, self.unreported_allowed) = (0, 0);
+        } else if part.touches(&self.previous) {
+            self.previous.join(&part);
+        } else if part.started > self.previous.started {
+            self.previous = part;
+        }
+        if self.previous.touches(&self.run) {
+            self.run.join(&std::mem::take(&mut self.previous));
+        }
+        for at in self.recently_allowed.iter_mut().filter(|at| **at > self.run.started) {
+            *at = 0;
+            self.run.allowed = self.run.allowed.saturating_add(1);
+            self.unreported_allowed = self.unreported_allowed.saturating_add(1);
+        }
+    }
+
+    /// Only the node that saw the run's last violation bans, so that the fleet bans once.
+    fn verdict(&mut self, rules: &config::Bans) -> Option<Violation> {
+        let violation = self.own.take_if(|own| own.at >= self.run.last && self.run.earns_ban(rules))?;
+        *self = Offender::default();
+        Some(violation)
+    }
+}
+
+pub struct Runs {
+    table: Table<Offender>,
+    hasher: ahash::RandomState,
+    /// Clients with something to report. `None` on a node with no fleet.
+    queue: Option<Mutex<Vec<IpNet>>>,
+}
+
+impl Runs {
+    pub fn new(in_fleet: bool) -> Self {
+        Runs { table: Table::new(MAX_RUNS), hasher: ahash::RandomState::new(), queue: in_fleet.then(Mutex::default) }
+    }
+
+    pub fn allowed(&self, client: IpNet, now: Micros) {
+        let count = |offender: &mut Offender| {
+            if now < offender.run.ends {
+                offender.run.allowed = offender.run.allowed.saturating_add(1);
+                offender.unreported_allowed = offender.unreported_allowed.saturating_add(1);
+                self.enqueue(client, offender);
+            } else if self.queue.is_some() {
+                offender.recently_allowed.rotate_right(1);
+                offender.recently_allowed[0] = now;
+            }
+        };
+        let slot = self.hasher.hash_one(client);
+        match self.queue {
+            Some(_) => self.table.upsert(slot, now, Offender::default, count),
+            None => self.table.with(slot, count),
+        };
+    }
+
+    /// Counts a violation whose `Retry-After` ends at `ends`, and returns it if it earns a ban.
+    /// A run that began before `clean_since` has been answered by a ban already.
+    pub fn violated(
+        &self,
+        client: IpNet,
+        violation: Violation,
+        ends: Micros,
+        clean_since: Micros,
+        rules: &config::Bans,
+    ) -> Option<Violation> {
+        let now = violation.at;
+        self.change(client, clean_since, rules, now, |offender| {
+            offender.add(Run { started: now, last: now, ends, refused: 1, allowed: 0 });
+            offender.unreported_refused = offender.unreported_refused.saturating_add(1);
+            offender.own = Some(Violation { at: now.max(offender.run.last), ..violation });
+        })
+    }
+
+    /// Counts another node's tally, and returns this node's last violation if the sum earns a ban.
+    pub fn absorb(
+        &self,
+        (client, part): Tally,
+        clean_since: Micros,
+        rules: &config::Bans,
+        now: Micros,
+    ) -> Option<Violation> {
+        if part.started < clean_since {
+            return None;
+        }
+        self.change(client, clean_since, rules, now, |offender| offender.add(part))
+    }
+
+    /// What this node has counted since its last report.
+    pub fn tallies(&self) -> Vec<Tally> {
+        let queued = self.queue.as_ref().map(|queue| std::mem::take(&mut *queue.lock())).unwrap_or_default();
+        let weigh = |client: IpNet| {
+            self.table.with(self.hasher.hash_one(client), |offender| {
+                offender.queued = false;
+                (offender.run.refused, client)
+            })
+        };
+        let mut weighed: Vec<(u32, IpNet)> = queued.into_iter().filter_map(weigh).collect();
+        weighed.sort_unstable_by(|a, b| b.cmp(a));
+        let take = |(_, client): (u32, IpNet)| {
+            self.table.with(self.hasher.hash_one(client), |offender| {
+                let (refused, allowed) = (
+                    std::mem::take(&mut offender.unreported_refused),
+                    std::mem::take(&mut offender.unreported_allowed),
+                );
+                (client, Run { refused, allowed, ..offender.run })
+            })
+        };
+        weighed
+            .into_iter()
+            .take(MAX_REPORTED)
+            .filter_map(take)
+            .filter(|(_, run)| run.refused > 0 || run.allowed > 0)
+            .collect()
+    }
+
+    fn change(
+        &self,
+        client: IpNet,
+        clean_since: Micros,
+        rules: &config::Bans,
+        now: Micros,
+        change: impl FnOnce(&mut Offender),
+    ) -> Option<Violation> {
+        self.table.upsert(self.hasher.hash_one(client), now, Offender::default, |offender| {
+            if offender.run.refused > 0 && offender.run.started < clean_since {
+                *offender = Offender::default();
+            }
+            change(offender);
+            self.enqueue(client, offender);
+            offender.verdict(rules)
+        })?
+    }
+
+    fn enqueue(&self, client: IpNet, offender: &mut Offender) {
+        if let Some(queue) = self
+            .queue
+            .as_ref()
+            .filter(|_| !offender.queued && (offender.unreported_refused > 0 || offender.unreported_allowed > 0))
+        {
+            let mut queue = queue.lock();
+            offender.queued = queue.len() < MAX_QUEUED;
+            if offender.queued {
+                queue.push(client);
+            }
+        }
+    }
+}

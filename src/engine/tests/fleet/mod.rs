@@ -1,0 +1,1 @@
+//! Algorithms, rules, and several engines as one fleet.

@@ -1,0 +1,4 @@
+//! The engine in virtual time.
+
+mod fleet;
+mod policy;

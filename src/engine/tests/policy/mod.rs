@@ -1,0 +1,1 @@
+//! Clients, routes, limits, crawlers and bans on one node.

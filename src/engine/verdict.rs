@@ -1,0 +1,96 @@
+//! What the engine answers. The same values feed responses, metrics, logs and replay.
+
+use smallvec::SmallVec;
+
+use super::buckets::Layer;
+use super::key::Digest;
+use super::meter::Reading;
+use super::policy::{Limit, Policy, Size};
+use super::time::Micros;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Decision {
+    Allowed,
+    Limited,
+    Banned,
+    Denied,
+    Challenged,
+    Shed,
+}
+
+impl Decision {
+    pub const ALL: [Decision; 6] = [
+        Decision::Allowed,
+        Decision::Limited,
+        Decision::Banned,
+        Decision::Denied,
+        Decision::Challenged,
+        Decision::Shed,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Decision::Allowed => "allowed",
+            Decision::Limited => "limited",
+            Decision::Banned => "banned",
+            Decision::Denied => "denied",
+            Decision::Challenged => "challenged",
+            Decision::Shed => "shed",
+        }
+    }
+}
+
+/// One limit at one of its sizes, by their indexes in the policy.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Budget {
+    pub limit: usize,
+    pub size: usize,
+}
+
+impl Budget {
+    pub fn limit(self, policy: &Policy) -> &Limit {
+        &policy.limits[self.limit]
+    }
+
+    pub fn size(self, policy: &Policy) -> &std::sync::Arc<Size> {
+        &self.limit(policy).sizes[self.size]
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    pub decision: Decision,
+    /// The limit for the headers: the one nearest to refusing, or the refusal with the longest wait.
+    pub standing: Option<(Budget, Reading)>,
+    /// On a refusal, when the client may come back.
+    pub retry_at: Micros,
+    /// How long a leaky bucket holds an allowed request.
+    pub hold: Micros,
+    /// Every limit that refused, dry runs included.
+    pub refusals: SmallVec<[(usize, Layer); 2]>,
+    /// Charges to take back unless the answer's status counts.
+    pub deposits: Vec<Deposit>,
+}
+
+impl Verdict {
+    pub fn new(decision: Decision) -> Self {
+        Verdict { decision, standing: None, retry_at: 0, hold: 0, refusals: SmallVec::new(), deposits: Vec::new() }
+    }
+
+    /// The limit that refused the request.
+    pub fn refused_by<'p>(&self, policy: &'p Policy) -> Option<&'p Limit> {
+        self.standing.filter(|(_, reading)| !reading.allowed).map(|(budget, _)| budget.limit(policy))
+    }
+}
+
+/// A charge to a limit with `count_status`. It is made before the origin is asked, so that a
+/// parallel burst cannot slip past the limit.
+#[derive(Clone, Debug)]
+pub struct Deposit {
+    pub budget: Budget,
+    pub cost: u32,
+    pub slot: u64,
+    pub at: Micros,
+    /// The key in Redis, and when Redis's clock says it was charged.
+    pub global: Option<(Digest, Micros)>,
+}

@@ -1,0 +1,178 @@
+//! Follows the fleet's bans and notices, and catches up whenever it may have missed a ban.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use redis::RedisResult;
+use redis::streams::{StreamId, StreamRangeReply, StreamReadReply};
+use serde::de::DeserializeOwned;
+use tokio::sync::mpsc;
+
+use super::link::{Dialer, Link, within};
+use super::publish::{BANS_IN_A_CALL, Notice, PATIENCE, Standing, shift_ban, shift_tally};
+use super::{Fleet, News};
+use crate::engine::Ban;
+
+const BLOCK: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_millis(200);
+/// A smaller difference between the clocks is the round trip's noise.
+const MIN_SKEW: u64 = 100_000;
+
+pub async fn run(fleet: Arc<Fleet>, mut dialer: Dialer, news: mpsc::Sender<News>) {
+    let mut links = fleet.link.subscribe();
+    let mut complained = false;
+    while links.wait_for(Option::is_some).await.is_ok() {
+        let follow = async {
+            // A blocking read needs a connection of its own.
+            Follower { fleet: &fleet, link: dialer.dial().await?, news: &news }.follow().await
+        };
+        let result = tokio::select! {
+            result = follow => result,
+            _ = links.changed() => continue,
+            () = fleet.out_of_step.notified() => Ok(()),
+        };
+        match result {
+            Err(error) if error.is_io_error() => fleet.breaker.suspect(),
+            Err(error)
+                if !complained
+                    && (error.code() == Some("NOPERM") || error.to_string().contains("can't run this command")) =>
+            {
+                complained = true;
+                tracing::error!("bans cannot be shared, because the Redis user lacks a right: {error}");
+            }
+            _ => {}
+        }
+        tokio::time::sleep(RETRY).await;
+    }
+}
+
+struct Follower<'a> {
+    fleet: &'a Fleet,
+    link: Link,
+    news: &'a mpsc::Sender<News>,
+}
+
+impl Follower<'_> {
+    /// Returns when it must catch up again.
+    async fn follow(&self) -> RedisResult<()> {
+        let streams = ["bans:feed", "notices"].map(|name| self.fleet.keys.shared(name));
+        // The cursors come first, so that nothing falls between the snapshot and the stream.
+        let mut cursors = [self.end_of(&streams[0]).await?, self.end_of(&streams[1]).await?];
+        let mut standing = self.catch_up().await?;
+        self.fleet.caught_up.notify_one();
+        let mut checked = Instant::now();
+        loop {
+            let mut read = redis::cmd("XREAD");
+            read.arg("COUNT")
+                .arg(100)
+                .arg("BLOCK")
+                .arg(BLOCK.as_millis() as u64)
+                .arg("STREAMS")
+                .arg(&streams)
+                .arg(&cursors);
+            let reply: Option<StreamReadReply> = within(BLOCK + PATIENCE, self.link.run(&read)).await?;
+            for stream in reply.unwrap_or_default().keys {
+                let is_bans = stream.key == streams[0];
+                for entry in stream.ids {
+                    if !is_bans {
+                        self.take_notice(&entry).await;
+                    } else if !self.take_bans(&entry, &mut standing).await {
+                        return Ok(());
+                    }
+                    cursors[usize::from(!is_bans)] = entry.id;
+                }
+            }
+            if checked.elapsed() >= BLOCK / 2 {
+                let epoch: Option<String> =
+                    self.ask(redis::cmd("HGET").arg(self.fleet.keys.shared("bans")).arg("#epoch")).await?;
+                if epoch.as_ref() != Some(&standing.epoch) {
+                    return Ok(());
+                }
+                checked = Instant::now();
+            }
+        }
+    }
+
+    /// Takes every record that Redis has, then gives it those that it lacks. Lifts are records too,
+    /// and outrank the bans that they lifted, so an empty Redis is refilled without those.
+    async fn catch_up(&self) -> RedisResult<Standing> {
+        let fleet = self.fleet;
+        fleet.store_bans(&self.link, &[]).await?;
+        // Timed on the second call, which has no script to load.
+        let asked_at = fleet.clock.now();
+        let standing = fleet.store_bans(&self.link, &[]).await?;
+        let skew = standing.now as i64 - asked_at.midpoint(fleet.clock.now()) as i64;
+        let noise = MIN_SKEW.max(fleet.clock.now() - asked_at);
+        fleet.skew.store(if skew.unsigned_abs() < noise { 0 } else { skew }, Relaxed);
+
+        let mut theirs = HashMap::new();
+        let mut cursor = 0;
+        loop {
+            let scan = redis::cmd("HSCAN").arg(fleet.keys.shared("bans")).arg(cursor).arg("COUNT").arg(500).clone();
+            let (next, page): (u64, HashMap<Vec<u8>, Vec<u8>>) = self.ask(&scan).await?;
+            for ban in page.values().filter_map(|json| serde_json::from_slice::<Ban>(json).ok()) {
+                theirs.insert(ban.client, ban.version());
+                self.take_ban(ban).await;
+            }
+            cursor = next;
+            if cursor == 0 {
+                break;
+            }
+        }
+        let mut missing = fleet.engine.bans.records(fleet.clock.now());
+        missing.retain(|ban| theirs.get(&ban.client).is_none_or(|version| ban.version() > *version));
+        missing.sort_by_key(|ban| (ban.is_automatic(), ban.until));
+        for batch in missing.chunks(BANS_IN_A_CALL) {
+            fleet.store_bans(&self.link, batch).await?;
+        }
+        Ok(standing)
+    }
+
+    /// False if an announcement was trimmed away before this node read it.
+    async fn take_bans(&self, entry: &StreamId, standing: &mut Standing) -> bool {
+        let Some((number, bans)) = json::<(u64, Vec<Ban>)>(entry) else { return true };
+        for ban in bans {
+            self.take_ban(ban).await;
+        }
+        let in_step = number <= standing.announcements + 1;
+        standing.announcements = standing.announcements.max(number);
+        in_step
+    }
+
+    async fn take_ban(&self, ban: Ban) {
+        let ban = shift_ban(ban, -self.fleet.skew.load(Relaxed));
+        if self.fleet.engine.bans.merge(&ban, self.fleet.clock.now()) {
+            let _ = self.news.send(News::Ban(ban)).await;
+        }
+    }
+
+    /// A kind of notice that this version does not know is skipped.
+    async fn take_notice(&self, entry: &StreamId) {
+        let Some((_, notice)) = json::<(u64, Notice)>(entry).filter(|(sender, _)| *sender != self.fleet.id) else {
+            return;
+        };
+        let skew = self.fleet.skew.load(Relaxed);
+        let news = match notice {
+            Notice::Violations(tallies) => {
+                News::Violations(tallies.into_iter().map(|tally| shift_tally(tally, -skew)).collect())
+            }
+        };
+        let _ = self.news.send(news).await;
+    }
+
+    async fn end_of(&self, stream: &str) -> RedisResult<String> {
+        let last: StreamRangeReply =
+            self.ask(redis::cmd("XREVRANGE").arg(stream).arg("+").arg("-").arg("COUNT").arg(1)).await?;
+        Ok(last.ids.into_iter().next().map_or_else(|| "0-0".to_owned(), |entry| entry.id))
+    }
+
+    async fn ask<T: redis::FromRedisValue>(&self, command: &redis::Cmd) -> RedisResult<T> {
+        within(PATIENCE, self.link.run(command)).await
+    }
+}
+
+fn json<T: DeserializeOwned>(entry: &StreamId) -> Option<T> {
+    serde_json::from_slice(&entry.get::<Vec<u8>>("json")?).ok()
+}

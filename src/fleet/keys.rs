@@ -1,0 +1,28 @@
+//! The names of keys in Redis. A change to what one of them holds needs a new version here.
+
+use crate::engine::{Ask, Digest};
+
+const VERSION: &str = "v1";
+
+pub struct Keys(String);
+
+impl Keys {
+    pub fn new(prefix: &str) -> Self {
+        Keys(format!("{prefix}:{VERSION}"))
+    }
+
+    /// The digest is the hash tag, so on a cluster the limits that share a key share a slot.
+    pub fn budget(&self, ask: &Ask) -> String {
+        format!("{}:limit:{}:{{{}}}", self.0, ask.size.identity, hex::encode(ask.digest))
+    }
+
+    /// A key in the slot of the budgets with this digest.
+    pub fn probe(&self, digest: Digest) -> String {
+        format!("{}:probe:{{{}}}", self.0, hex::encode(digest))
+    }
+
+    /// What the whole fleet reads. These lie in one slot.
+    pub fn shared(&self, name: &str) -> String {
+        format!("{}:{{fleet}}:{name}", self.0)
+    }
+}

@@ -1,0 +1,166 @@
+//! Redis: the fleet's budgets and bans.
+//!
+//! Its tasks run on the control thread. A node whose workers are swamped then still reads Redis's
+//! answers in time, and does not take its own load for an outage.
+
+mod batcher;
+mod breaker;
+mod follow;
+mod keys;
+mod link;
+mod publish;
+mod script;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::sync::{Notify, mpsc, oneshot, watch};
+
+use self::batcher::Job;
+use self::link::{Dialer, Link, Lua};
+use crate::clock::Clock;
+use crate::config::Redis;
+use crate::engine::{Answer, Ask, Ban, Engine, Reach, Tally};
+use crate::observe::Metrics;
+
+/// Requests that wait to be sent. When it is full, further ones go by the node's own limits.
+const MAX_QUEUED_JOBS: usize = 8192;
+const MAX_QUEUED_BANS: usize = 4096;
+/// How long a starting node waits for Redis before it serves without it.
+const START_WAIT: Duration = Duration::from_millis(500);
+/// The longest that batched spending stays unreported.
+const REPORT_EVERY: Duration = Duration::from_millis(100);
+const REPORTS_AT_ONCE: usize = 1024;
+
+/// What the other nodes have said.
+pub enum News {
+    /// A record that is already in the engine's table.
+    Ban(Ban),
+    Violations(Vec<Tally>),
+}
+
+pub struct Fleet {
+    /// Tells this node's notices from the others'.
+    id: u64,
+    engine: Arc<Engine>,
+    metrics: Arc<Metrics>,
+    clock: Clock,
+    /// How far Redis's clock is ahead of this node's.
+    skew: AtomicI64,
+    keys: keys::Keys,
+    timeout: Duration,
+    max_bans: usize,
+    charge: Lua,
+    store_bans: Lua,
+    add_notice: Lua,
+    link: watch::Sender<Option<Link>>,
+    breaker: breaker::Breaker,
+    jobs: mpsc::Sender<Job>,
+    bans: mpsc::Sender<Ban>,
+    report_now: Notify,
+    out_of_step: Notify,
+    caught_up: Notify,
+}
+
+impl Fleet {
+    pub async fn join(
+        config: &Redis,
+        max_bans: usize,
+        engine: Arc<Engine>,
+        metrics: Arc<Metrics>,
+        clock: Clock,
+        news: mpsc::Sender<News>,
+    ) -> Arc<Self> {
+        let (jobs, job_queue) = mpsc::channel(MAX_QUEUED_JOBS);
+        let (bans, ban_queue) = mpsc::channel(MAX_QUEUED_BANS);
+        let fleet = Arc::new(Fleet {
+            id: fastrand::u64(..),
+            skew: AtomicI64::new(0),
+            keys: keys::Keys::new(&config.prefix.0),
+            timeout: *config.timeout,
+            charge: Lua::new(script::SOURCE),
+            store_bans: Lua::new(include_str!("bans.lua")),
+            add_notice: Lua::new(include_str!("notice.lua")),
+            link: watch::Sender::new(None),
+            breaker: breaker::Breaker::new(metrics.redis_up.clone()),
+            report_now: Notify::new(),
+            out_of_step: Notify::new(),
+            caught_up: Notify::new(),
+            engine,
+            metrics,
+            clock,
+            max_bans,
+            jobs,
+            bans,
+        });
+        tokio::spawn(breaker::run(fleet.clone(), Dialer::new(config)));
+        tokio::spawn(batcher::run(fleet.clone(), job_queue));
+        tokio::spawn(follow::run(fleet.clone(), Dialer::new(config), news));
+        tokio::spawn(publish::bans(fleet.clone(), ban_queue));
+        tokio::spawn(publish::violations(fleet.clone()));
+        tokio::spawn(fleet.clone().keep_reporting());
+        let _ = tokio::time::timeout(START_WAIT, fleet.caught_up.notified()).await;
+        fleet
+    }
+
+    pub fn reach(&self) -> Reach {
+        if self.breaker.is_up() { Reach::Up } else { Reach::Down }
+    }
+
+    /// One answer for each ask, or `None` if there is none within the timeout.
+    pub async fn ask(&self, asks: Vec<Ask>) -> Option<Vec<Answer>> {
+        let (reply, answers) = oneshot::channel();
+        self.jobs.try_send(Job { asks, reply: Some(reply) }).ok()?;
+        tokio::time::timeout(self.timeout, answers).await.ok()?.ok()
+    }
+
+    /// Sends refunds, with nobody waiting for them.
+    pub fn tell(&self, asks: Vec<Ask>) {
+        if !asks.is_empty() {
+            let _ = self.jobs.try_send(Job { asks, reply: None });
+        }
+    }
+
+    pub fn report_soon(&self) {
+        self.report_now.notify_one();
+    }
+
+    pub fn publish(&self, ban: Ban) {
+        if self.bans.try_send(ban).is_err() {
+            self.out_of_step.notify_one();
+        }
+    }
+
+    /// Sends what is still unsent, before the process ends.
+    pub async fn leave(&self) {
+        self.report().await;
+        tokio::time::sleep(self.timeout.min(REPORT_EVERY)).await;
+    }
+
+    fn link(&self) -> Option<Link> {
+        self.link.borrow().clone().filter(|_| self.breaker.is_up())
+    }
+
+    async fn keep_reporting(self: Arc<Self>) {
+        loop {
+            let _ = tokio::time::timeout(REPORT_EVERY, self.report_now.notified()).await;
+            if self.breaker.is_up() {
+                self.report().await;
+            }
+        }
+    }
+
+    async fn report(&self) {
+        for reports in self.engine.reports_due().chunks(REPORTS_AT_ONCE) {
+            join_all(reports.iter().map(|report| async move {
+                let answer = self.ask(vec![report.ask()]).await.and_then(|answers| answers.first().copied());
+                self.engine.reported(report, answer, self.clock.now());
+            }))
+            .await;
+        }
+    }
+}

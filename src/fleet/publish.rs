@@ -1,0 +1,88 @@
+//! Sends this node's bans and violations to the fleet.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use redis::RedisResult;
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+
+use super::Fleet;
+use super::link::{Link, within};
+use crate::engine::{Ban, Micros, Tally};
+
+/// No request waits for these calls, so they get longer than a charge does.
+pub const PATIENCE: Duration = Duration::from_secs(3);
+pub const BANS_IN_A_CALL: usize = 128;
+const TALLY_EVERY: Duration = Duration::from_secs(1);
+
+/// What a node tells the others and nobody needs to catch up on. Times are on Redis's clock.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Notice {
+    Violations(Vec<Tally>),
+}
+
+/// Where Redis's record of bans stands.
+pub struct Standing {
+    /// Changes whenever Redis has lost the record.
+    pub epoch: String,
+    pub announcements: u64,
+    pub now: Micros,
+}
+
+pub fn shift_ban(ban: Ban, by: i64) -> Ban {
+    Ban { until: ban.until.saturating_add_signed(by), forget_at: ban.forget_at.saturating_add_signed(by), ..ban }
+}
+
+pub fn shift_tally((client, mut run): Tally, by: i64) -> Tally {
+    for time in [&mut run.started, &mut run.last, &mut run.ends] {
+        *time = time.saturating_add_signed(by);
+    }
+    (client, run)
+}
+
+impl Fleet {
+    pub(super) async fn store_bans(&self, link: &Link, bans: &[Ban]) -> RedisResult<Standing> {
+        let keys = ["bans", "bans:order", "bans:feed"].map(|name| self.keys.shared(name));
+        let mut arguments =
+            vec![format!("{:016x}", fastrand::u64(..)).into_bytes(), self.max_bans.to_string().into_bytes()];
+        arguments.extend(
+            bans.iter().filter_map(|ban| serde_json::to_vec(&shift_ban(ban.clone(), self.skew.load(Relaxed))).ok()),
+        );
+        let (epoch, announcements, now) = within(PATIENCE, link.eval(&self.store_bans, &keys, &arguments)).await?;
+        Ok(Standing { epoch, announcements, now })
+    }
+
+    async fn notify(&self, link: &Link, notice: &Notice) -> RedisResult<()> {
+        let arguments =
+            [serde_json::to_vec(&(self.id, notice)).unwrap_or_default(), b"300".to_vec(), b"60000".to_vec()];
+        within(PATIENCE, link.eval(&self.add_notice, &[self.keys.shared("notices")], &arguments)).await
+    }
+}
+
+/// A ban that cannot be sent is not lost: it is in the table, and the next catch-up restores it.
+pub async fn bans(fleet: Arc<Fleet>, mut queue: mpsc::Receiver<Ban>) {
+    let mut batch = Vec::new();
+    while queue.recv_many(&mut batch, BANS_IN_A_CALL).await > 0 {
+        let link = fleet.link.borrow().clone();
+        if let Some(link) = link
+            && fleet.store_bans(&link, &batch).await.is_err()
+        {
+            fleet.out_of_step.notify_one();
+        }
+        batch.clear();
+    }
+}
+
+pub async fn violations(fleet: Arc<Fleet>) {
+    loop {
+        tokio::time::sleep(TALLY_EVERY).await;
+        let tallies: Vec<Tally> =
+            fleet.engine.tallies().into_iter().map(|tally| shift_tally(tally, fleet.skew.load(Relaxed))).collect();
+        if let Some(link) = fleet.link().filter(|_| !tallies.is_empty()) {
+            let _ = fleet.notify(&link, &Notice::Violations(tallies)).await;
+        }
+    }
+}

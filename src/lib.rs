@@ -1,0 +1,24 @@
+//! Tanggul, an edge proxy that keeps a site up under abuse.
+//!
+//! This library exists for the `tanggul` binary and its benchmarks, and is no API.
+
+mod admin;
+mod cli;
+mod clock;
+mod config;
+mod demo;
+mod dns;
+mod engine;
+mod fleet;
+mod html;
+mod journal;
+mod node;
+mod observe;
+mod plain_http;
+mod proxy;
+mod server;
+mod tls;
+mod upstream;
+
+#[doc(hidden)]
+pub use cli::main;

@@ -1,0 +1,114 @@
+//! Drives the engine for one request, and carries out what it asks for.
+
+use std::sync::Arc;
+
+use super::{Live, Node};
+use crate::dns::{Flight, Lookup};
+use crate::engine::{BotStatus, Decision, Identity, Micros, Reach, Request, Source, Step, Verdict};
+
+impl Node {
+    pub async fn judge(&self, live: &Arc<Live>, request: &Request<'_>, who: &mut Identity, mut now: Micros) -> Verdict {
+        if who.source == Source::SilentProxy {
+            self.metrics.client_ip_fallbacks.inc();
+        }
+        let mut lookup = None;
+        if who.listed.is_none() && who.bot.is_some() {
+            lookup = self.recall_bot(live, who, now);
+        }
+        let mut verdict = self.decide(live, request, who, &mut now).await;
+
+        // Only a request that is about to be refused waits for DNS.
+        if let Some((slot, flight)) = lookup
+            .filter(|_| matches!(verdict.decision, Decision::Limited | Decision::Banned) && !who.is_verified_bot())
+            && let Some(flight) = flight.or_else(|| self.look_up(live, who, slot, true, now))
+        {
+            let found = Box::pin(self.lookups.wait(flight)).await;
+            who.bot = who.bot.map(|(crawler, _)| (crawler, found));
+            now = self.clock.now();
+            if found == BotStatus::Verified {
+                verdict = self.decide(live, request, who, &mut now).await;
+            }
+        }
+
+        for (limit, layer) in &verdict.refusals {
+            live.limit_metrics[*limit].count(*layer);
+        }
+        if let Some(ban) = self.engine.conclude(&live.policy, who, &mut verdict, now) {
+            self.announce(ban);
+        }
+        verdict
+    }
+
+    /// Gives back what limits with `count_status` took, unless `status` is one that they count.
+    pub fn release_deposits(&self, live: &Live, verdict: &mut Verdict, status: u16) {
+        if !verdict.deposits.is_empty() {
+            let refunds = self.engine.release(&live.policy, verdict, status, self.clock.now());
+            self.fleet.iter().for_each(|fleet| fleet.tell(refunds.clone()));
+        }
+    }
+
+    async fn decide(&self, live: &Live, request: &Request<'_>, who: &Identity, now: &mut Micros) -> Verdict {
+        let reach = self.fleet.as_ref().map_or(Reach::Alone, |fleet| fleet.reach());
+        match (self.engine.decide(&live.policy, request, who, reach, *now), &self.fleet) {
+            (Step::Done(verdict), _) | (Step::DoneAndReport(verdict), None) => verdict,
+            (Step::DoneAndReport(verdict), Some(fleet)) => {
+                fleet.report_soon();
+                verdict
+            }
+            (Step::Ask(pending, _), None) => self.engine.settle(&live.policy, *pending, None, *now),
+            (Step::Ask(pending, asks), Some(fleet)) => {
+                let answers = Box::pin(fleet.ask(asks)).await;
+                if answers.is_none() {
+                    self.metrics.redis_fallbacks.inc();
+                }
+                *now = self.clock.now();
+                self.engine.settle(&live.policy, *pending, answers.as_deref(), *now)
+            }
+        }
+    }
+
+    /// Fills in what is known of a crawler's claim. If DNS should be asked, returns the claim's slot
+    /// and the look-up, unless the budget has none to spare.
+    fn recall_bot(&self, live: &Arc<Live>, who: &mut Identity, now: Micros) -> Option<(u64, Option<Flight>)> {
+        let (crawler, status) = who.bot?;
+        if status != BotStatus::Unknown {
+            // A range file has settled it.
+            self.metrics
+                .bot_verifications
+                .with_label_values(&[live.policy.crawlers.all[crawler].name.as_str(), status.as_str()])
+                .inc();
+            return None;
+        }
+        let slot = self.engine.recall_bot(&live.policy, who, now)?;
+        Some((slot, self.look_up(live, who, slot, false, now)))
+    }
+
+    fn look_up(
+        &self,
+        live: &Arc<Live>,
+        who: &Identity,
+        slot: u64,
+        about_to_be_refused: bool,
+        now: Micros,
+    ) -> Option<Flight> {
+        let (address, (crawler, _)) = (who.address, who.bot?);
+        let (flight, sender) = match self.lookups.start(slot, address, about_to_be_refused, now) {
+            Lookup::Joined(flight) => return Some(flight),
+            Lookup::Started(flight, sender) => (flight, sender),
+            Lookup::OverBudget => {
+                self.metrics.bot_lookups_skipped.inc();
+                return None;
+            }
+        };
+        let (live, engine, lookups, metrics, clock) =
+            (live.clone(), self.engine.clone(), self.lookups.clone(), self.metrics.clone(), self.clock);
+        self.control.spawn(async move {
+            let crawler = &live.policy.crawlers.all[crawler];
+            let status = live.resolver.verify(address, &crawler.domains).await;
+            engine.verdicts.record(slot, status, clock.now());
+            metrics.bot_verifications.with_label_values(&[crawler.name.as_str(), status.as_str()]).inc();
+            lookups.land(slot, address, status, &sender);
+        });
+        Some(flight)
+    }
+}

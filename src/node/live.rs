@@ -1,0 +1,90 @@
+//! Everything that a reload swaps as one.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use crate::config::Config;
+use crate::dns::Resolver;
+use crate::engine::{BotStatus, Policy};
+use crate::observe::{AccessLog, LimitMetrics, Metrics, RouteMetrics};
+use crate::upstream::Pool;
+
+/// The `route` label of requests that no route takes. No route can have this name.
+const NO_ROUTE: &str = "(none)";
+
+pub struct Live {
+    pub config: Config,
+    pub policy: Policy,
+    pub pools: Vec<Arc<Pool>>,
+    pub access_log: Option<Arc<AccessLog>>,
+    pub(super) resolver: Resolver,
+    pub(super) limit_metrics: Vec<LimitMetrics>,
+    /// For each route, an index into `pools`.
+    route_pools: Vec<usize>,
+    /// For each route, and last for none.
+    route_metrics: Vec<RouteMetrics>,
+}
+
+impl Live {
+    pub(super) async fn build(
+        config: Config,
+        policy: Policy,
+        previous: Option<&Live>,
+        metrics: &Metrics,
+    ) -> Result<Self, String> {
+        let access_log = match (&config.access_log, previous.and_then(|live| live.access_log.as_ref())) {
+            (Some(wanted), Some(open)) if wanted.path == open.path => Some(open.clone()),
+            (Some(wanted), _) => Some(Arc::new(AccessLog::open(&wanted.path, metrics)?)),
+            (None, _) => None,
+        };
+        let pools = join_all(config.upstreams.iter().map(|(name, upstream)| {
+            let old = previous.and_then(|live| live.pools.iter().find(|pool| pool.name == name.value));
+            Pool::start(name, upstream, old, metrics)
+        }))
+        .await;
+        let route_pools = config
+            .routes
+            .iter()
+            .map(|route| pools.iter().position(|pool| pool.name == *route.upstream).unwrap_or(0))
+            .collect();
+
+        // Series that exist from the start, so that their first rise shows in `rate()`.
+        for crawler in &policy.crawlers.all {
+            for status in [BotStatus::Verified, BotStatus::Failed, BotStatus::Unknown] {
+                metrics.bot_verifications.with_label_values(&[crawler.name.as_str(), status.as_str()]);
+            }
+        }
+        for step in 1..=config.bans.durations.len() {
+            metrics.bans.with_label_values(&[step.to_string()]);
+        }
+        Ok(Live {
+            resolver: Resolver::new(&config.bots),
+            limit_metrics: policy
+                .limits
+                .iter()
+                .map(|limit| metrics.limit(limit.name.as_str(), limit.dry_run))
+                .collect(),
+            route_metrics: policy
+                .routes
+                .iter()
+                .map(|route| route.name.as_str())
+                .chain([NO_ROUTE])
+                .map(|name| metrics.route(name))
+                .collect(),
+            config,
+            policy,
+            pools,
+            access_log,
+            route_pools,
+        })
+    }
+
+    pub fn pool(&self, route: usize) -> &Arc<Pool> {
+        &self.pools[self.route_pools[route]]
+    }
+
+    pub fn route_metrics(&self, route: Option<usize>) -> &RouteMetrics {
+        &self.route_metrics[route.unwrap_or(self.policy.routes.len())]
+    }
+}

@@ -1,0 +1,90 @@
+//! Swaps the whole policy, or none of it.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use super::{Live, Node, load_certificates};
+use crate::config::{self, Config, Loaded, Report};
+use crate::engine::Policy;
+
+/// What a reload that went through has to say.
+pub struct Reloaded {
+    pub warnings: Report,
+    /// Changed keys that only a restart or an upgrade applies.
+    pub needs_restart: Vec<&'static str>,
+}
+
+impl Node {
+    pub async fn reload(&self) -> Result<Reloaded, Report> {
+        let _one_at_a_time = self.reloading.lock().await;
+        let result = self.swap_policy().await;
+        self.metrics.reloads.with_label_values(&[if result.is_ok() { "applied" } else { "failed" }]).inc();
+        match &result {
+            Ok(reloaded) => {
+                tracing::info!(target: "tanggul::audit", "configuration reloaded");
+                if reloaded.warnings.warning_count() > 0 {
+                    tracing::warn!("\n{}", reloaded.warnings);
+                }
+                if !reloaded.needs_restart.is_empty() {
+                    tracing::warn!("these changes need a restart or an upgrade: {}", reloaded.needs_restart.join(", "));
+                }
+            }
+            Err(report) => {
+                tracing::error!(target: "tanggul::audit", "reload failed, so the running configuration stays:\n{report}")
+            }
+        }
+        result
+    }
+
+    async fn swap_policy(&self) -> Result<Reloaded, Report> {
+        let path = self
+            .config_path
+            .clone()
+            .ok_or_else(|| Report::of("this node runs the built-in policy, so it has no file to reload"))?;
+        // Off the control thread, which must keep reading Redis while a large file is compiled.
+        let compile =
+            move || config::load(&path).map(|Loaded { config, warnings }| (Policy::new(&config), config, warnings));
+        let (policy, config, warnings) =
+            tokio::task::spawn_blocking(compile).await.map_err(|error| Report::of(&error.to_string()))??;
+        let certificates = load_certificates(&config).map_err(|cause| Report::of(&cause))?;
+        let needs_restart = needs_restart(&self.started_with, &config);
+        let old = self.live();
+        let live =
+            Arc::new(Live::build(config, policy, Some(&old), &self.metrics).await.map_err(|cause| Report::of(&cause))?);
+
+        let mut running: Vec<_> = self.certificates.iter().collect();
+        for (address, loaded) in certificates {
+            if let Some(at) = running.iter().position(|(bound, _)| *bound == address) {
+                running.remove(at).1.replace(loaded);
+            }
+        }
+        self.live.store(live.clone());
+        old.pools
+            .iter()
+            .filter(|pool| !live.pools.iter().any(|kept| Arc::ptr_eq(pool, kept)))
+            .for_each(|pool| pool.retire());
+        Ok(Reloaded { warnings, needs_restart })
+    }
+}
+
+fn needs_restart(old: &Config, new: &Config) -> Vec<&'static str> {
+    let listeners = |config: &Config| -> Vec<(SocketAddr, bool, bool, bool)> {
+        config
+            .listeners
+            .iter()
+            .map(|listener| {
+                (*listener.address, listener.tls.is_some(), *listener.proxy_protocol, *listener.redirect_to_https)
+            })
+            .collect()
+    };
+    let changes = [
+        ("listeners", listeners(old) != listeners(new)),
+        ("admin.address", old.admin.address != new.admin.address),
+        ("threads", old.threads != new.threads),
+        ("state_dir", old.state_dir != new.state_dir),
+        ("max_tracked_keys", old.max_tracked_keys != new.max_tracked_keys),
+        ("bans.max_tracked", old.bans.max_tracked != new.bans.max_tracked),
+        ("redis", old.redis != new.redis),
+    ];
+    changes.into_iter().filter(|(_, changed)| *changed).map(|(key, _)| key).collect()
+}

@@ -1,0 +1,140 @@
+//! One JSON line for each request.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::net::IpAddr;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::Metrics;
+use super::lines::Lines;
+use crate::engine::Request;
+
+pub struct AccessLog {
+    pub path: PathBuf,
+    lines: Lines,
+}
+
+/// The client's own text, cut to a bound. No other header is logged, so no key or cookie is.
+#[derive(Clone, Serialize)]
+pub struct Asked {
+    pub method: String,
+    pub host: String,
+    pub path: String,
+    /// Parameter names only: values can hold keys, tokens and what people search for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub query: Option<String>,
+    pub user_agent: String,
+}
+
+#[derive(Serialize)]
+pub struct Record<'a> {
+    /// When the request arrived.
+    pub time: jiff::Timestamp,
+    pub request_id: &'a str,
+    pub client: IpAddr,
+    #[serde(flatten)]
+    pub asked: &'a Asked,
+    pub route: Option<&'a str>,
+    pub decision: &'static str,
+    /// The limit that refused.
+    pub limit: Option<&'a str>,
+    /// Limits in a dry run that would have refused.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub dry_run: Vec<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub api_key: Option<&'a str>,
+    /// The crawler, if its claim was verified.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bot: Option<&'a str>,
+    pub status: u16,
+    pub bytes: usize,
+    pub duration_ms: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<&'static str>,
+}
+
+impl Asked {
+    pub fn new(request: &Request<'_>) -> Self {
+        let text = |bytes: &[u8], most: usize| String::from_utf8_lossy(&bytes[..bytes.len().min(most)]).into_owned();
+        let names = |query: &[u8]| {
+            let query = text(query, 1024);
+            query.split('&').filter_map(|pair| pair.split('=').next()).collect::<Vec<_>>().join("&")
+        };
+        Asked {
+            method: text(request.method.as_bytes(), 32),
+            host: text(request.authority, 256),
+            path: text(&request.path, 1024),
+            query: request.query.map(names),
+            user_agent: text(request.header("user-agent").unwrap_or_default(), 512),
+        }
+    }
+}
+
+impl AccessLog {
+    pub fn open(path: &Path, metrics: &Metrics) -> Result<Self, String> {
+        let dropped = metrics.log_lines_dropped.with_label_values(&["access"]);
+        let lines = match path.to_str() {
+            Some("-") => Lines::start("access-log", io::stdout(), dropped),
+            _ => append(path)
+                .and_then(|file| Lines::start("access-log", Rotating { path: path.to_owned(), file }, dropped)),
+        };
+        let lines = lines.map_err(|error| format!("cannot open the access log {}: {error}", path.display()))?;
+        Ok(AccessLog { path: path.to_owned(), lines })
+    }
+
+    pub fn write(&self, record: &Record<'_>) {
+        let mut line = Vec::with_capacity(512);
+        if record.serialize(&mut serde_json::Serializer::with_formatter(&mut line, AsciiOnly)).is_ok() {
+            line.push(b'\n');
+            self.lines.push(&line);
+        }
+    }
+
+    pub fn finish(&self) {
+        self.lines.flush();
+    }
+}
+
+/// Escapes everything beyond printable ASCII, so that no line holds what a terminal would obey.
+struct AsciiOnly;
+
+impl serde_json::ser::Formatter for AsciiOnly {
+    fn write_string_fragment<W: ?Sized + Write>(&mut self, writer: &mut W, fragment: &str) -> io::Result<()> {
+        if fragment.bytes().all(|b| b < 0x7f) {
+            return writer.write_all(fragment.as_bytes());
+        }
+        fragment.encode_utf16().try_for_each(|unit| match unit {
+            ..0x7f => writer.write_all(&[unit as u8]),
+            _ => write!(writer, "\\u{unit:04x}"),
+        })
+    }
+}
+
+/// A file that is opened anew when its path no longer leads to it, so rotation needs no signal.
+struct Rotating {
+    path: PathBuf,
+    file: File,
+}
+
+impl Write for Rotating {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let identity = |metadata: std::fs::Metadata| (metadata.dev(), metadata.ino());
+        if std::fs::metadata(&self.path).map(identity).ok() != self.file.metadata().map(identity).ok()
+            && let Ok(file) = append(&self.path)
+        {
+            self.file = file;
+        }
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn append(path: &Path) -> io::Result<File> {
+    File::options().create(true).append(true).open(path)
+}

@@ -1,0 +1,218 @@
+//! The Prometheus metrics. Every label value comes from the configuration or from this file.
+
+use prometheus::core::Collector;
+use prometheus::{
+    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    TextEncoder,
+};
+
+use crate::engine::{Decision, Layer};
+
+const DURATION_BUCKETS: &[f64] = &[0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
+
+/// Declares the reasons for which the node closes a connection or ends a request by itself.
+macro_rules! reasons {
+    ($($variant:ident = $label:literal,)+) => {
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub enum Closed {
+            $($variant,)+
+        }
+
+        impl Closed {
+            const ALL: &[Closed] = &[$(Closed::$variant),+];
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Closed::$variant => $label,)+
+                }
+            }
+        }
+    };
+}
+
+reasons! {
+    Denied = "denied",
+    Banned = "banned",
+    NodeFull = "node_full",
+    GaveWay = "gave_way",
+    PerClient = "per_client",
+    NewPerClient = "new_per_client",
+    ProxyHeader = "proxy_header",
+    HandshakeFailed = "handshake_failed",
+    HandshakeTimeout = "handshake_timeout",
+    HeaderTimeout = "header_timeout",
+    HeaderSize = "header_size",
+    Malformed = "malformed",
+    Idle = "idle",
+    BodySize = "body_size",
+    SlowBody = "slow_body",
+    SlowRead = "slow_read",
+    H2Resets = "h2_resets",
+    H2Streams = "h2_streams",
+}
+
+pub struct Metrics {
+    registry: Registry,
+    requests: IntCounterVec,
+    request_duration: HistogramVec,
+    limit_refusals: IntCounterVec,
+    closed: Vec<IntCounter>,
+    pub bot_verifications: IntCounterVec,
+    pub bot_lookups_skipped: IntCounter,
+    pub bans: IntCounterVec,
+    pub bans_active: IntGauge,
+    pub tarpit_held: IntGauge,
+    pub tracked_keys: IntGauge,
+    pub client_ip_fallbacks: IntCounter,
+    pub redis_up: IntGauge,
+    pub redis_calls: IntCounter,
+    pub redis_fallbacks: IntCounter,
+
+    pub connections_open: IntGauge,
+    pub accept_errors: IntCounter,
+    pub tls_handshakes: IntCounterVec,
+    pub certificate_expiry: IntGaugeVec,
+    pub upstream_healthy: IntGaugeVec,
+    pub upstream_errors: IntCounterVec,
+    pub upstream_retries: IntCounterVec,
+    pub reloads: IntCounterVec,
+    pub log_lines_dropped: IntCounterVec,
+}
+
+/// One route's series, looked up once for each policy.
+pub struct RouteMetrics {
+    requests: [IntCounter; Decision::ALL.len()],
+    duration: Histogram,
+}
+
+pub struct LimitMetrics([IntCounter; 2]);
+
+impl Metrics {
+    pub fn new() -> prometheus::Result<Self> {
+        fn add<C: Collector + Clone + 'static>(
+            registry: &Registry,
+            made: prometheus::Result<C>,
+        ) -> prometheus::Result<C> {
+            let collector = made?;
+            registry.register(Box::new(collector.clone())).map(|()| collector)
+        }
+        let registry = Registry::new();
+        let opts = |name: &str, help: &str| Opts::new(name, help).namespace("tanggul");
+        let counter = |name, help| add(&registry, IntCounter::with_opts(opts(name, help)));
+        let counters = |name, help, labels: &[&str]| add(&registry, IntCounterVec::new(opts(name, help), labels));
+        let gauge = |name, help| add(&registry, IntGauge::with_opts(opts(name, help)));
+        let gauges = |name, help, labels: &[&str]| add(&registry, IntGaugeVec::new(opts(name, help), labels));
+
+        gauges("build_info", "Always 1; the label is the running version.", &["version"])?
+            .with_label_values(&[env!("CARGO_PKG_VERSION")])
+            .set(1);
+        gauge("shield_active", "1 while the shield is raised.")?;
+        let duration = HistogramOpts::from(opts(
+            "request_duration_seconds",
+            "Time from a request's headers to the end of its answer.",
+        ));
+        let closed = counters(
+            "defence_total",
+            "Connections closed and requests ended by the connection defences.",
+            &["reason"],
+        )?;
+        Ok(Metrics {
+            requests: counters("requests_total", "Requests, by route and decision.", &["route", "decision"])?,
+            request_duration: add(
+                &registry,
+                HistogramVec::new(duration.buckets(DURATION_BUCKETS.to_vec()), &["route"]),
+            )?,
+            limit_refusals: counters(
+                "limit_refusals_total",
+                "Refusals, by limit and by who refused.",
+                &["limit", "layer", "dry_run"],
+            )?,
+            closed: Closed::ALL.iter().map(|reason| closed.with_label_values(&[reason.as_str()])).collect(),
+            bot_verifications: counters(
+                "bot_verifications_total",
+                "Crawler claims checked, by result.",
+                &["bot", "result"],
+            )?,
+            bot_lookups_skipped: counter(
+                "bot_lookups_skipped_total",
+                "Crawler claims left unchecked to bound DNS traffic.",
+            )?,
+            bans: counters(
+                "bans_total",
+                "Bans issued by this node, by step of the ladder; 0 is an operator's.",
+                &["step"],
+            )?,
+            bans_active: gauge("bans_active", "Bans in force.")?,
+            tarpit_held: gauge("tarpit_held", "Requests waiting in the tarpit.")?,
+            tracked_keys: gauge("tracked_keys", "Places taken in the table of buckets.")?,
+            client_ip_fallbacks: counter(
+                "client_ip_fallbacks_total",
+                "Requests from a trusted proxy that named no usable client.",
+            )?,
+            redis_up: gauge("redis_up", "1 while global limits are in use.")?,
+            redis_calls: counter("redis_calls_total", "Calls to Redis that charge or refund budgets.")?,
+            redis_fallbacks: counter("redis_fallbacks_total", "Requests that waited for Redis and got no answer.")?,
+
+            connections_open: gauge("connections_open", "Open client connections.")?,
+            accept_errors: counter(
+                "accept_errors_total",
+                "Failures to accept a connection, as when descriptors run out.",
+            )?,
+            tls_handshakes: counters("tls_handshakes_total", "Completed TLS handshakes.", &["kind"])?,
+            certificate_expiry: gauges(
+                "tls_certificate_expiry_timestamp_seconds",
+                "When each certificate expires.",
+                &["cert"],
+            )?,
+            upstream_healthy: gauges(
+                "upstream_healthy",
+                "1 while an origin server takes traffic.",
+                &["upstream", "server"],
+            )?,
+            upstream_errors: counters("upstream_errors_total", "Attempts on an origin that failed.", &["upstream"])?,
+            upstream_retries: counters("upstream_retries_total", "Requests tried again.", &["upstream"])?,
+            reloads: counters("reloads_total", "Reloads of the configuration.", &["result"])?,
+            log_lines_dropped: counters("log_lines_dropped_total", "Log lines that were not written.", &["log"])?,
+            registry,
+        })
+    }
+
+    pub fn route(&self, name: &str) -> RouteMetrics {
+        RouteMetrics {
+            requests: Decision::ALL.map(|decision| self.requests.with_label_values(&[name, decision.as_str()])),
+            duration: self.request_duration.with_label_values(&[name]),
+        }
+    }
+
+    pub fn limit(&self, name: &str, dry_run: bool) -> LimitMetrics {
+        let dry_run = if dry_run { "true" } else { "false" };
+        LimitMetrics(
+            [Layer::Local, Layer::Global]
+                .map(|layer| self.limit_refusals.with_label_values(&[name, layer.as_str(), dry_run])),
+        )
+    }
+
+    pub fn closed(&self, reason: Closed) -> &IntCounter {
+        &self.closed[reason as usize]
+    }
+
+    pub fn render(&self) -> String {
+        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+    }
+}
+
+impl RouteMetrics {
+    pub fn count(&self, decision: Decision) -> &IntCounter {
+        &self.requests[decision as usize]
+    }
+
+    pub fn observe(&self, seconds: f64) {
+        self.duration.observe(seconds);
+    }
+}
+
+impl LimitMetrics {
+    pub fn count(&self, layer: Layer) {
+        self.0[layer as usize].inc();
+    }
+}

@@ -1,0 +1,10 @@
+//! Metrics and logs.
+
+mod access_log;
+mod lines;
+mod metrics;
+mod process_log;
+
+pub use access_log::{AccessLog, Asked, Record};
+pub use metrics::{Closed, LimitMetrics, Metrics, RouteMetrics};
+pub use process_log::ProcessLog;

@@ -1,0 +1,198 @@
+//! Tanggul's own answers: the one place that renders them, for every protocol.
+
+use std::cell::RefCell;
+use std::io::Write;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use http::StatusCode;
+use pingora::http::ResponseHeader;
+use pingora::protocols::http::ServerSession;
+
+use super::exchange::Exchange;
+use super::headers::rate_limit_headers;
+use crate::engine::{Decision, Micros, SECOND, seconds_up};
+use crate::html;
+use crate::observe::Closed;
+
+const PAGE: &str = include_str!("refused.html");
+const EXPOSED: &[u8] = b"Retry-After, X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset, RateLimit, RateLimit-Policy, X-Request-Id";
+
+pub enum Reply {
+    /// The 429 or 503 that the verdict calls for.
+    Refusal,
+    /// A status with a line of plain text.
+    Status(u16),
+    Redirect {
+        status: u16,
+        location: Vec<u8>,
+    },
+    Preflight {
+        method: Vec<u8>,
+        headers: Vec<u8>,
+    },
+}
+
+impl Reply {
+    fn status(&self, exchange: &Exchange) -> u16 {
+        match self {
+            Reply::Refusal if exchange.verdict.decision == Decision::Shed => 503,
+            Reply::Refusal => 429,
+            Reply::Status(status) | Reply::Redirect { status, .. } => *status,
+            Reply::Preflight { .. } => 200,
+        }
+    }
+}
+
+/// Appends a whole HTTP/1.1 response.
+pub fn write_h1(out: &mut Vec<u8>, exchange: &mut Exchange, reply: &Reply, keep_alive: bool) {
+    let now = exchange.node.clock.now();
+    out.reserve(768);
+    start_h1(out, reply.status(exchange), keep_alive, now);
+    let body = render(exchange, reply, now, |name, value| {
+        for part in [name.as_bytes(), b": ", value, b"\r\n"] {
+            out.extend_from_slice(part);
+        }
+    });
+    out.extend_from_slice(b"\r\n");
+    out.extend_from_slice(&body);
+}
+
+/// Appends the answer to what could not be read as a request.
+pub fn write_bare(out: &mut Vec<u8>, reason: Closed) {
+    let status = match reason {
+        Closed::HeaderTimeout => 408,
+        Closed::HeaderSize => 431,
+        _ => 400,
+    };
+    start_h1(out, status, false, SystemTime::UNIX_EPOCH.elapsed().map_or(0, crate::engine::micros));
+    let text = reason_phrase(status);
+    let _ = write!(out, "Content-Type: text/plain\r\nContent-Length: {}\r\n\r\n{text}\n", text.len() + 1);
+}
+
+/// Sends the answer through a Pingora session.
+pub async fn send(session: &mut ServerSession, exchange: &mut Exchange, reply: &Reply) -> pingora::Result<()> {
+    let mut head = ResponseHeader::build(reply.status(exchange), Some(12))?;
+    let body = render(exchange, reply, exchange.node.clock.now(), |name, value| _ = head.append_header(name, value));
+    session.set_write_timeout(Some(*exchange.live.config.connections.rate_window));
+    session.write_response_header(Box::new(head)).await?;
+    session.write_response_body(Bytes::from(body), true).await?;
+    session.finish_body().await
+}
+
+/// Hands each header to `put`, and returns the body to send.
+fn render(exchange: &mut Exchange, reply: &Reply, now: Micros, mut put: impl FnMut(&'static str, &[u8])) -> Vec<u8> {
+    let status = reply.status(exchange);
+    exchange.answered(status);
+    let mut body = Vec::new();
+    match reply {
+        Reply::Refusal => {
+            let wait = seconds_up(exchange.verdict.retry_at.saturating_sub(now)).max(1);
+            put("Retry-After", itoa::Buffer::new().format(wait).as_bytes());
+            put("Content-Type", if exchange.prefers_html { b"text/html; charset=utf-8" } else { b"application/json" });
+            body = refusal_body(exchange, status, wait);
+        }
+        Reply::Status(_) => {
+            put("Content-Type", b"text/plain");
+            let _ = writeln!(body, "{status} {} (request {})", reason_phrase(status), exchange.id.as_str());
+        }
+        Reply::Redirect { location, .. } => put("Location", location),
+        Reply::Preflight { method, headers } => {
+            put("Access-Control-Allow-Methods", method);
+            put("Access-Control-Allow-Headers", headers);
+            // The origin has not agreed to this request, so the browser must not remember it.
+            put("Access-Control-Max-Age", b"0");
+        }
+    }
+    if !matches!(reply, Reply::Redirect { .. }) {
+        put("Cache-Control", b"no-store");
+    }
+    if let Some(origin) = &exchange.cors_origin {
+        put("Access-Control-Allow-Origin", origin.as_bytes());
+        put("Access-Control-Expose-Headers", EXPOSED);
+        put("Vary", b"Origin");
+        if origin != "*" {
+            put("Access-Control-Allow-Credentials", b"true");
+        }
+    }
+    rate_limit_headers(exchange, &mut put);
+    put("X-Request-Id", exchange.id.as_str().as_bytes());
+    put("Content-Length", itoa::Buffer::new().format(body.len()).as_bytes());
+    if exchange.head_only {
+        body.clear();
+    }
+    exchange.bytes = body.len();
+    body
+}
+
+fn refusal_body(exchange: &Exchange, status: u16, wait: u64) -> Vec<u8> {
+    let refusal = &exchange.live.config.refusal;
+    let custom = refusal.message.as_deref();
+    let (error, message) = match exchange.verdict.decision {
+        Decision::Shed => ("overloaded", "The site is very busy right now"),
+        Decision::Banned => ("banned", custom.unwrap_or("Too many requests: this address is paused for a while")),
+        _ => ("rate_limit_exceeded", custom.unwrap_or("Too many requests")),
+    };
+    if exchange.prefers_html {
+        let values = [
+            ("message", message),
+            ("retry_after", &wait.to_string()),
+            ("wait", &in_words(wait)),
+            ("request_id", exchange.id.as_str()),
+            ("status", &status.to_string()),
+        ];
+        return html::fill(refusal.page.as_ref().map_or(PAGE, |page| &page.text), &values).into_bytes();
+    }
+    let mut body = Vec::with_capacity(192);
+    for part in [r#"{"error":""#, error, r#"","message":"#] {
+        body.extend_from_slice(part.as_bytes());
+    }
+    let _ = serde_json::to_writer(&mut body, message);
+    for part in [
+        r#","retry_after_seconds":"#,
+        itoa::Buffer::new().format(wait),
+        r#","request_id":""#,
+        exchange.id.as_str(),
+        "\"}\n",
+    ] {
+        body.extend_from_slice(part.as_bytes());
+    }
+    body
+}
+
+fn in_words(seconds: u64) -> String {
+    match seconds {
+        1 => "1 second".to_owned(),
+        ..=90 => format!("{seconds} seconds"),
+        91..=5400 => format!("{} minutes", seconds.div_ceil(60)),
+        _ => format!("{} hours", seconds.div_ceil(3600)),
+    }
+}
+
+fn start_h1(out: &mut Vec<u8>, status: u16, keep_alive: bool, now: Micros) {
+    thread_local! {
+        static DATE: RefCell<(u64, String)> = const { RefCell::new((0, String::new())) };
+    }
+    DATE.with_borrow_mut(|(second, date)| {
+        if *second != now / SECOND {
+            (*second, *date) =
+                (now / SECOND, httpdate::fmt_http_date(SystemTime::UNIX_EPOCH + Duration::from_micros(now)));
+        }
+        let connection = if keep_alive { "\r\nConnection: keep-alive\r\n" } else { "\r\nConnection: close\r\n" };
+        for part in [
+            "HTTP/1.1 ",
+            itoa::Buffer::new().format(status),
+            " ",
+            reason_phrase(status),
+            "\r\nDate: ",
+            date,
+            connection,
+        ] {
+            out.extend_from_slice(part.as_bytes());
+        }
+    });
+}
+
+fn reason_phrase(status: u16) -> &'static str {
+    StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason()).unwrap_or("Error")
+}

@@ -1,0 +1,128 @@
+//! One request from its verdict to its end. Dropping it writes its one record, however it ended.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use http::HeaderValue;
+use smallvec::SmallVec;
+
+use super::gate::Place;
+use super::upload::Upload;
+use crate::config::Route;
+use crate::engine::{Identity, Micros, Request, Verdict, timestamp};
+use crate::node::{Live, Node};
+use crate::observe::{Asked, Record};
+use crate::upstream::Pool;
+
+/// Logged when the connection ended before an answer began, as nginx does.
+const NO_ANSWER: u16 = 499;
+const MAX_ID_BYTES: usize = 128;
+
+pub struct Exchange {
+    pub node: Arc<Node>,
+    pub live: Arc<Live>,
+    pub id: RequestId,
+    pub peer: IpAddr,
+    pub secure: bool,
+    pub who: Identity,
+    pub verdict: Verdict,
+    pub started: Micros,
+    pub head_only: bool,
+    pub prefers_html: bool,
+    /// The `Origin` of a script that may read this route's refusals.
+    pub cors_origin: Option<HeaderValue>,
+    /// The target for the origin, where it is not the one that the client sent.
+    pub target: Option<Vec<u8>>,
+    /// The hash that picks the origin server, for `consistent_hash`.
+    pub affinity: Option<u64>,
+    pub upload: Option<Arc<Upload>>,
+    /// Its place among the requests that leaky buckets hold.
+    pub paced: Option<Place>,
+    pub asked: Option<Box<Asked>>,
+    /// Whether an origin has been sent the request.
+    pub reached_origin: bool,
+    pub status: Option<u16>,
+    pub bytes: usize,
+    pub error: Option<&'static str>,
+}
+
+/// Letters, digits and a few marks only, so it needs no escaping anywhere.
+pub struct RequestId(SmallVec<[u8; 32]>);
+
+impl RequestId {
+    /// A trusted proxy's id is kept, so that one id follows the request through every log.
+    pub fn of(request: &Request<'_>, trusted: bool) -> Self {
+        let plain = |id: &&[u8]| {
+            (1..=MAX_ID_BYTES).contains(&id.len())
+                && id.iter().all(|b| b.is_ascii_alphanumeric() || b"-_.:=".contains(b))
+        };
+        if let Some(id) = trusted.then(|| request.header("x-request-id")).flatten().filter(plain) {
+            return RequestId(id.into());
+        }
+        let mut id = [0; 32];
+        let _ = hex::encode_to_slice(fastrand::u128(..).to_be_bytes(), &mut id);
+        RequestId(id.into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        str::from_utf8(&self.0).unwrap_or_default()
+    }
+}
+
+impl Exchange {
+    pub fn route(&self) -> Option<&Route> {
+        self.who.route().map(|route| &self.live.config.routes[route].value)
+    }
+
+    pub fn pool(&self) -> Option<&Arc<Pool>> {
+        self.who.route().map(|route| self.live.pool(route))
+    }
+
+    pub fn max_body_size(&self) -> u64 {
+        self.route().and_then(|route| route.max_body_size).unwrap_or(self.live.config.connections.max_body_size).0
+    }
+
+    /// Notes the status that the client is about to get.
+    pub fn answered(&mut self, status: u16) {
+        self.status = Some(status);
+        self.node.release_deposits(&self.live, &mut self.verdict, status);
+    }
+
+    fn log(&self, duration: Micros) {
+        let (Some(log), Some(asked), policy) = (&self.live.access_log, &self.asked, &self.live.policy) else { return };
+        let refusals = self.verdict.refusals.iter().map(|(limit, _)| &policy.limits[*limit]);
+        let too_slow = self.upload.as_ref().is_some_and(|upload| upload.was_too_slow());
+        log.write(&Record {
+            time: timestamp(self.started - self.started % 1000),
+            request_id: self.id.as_str(),
+            client: self.who.address,
+            asked,
+            route: self.who.route().map(|route| policy.routes[route].name.as_str()),
+            decision: self.verdict.decision.as_str(),
+            limit: self.verdict.refused_by(policy).map(|limit| limit.name.as_str()),
+            dry_run: refusals.filter(|limit| limit.dry_run).map(|limit| limit.name.as_str()).collect(),
+            api_key: policy.holder(&self.who).map(|holder| holder.name.as_str()),
+            bot: self
+                .who
+                .bot
+                .filter(|_| self.who.is_verified_bot())
+                .map(|(crawler, _)| policy.crawlers.all[crawler].name.as_str()),
+            status: self.status.unwrap_or(if too_slow { 408 } else { NO_ANSWER }),
+            bytes: self.bytes,
+            duration_ms: duration as f64 / 1000.0,
+            error: if too_slow { Some("slow_body") } else { self.error },
+        });
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        // Once the origin has the request, leaving early must not be a way to try a password for free.
+        if !self.reached_origin {
+            self.node.release_deposits(&self.live, &mut self.verdict, NO_ANSWER);
+        }
+        let duration = self.node.clock.now().saturating_sub(self.started);
+        self.live.route_metrics(self.who.route()).observe(duration as f64 / 1e6);
+        self.log(duration);
+    }
+}

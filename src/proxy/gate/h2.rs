@@ -1,0 +1,205 @@
+//! One HTTP/2 connection: each stream is judged in a task of its own.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use pingora::protocols::Digest;
+use pingora::protocols::http::ServerSession;
+use pingora::protocols::http::v2::server::{H2Accept, HttpSession, default_h2_options, handshake};
+use tokio::time::{sleep, timeout};
+
+use super::door::{Doing, Seat};
+use super::frames::Watched;
+use super::wire::Link;
+use super::{Caller, Gate};
+use crate::engine::{Header, Request, micros};
+use crate::observe::Closed;
+use crate::proxy::answer::{self, Reply};
+use crate::proxy::exchange::Exchange;
+use crate::proxy::reception::Reception;
+use crate::proxy::upload::{PRELUDE_BYTES, Upload};
+
+const STREAM_WINDOW: u32 = 256 << 10;
+const CONNECTION_WINDOW: u32 = 1 << 20;
+const SEND_BUFFER: usize = 64 << 10;
+const MAX_MALFORMED: u32 = 32;
+/// How long a client gets to take the GOAWAY of an idle connection.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+/// What the streams of one connection share.
+struct Connection {
+    gate: Arc<Gate>,
+    caller: Caller,
+    seat: Arc<Seat>,
+    /// Streams that are open, and how many of them are in the tarpit.
+    streams: Mutex<(u32, u32)>,
+}
+
+/// Counts a stream as open, or as tarpitted, until it is dropped.
+struct Counted(Arc<Connection>, (u32, u32));
+
+impl Counted {
+    fn new(connection: &Arc<Connection>, share: (u32, u32)) -> Self {
+        connection.recount(|(open, held)| (open + share.0, held + share.1));
+        Counted(connection.clone(), share)
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.recount(|(open, held)| (open - self.1.0, held - self.1.1));
+    }
+}
+
+impl Connection {
+    fn recount(&self, change: impl FnOnce((u32, u32)) -> (u32, u32)) {
+        let mut streams = self.streams.lock();
+        *streams = change(*streams);
+        self.seat.set(match *streams {
+            (0, _) => Doing::Idle,
+            (open, held) if open == held => Doing::Tarpitted,
+            _ => Doing::Busy,
+        });
+    }
+
+    async fn idle_for(&self, limit: Duration) {
+        loop {
+            let idle = self.seat.has_been(Doing::Idle, self.gate.node.clock.now()).unwrap_or(0);
+            match micros(limit).saturating_sub(idle) {
+                0 => return,
+                left => sleep(Duration::from_micros(left)).await,
+            }
+        }
+    }
+}
+
+pub async fn serve(gate: &Arc<Gate>, caller: Caller, link: Link, seat: &Arc<Seat>) {
+    let (node, limits) = (&gate.node, Box::new(gate.node.live().config.connections.clone()));
+    let mut options = default_h2_options();
+    options
+        .max_concurrent_streams(limits.h2_max_streams.0)
+        .max_header_list_size(limits.max_header_size.0 as u32)
+        .max_pending_accept_reset_streams(limits.h2_max_resets.get())
+        .initial_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_send_buffer_size(SEND_BUFFER);
+    seat.set(Doing::Arriving);
+    let greeting = Box::pin(timeout(
+        *limits.handshake_timeout,
+        handshake(Box::new(Watched::new(link, node.clone(), &limits)), Some(options)),
+    ));
+    let mut h2 = match greeting.await {
+        Ok(Ok(h2)) => h2,
+        Ok(Err(_)) => return node.metrics.closed(Closed::Malformed).inc(),
+        Err(_) => return node.metrics.closed(Closed::HandshakeTimeout).inc(),
+    };
+    seat.set(Doing::Idle);
+    let connection = Arc::new(Connection { gate: gate.clone(), caller, seat: seat.clone(), streams: Mutex::default() });
+    let (digest, mut malformed, mut leaving) = (Arc::new(Digest::default()), 0, false);
+    let mut idle = std::pin::pin!(connection.idle_for(*limits.idle_timeout));
+    let mut draining = std::pin::pin!(gate.draining.cancelled());
+    loop {
+        tokio::select! {
+            biased;
+            accepted = HttpSession::from_h2_conn(&mut h2, digest.clone()) => match accepted {
+                Ok(Some(H2Accept::Session(stream))) => {
+                    tokio::spawn(serve_stream(Counted::new(&connection, (1, 0)), ServerSession::new_http2(stream)));
+                    if connection.streams.lock().0 == limits.h2_max_streams.0 {
+                        node.metrics.closed(Closed::H2Streams).inc();
+                    }
+                }
+                Ok(Some(H2Accept::Rejected)) if malformed < MAX_MALFORMED => {
+                    node.metrics.closed(Closed::Malformed).inc();
+                    malformed += 1;
+                }
+                _ => return,
+            },
+            () = &mut draining, if !leaving => {}
+            () = &mut idle => break,
+        }
+        if !leaving && node.is_draining() {
+            leaving = true;
+            h2.graceful_shutdown();
+        }
+    }
+    node.metrics.closed(Closed::Idle).inc();
+    h2.abrupt_shutdown(h2::Reason::NO_ERROR);
+    let _ = timeout(FAREWELL, std::future::poll_fn(|cx| h2.poll_closed(cx))).await;
+}
+
+async fn serve_stream(stream: Counted, mut session: ServerSession) {
+    let Connection { gate, caller, seat, .. } = &*stream.0;
+    let no_body = session.is_body_empty();
+    let reception = {
+        let head = session.req_header();
+        let authority =
+            head.uri.authority().map(|authority| Header { name: "host", value: authority.as_str().as_bytes() });
+        let headers: Vec<Header<'_>> = head
+            .headers
+            .iter()
+            .map(|(name, value)| Header { name: name.as_str(), value: value.as_bytes() })
+            .chain(authority)
+            .collect();
+        match Request::new(caller.peer, head.method.as_str(), head.raw_path(), &headers) {
+            Some(request) => {
+                let declared =
+                    request.header("content-length").and_then(|length| str::from_utf8(length).ok()?.parse().ok());
+                Some(gate.receive(caller, &request, head.raw_path(), if no_body { Some(0) } else { declared }).await)
+            }
+            None => None,
+        }
+    };
+    match reception {
+        None => {
+            gate.node.metrics.closed(Closed::Malformed).inc();
+            let _ = session.respond_error(400).await;
+        }
+        Some(Reception::Forward(exchange)) => Box::pin(forward(gate, session, exchange, no_body, seat)).await,
+        Some(Reception::Answer(mut exchange, reply, _)) => _ = answer::send(&mut session, &mut exchange, &reply).await,
+        Some(Reception::Tarpit(mut exchange, place)) => {
+            let held = Counted::new(&stream.0, (0, 1));
+            if gate.hold_in_tarpit(&mut exchange, hang_up(&mut session)).await {
+                drop((held, place));
+                let _ = answer::send(&mut session, &mut exchange, &Reply::Refusal).await;
+            }
+        }
+        Some(Reception::Drop) => seat.close(),
+    }
+}
+
+async fn forward(
+    gate: &Gate,
+    mut session: ServerSession,
+    mut exchange: Box<Exchange>,
+    no_body: bool,
+    seat: &Arc<Seat>,
+) {
+    if exchange.verdict.hold > 0 && !gate.pace(&mut exchange, hang_up(&mut session)).await {
+        return;
+    }
+    let upload = (!no_body).then(|| Upload::start(&exchange, seat));
+    if let Some(upload) = upload.as_ref().filter(|upload| !upload.may_stream(gate, &exchange)) {
+        // Pingora sends the origin what is in this buffer first. It holds the prelude and one more frame.
+        session.enable_retry_buffering();
+        let gather = async {
+            while (session.body_bytes_read() as u64) < PRELUDE_BYTES && !session.is_body_done() {
+                let Some(chunk) = session.read_request_body().await? else { break };
+                upload.credit(chunk.len());
+            }
+            pingora::Result::<()>::Ok(())
+        };
+        match upload.watch(gather).await {
+            Some(Ok(())) => {}
+            Some(Err(_)) => return,
+            None => return drop(answer::send(&mut session, &mut exchange, &Reply::Status(408)).await),
+        }
+    }
+    gate.forward(session, exchange, upload.as_ref()).await;
+}
+
+async fn hang_up(session: &mut ServerSession) {
+    if let Some(closed) = session.watch_h2_stream_close() {
+        let _ = closed.await;
+    }
+}

@@ -1,0 +1,88 @@
+//! Finds and parses the head of an HTTP/1 request.
+
+use httparse::{EMPTY_HEADER, Header, Status};
+
+use crate::engine::Request;
+use crate::observe::Closed;
+
+/// Pingora's own bound.
+const MAX_HEADERS: usize = 256;
+
+pub struct Head<'a> {
+    pub method: &'a str,
+    pub target: &'a [u8],
+    pub http_1_1: bool,
+    pub headers: Vec<Header<'a>>,
+}
+
+/// How the request's body is delimited, and what becomes of the connection after it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Framing {
+    /// `None` when it is chunked.
+    pub length: Option<u64>,
+    pub keep_alive: bool,
+    pub upgrade: bool,
+    pub expects_continue: bool,
+}
+
+/// Where the blank line that ends a head ends. Everything before `from` has been searched already.
+pub fn end(bytes: &[u8], from: usize) -> Option<usize> {
+    let from = from.saturating_sub(2);
+    memchr::memchr_iter(b'\n', &bytes[from..]).find_map(|at| match bytes[from + at + 1..] {
+        [b'\n', ..] => Some(from + at + 2),
+        [b'\r', b'\n', ..] => Some(from + at + 3),
+        _ => None,
+    })
+}
+
+/// Whether the first bytes of an unfinished head already show that it is not HTTP.
+pub fn is_hopeless(start: &[u8]) -> bool {
+    matches!(httparse::Request::new(&mut []).parse(start), Err(error) if error != httparse::Error::TooManyHeaders)
+}
+
+impl<'a> Head<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Closed> {
+        let lines = memchr::memchr_iter(b'\n', bytes).count().saturating_sub(2);
+        if lines > MAX_HEADERS {
+            return Err(Closed::HeaderSize);
+        }
+        let mut headers = vec![EMPTY_HEADER; lines];
+        let mut request = httparse::Request::new(&mut headers);
+        match (request.parse(bytes), request.method, request.path, request.version) {
+            (Ok(Status::Complete(len)), Some(method), Some(target), Some(version)) if len == bytes.len() => {
+                Ok(Head { method, target: target.as_bytes(), http_1_1: version == 1, headers })
+            }
+            _ => Err(Closed::Malformed),
+        }
+    }
+
+    /// `None` for anything on which two parties could disagree about the host or about where the
+    /// request ends.
+    pub fn framing(&self, request: &Request<'_>) -> Option<Framing> {
+        let mut framing =
+            Framing { length: Some(0), keep_alive: self.http_1_1, upgrade: false, expects_continue: false };
+        let (mut hosts, mut lengths, mut codings) = (0, 0, 0);
+        for header in &self.headers {
+            let (is, value) = (|name: &str| header.name.eq_ignore_ascii_case(name), header.value.trim_ascii());
+            if is("host") {
+                hosts += 1;
+            } else if is("content-length") {
+                lengths += 1;
+                let digits = str::from_utf8(value).ok().filter(|text| text.bytes().all(|b| b.is_ascii_digit()))?;
+                framing.length = Some(digits.parse().ok()?);
+            } else if is("transfer-encoding") {
+                codings += 1;
+                framing.length = None;
+                (self.http_1_1 && value.eq_ignore_ascii_case(b"chunked")).then_some(())?;
+            } else if is("upgrade") {
+                framing.upgrade = value.eq_ignore_ascii_case(b"websocket");
+            } else if is("expect") {
+                framing.expects_continue = self.http_1_1 && value.eq_ignore_ascii_case(b"100-continue");
+            } else if is("connection") {
+                let says = |word: &[u8]| request.header_items("connection").any(|item| item.eq_ignore_ascii_case(word));
+                framing.keep_alive = !says(b"close") && (self.http_1_1 || says(b"keep-alive"));
+            }
+        }
+        (lengths + codings <= 1 && (hosts == 1 || (hosts == 0 && !self.http_1_1))).then_some(framing)
+    }
+}

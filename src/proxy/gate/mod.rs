@@ -1,0 +1,150 @@
+//! The first thing that a client meets: connection limits, the PROXY header, TLS, and deadlines.
+
+mod door;
+mod frames;
+mod h1;
+mod h2;
+mod head;
+mod places;
+mod preamble;
+mod socket;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use door::{Doing, Ticket};
+pub use door::{Door, Seat};
+use pingora::proxy::HttpProxy;
+use pingora::server::ShutdownWatch;
+use pingora::server::configuration::ServerConf;
+pub use places::Place;
+use rustls::HandshakeKind;
+use socket::Socket;
+use tokio::net::TcpStream;
+use tokio::runtime::Handle;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::either::Either;
+use tokio_util::sync::CancellationToken;
+use wire::{Link, Wire};
+
+use super::forward::{Forwarder, MAX_ATTEMPTS};
+use crate::node::Node;
+use crate::observe::Closed;
+
+/// Idle connections to origins that each worker keeps.
+const ORIGIN_KEEPALIVE: usize = 512;
+
+/// How one listener treats its connections.
+pub struct Entrance {
+    pub tls: Option<TlsAcceptor>,
+    pub proxy_protocol: bool,
+    /// The port of HTTPS, if plain requests are redirected to it.
+    pub redirect_to: Option<u16>,
+}
+
+/// What is known of a connection once it is ready for requests.
+pub struct Caller {
+    pub peer: IpAddr,
+    pub secure: bool,
+    pub redirect_to: Option<u16>,
+}
+
+/// One worker thread's gate.
+///
+/// Each has a Pingora proxy, and so a pool of origin connections, of its own. That spares a shared
+/// lock, and it means that no origin's answer can be seen before its request has been sent whole:
+/// Pingora closes a WebSocket whose 101 arrives that early.
+pub struct Gate {
+    pub(super) node: Arc<Node>,
+    pub(super) door: Arc<Door>,
+    pub(super) proxy: Arc<HttpProxy<Forwarder>>,
+    pub(super) draining: CancellationToken,
+    /// Pingora's shutdown signal, which is never given: the gate does the draining.
+    pub(super) never: ShutdownWatch,
+    runtime: Handle,
+}
+
+impl Gate {
+    pub fn new(node: Arc<Node>, door: Arc<Door>, runtime: Handle, draining: CancellationToken) -> Arc<Self> {
+        let settings = ServerConf {
+            upstream_keepalive_pool_size: ORIGIN_KEEPALIVE,
+            max_retries: MAX_ATTEMPTS,
+            ..ServerConf::default()
+        };
+        let proxy = Arc::new(pingora::proxy::http_proxy(&Arc::new(settings), Forwarder));
+        Arc::new(Gate { node, door, proxy, draining, never: tokio::sync::watch::channel(false).1, runtime })
+    }
+
+    /// Takes a new connection to the worker with the fewest, or closes it.
+    pub fn admit(gates: &[Arc<Gate>], entrance: &Arc<Entrance>, stream: std::net::TcpStream, peer: IpAddr) {
+        let Some(Gate { node, door, .. }) = gates.first().map(Arc::as_ref) else { return };
+        let ticket = node.with_live(|live| match entrance.proxy_protocol {
+            true if !live.policy.clients.is_trusted(peer) => Err(Closed::ProxyHeader),
+            proxied => door.admit(live, (!proxied).then_some(peer), entrance.tls.is_some()),
+        });
+        match ticket {
+            Ok(ticket) => {
+                let (gate, seat) = (&gates[ticket.lane], ticket.seat.clone());
+                seat.attach(
+                    gate.runtime.spawn(gate.clone().serve(entrance.clone(), stream, peer, ticket)).abort_handle(),
+                );
+            }
+            Err(reason) => node.metrics.closed(reason).inc(),
+        }
+    }
+
+    async fn serve(
+        self: Arc<Self>,
+        entrance: Arc<Entrance>,
+        stream: std::net::TcpStream,
+        mut peer: IpAddr,
+        mut ticket: Ticket,
+    ) {
+        let Ok(tcp) = TcpStream::from_std(stream) else { return };
+        let socket = Socket::new(tcp, self.node.clone(), ticket.seat.clone());
+        let link = if entrance.proxy_protocol || entrance.tls.is_some() {
+            let limit = self.node.with_live(|live| *live.config.connections.handshake_timeout);
+            let greeting = Box::pin(tokio::time::timeout(limit, self.greet(&entrance, socket, &mut peer, &mut ticket)));
+            match greeting.await.unwrap_or(Err(Closed::HandshakeTimeout)) {
+                Ok(link) => link,
+                Err(reason) => return self.node.metrics.closed(reason).inc(),
+            }
+        } else {
+            Either::Left(socket)
+        };
+        let caller = Caller { peer, secure: entrance.tls.is_some(), redirect_to: entrance.redirect_to };
+        if matches!(&link, Either::Right(tls) if tls.get_ref().1.alpn_protocol() == Some(b"h2")) {
+            Box::pin(h2::serve(&self, caller, link, &ticket.seat)).await;
+        } else {
+            h1::serve(&self, &caller, Wire::new(link), &ticket.seat).await;
+        }
+    }
+
+    /// The PROXY header, then TLS.
+    async fn greet(
+        &self,
+        entrance: &Entrance,
+        mut socket: Socket,
+        peer: &mut IpAddr,
+        ticket: &mut Ticket,
+    ) -> Result<Link, Closed> {
+        if entrance.proxy_protocol {
+            *peer = preamble::read(&mut socket).await.ok_or(Closed::ProxyHeader)?.unwrap_or(*peer);
+            self.node.with_live(|live| ticket.assign(live, *peer, entrance.tls.is_some()))?;
+        }
+        let Some(acceptor) = &entrance.tls else { return Ok(Either::Left(socket)) };
+        // No TLS state is made for a connection that sends nothing.
+        if socket.replay.is_empty() {
+            socket.tcp.readable().await.map_err(|_| Closed::HandshakeFailed)?;
+        }
+        ticket.seat.set(Doing::Arriving);
+        let tls = Box::pin(acceptor.accept(socket)).await.map_err(|_| Closed::HandshakeFailed)?;
+        let kind = if tls.get_ref().1.handshake_kind() == Some(HandshakeKind::Resumed) { "resumed" } else { "full" };
+        self.node.metrics.tls_handshakes.with_label_values(&[kind]).inc();
+        ticket.seat.set(Doing::Idle);
+        Ok(Either::Right(Box::new(tls)))
+    }
+}

@@ -1,0 +1,12 @@
+//! Client traffic. The gate owns each connection and judges each request; Pingora forwards those
+//! that are allowed.
+
+mod answer;
+mod exchange;
+mod forward;
+mod gate;
+mod headers;
+mod reception;
+mod upload;
+
+pub use gate::{Door, Entrance, Gate};

@@ -1,0 +1,176 @@
+//! What becomes of a request: the one decision that HTTP/1 and HTTP/2 share.
+
+use std::time::Duration;
+
+use http::HeaderValue;
+use tokio::time::sleep;
+
+use super::answer::Reply;
+use super::exchange::{Exchange, RequestId};
+use super::gate::{Caller, Gate, Place};
+use crate::config::{Balance, BanAction};
+use crate::engine::{Decision, Key, Request, SECOND, Verdict};
+use crate::observe::{Asked, Closed};
+use crate::upstream::Pool;
+
+/// Requests that leaky buckets may hold at once. Further ones are shed.
+const MAX_PACED: usize = 16_384;
+/// Certificate authorities ask for this over plain HTTP, so it is never redirected.
+const ACME_PATH: &[u8] = b"/.well-known/acme-challenge/";
+
+pub enum Reception {
+    Forward(Box<Exchange>),
+    /// Tanggul answers by itself, and then keeps the connection or not.
+    Answer(Box<Exchange>, Reply, bool),
+    Tarpit(Box<Exchange>, Place),
+    Drop,
+}
+
+impl Gate {
+    /// `target` is the request's target as it was sent, and `length` its body's, if that is known.
+    pub async fn receive(
+        &self,
+        caller: &Caller,
+        request: &Request<'_>,
+        target: &[u8],
+        length: Option<u64>,
+    ) -> Reception {
+        let (live, started) = (self.node.live(), self.node.clock.now());
+        let trusted = live.policy.clients.is_trusted(request.peer);
+        let mut who = live.policy.identify(request);
+        let redirect = caller.redirect_to.and_then(|port| https_location(request, port, trusted));
+        // A redirect spends nothing: the request that follows it will.
+        let routes = if redirect.is_some() { std::mem::take(&mut who.routes) } else { Default::default() };
+        let mut verdict = self.node.judge(&live, request, &mut who, started).await;
+        who.routes.extend(routes);
+
+        let paced = (verdict.hold > 0).then(|| self.door.paced.take(MAX_PACED));
+        if matches!(paced, Some(None)) {
+            verdict = Verdict { decision: Decision::Shed, retry_at: started + SECOND, ..verdict };
+        }
+        live.route_metrics(who.route()).count(verdict.decision).inc();
+        let mut exchange = Box::new(Exchange {
+            node: self.node.clone(),
+            id: RequestId::of(request, trusted),
+            peer: request.peer,
+            secure: caller.secure,
+            head_only: request.method == "HEAD",
+            prefers_html: request.prefers_html(),
+            cors_origin: None,
+            target: None,
+            affinity: None,
+            upload: None,
+            paced: paced.flatten(),
+            asked: live.access_log.is_some().then(|| Box::new(Asked::new(request))),
+            reached_origin: false,
+            status: None,
+            bytes: 0,
+            error: None,
+            live,
+            who,
+            verdict,
+            started,
+        });
+        exchange.cors_origin = cors_origin(&exchange, request);
+
+        match exchange.verdict.decision {
+            Decision::Allowed => match redirect {
+                Some(reply) => Reception::Answer(exchange, reply, true),
+                None => self.allow(exchange, request, target, length),
+            },
+            Decision::Denied => Reception::Answer(exchange, Reply::Status(403), trusted),
+            _ => self.refuse(exchange, request, trusted),
+        }
+    }
+
+    fn allow(
+        &self,
+        mut exchange: Box<Exchange>,
+        request: &Request<'_>,
+        target: &[u8],
+        length: Option<u64>,
+    ) -> Reception {
+        let Some(pool) = exchange.pool() else { return Reception::Answer(exchange, Reply::Status(404), true) };
+        if request.method == "CONNECT" {
+            return Reception::Answer(exchange, Reply::Status(405), false);
+        }
+        if length.is_some_and(|length| length > exchange.max_body_size()) {
+            self.node.metrics.closed(Closed::BodySize).inc();
+            return Reception::Answer(exchange, Reply::Status(413), false);
+        }
+        exchange.affinity = (pool.config.balance == Balance::ConsistentHash).then(|| match &pool.config.hash_key {
+            Some(parts) => Pool::hash(Key::of(parts, &exchange.live.policy, request, &exchange.who).bytes()),
+            None => Pool::hash(&request.path),
+        });
+        let unchanged = target == b"*"
+            || (target.starts_with(&request.path)
+                && target.len() == request.path.len() + request.query.map_or(0, |query| query.len() + 1));
+        exchange.target = (!unchanged).then(|| request.target());
+        Reception::Forward(exchange)
+    }
+
+    fn refuse(&self, exchange: Box<Exchange>, request: &Request<'_>, trusted: bool) -> Reception {
+        // A refused preflight would hide the refusal itself from the script.
+        let preflight = request
+            .header("access-control-request-method")
+            .filter(|_| request.method == "OPTIONS" && exchange.cors_origin.is_some());
+        let rules = &exchange.live.policy.bans;
+        let action = if exchange.verdict.decision == Decision::Banned { rules.action } else { BanAction::Reject };
+        match (action, preflight) {
+            (BanAction::Drop, _) if !trusted => {
+                self.node.metrics.closed(Closed::Banned).inc();
+                Reception::Drop
+            }
+            (_, Some(method)) => {
+                let headers = request.header("access-control-request-headers").unwrap_or_default();
+                Reception::Answer(
+                    exchange,
+                    Reply::Preflight { method: method.to_vec(), headers: headers.to_vec() },
+                    true,
+                )
+            }
+            (BanAction::Tarpit, _) => match self.door.tarpitted.take(rules.tarpit.max_held.get()) {
+                Some(place) => Reception::Tarpit(exchange, place),
+                None => Reception::Answer(exchange, Reply::Refusal, false),
+            },
+            _ => Reception::Answer(exchange, Reply::Refusal, true),
+        }
+    }
+
+    /// False if the client hung up first. A draining node answers at once.
+    pub async fn hold_in_tarpit(&self, exchange: &mut Exchange, hang_up: impl Future<Output = ()>) -> bool {
+        tokio::select! {
+            () = sleep(exchange.live.policy.bans.tarpit.delay) => true,
+            () = self.draining.cancelled() => true,
+            () = hang_up => false,
+        }
+    }
+
+    /// Waits for a leaky bucket to release the request. False if the client hung up first.
+    pub async fn pace(&self, exchange: &mut Exchange, hang_up: impl Future<Output = ()>) -> bool {
+        let _place = exchange.paced.take();
+        tokio::time::timeout(Duration::from_micros(exchange.verdict.hold), hang_up).await.is_err()
+    }
+}
+
+fn https_location(request: &Request<'_>, port: u16, trusted: bool) -> Option<Reply> {
+    let already =
+        trusted && request.header("x-forwarded-proto").is_some_and(|scheme| scheme.eq_ignore_ascii_case(b"https"));
+    if already || request.path.starts_with(ACME_PATH) {
+        return None;
+    }
+    let host = request.host();
+    if host.is_empty() || !host.iter().all(|b| b.is_ascii_alphanumeric() || b"-._:[]".contains(b)) {
+        return Some(Reply::Status(400));
+    }
+    let port = if port == 443 { String::new() } else { format!(":{port}") };
+    let location = [b"https://", host, port.as_bytes(), &request.target()].concat();
+    Some(Reply::Redirect { status: if request.is_read() { 301 } else { 308 }, location })
+}
+
+fn cors_origin(exchange: &Exchange, request: &Request<'_>) -> Option<HeaderValue> {
+    let allowed = exchange.route().map(|route| &route.cors_origins).filter(|allowed| !allowed.is_empty())?;
+    let origin = request.header("origin")?;
+    let named = allowed.iter().find(|own| own.0.as_bytes().eq_ignore_ascii_case(origin));
+    named.or(allowed.iter().find(|own| own.0 == "*")).and_then(|own| own.0.parse().ok())
+}

@@ -1,0 +1,108 @@
+//! Signals: reload, upgrade, and draining.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::{Instant, sleep};
+
+use super::upgrade::Successor;
+use super::{Running, system};
+use crate::engine::micros;
+
+const DRAIN_POLL: Duration = Duration::from_millis(20);
+/// A connection that is in use sends its next request within this, and is told with the answer that
+/// it is the last. Closing it unasked could cross that request on the wire.
+const IDLE_GRACE: Duration = Duration::from_millis(250);
+
+pub struct Signals {
+    reload: Signal,
+    upgrade: Signal,
+    stop: [Signal; 3],
+    /// Log rotation sends this by habit. Unhandled, it would end the process.
+    _ignored: Signal,
+}
+
+impl Signals {
+    pub fn listen() -> io::Result<Self> {
+        Ok(Signals {
+            reload: signal(SignalKind::hangup())?,
+            upgrade: signal(SignalKind::user_defined2())?,
+            stop: [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::quit())?],
+            _ignored: signal(SignalKind::user_defined1())?,
+        })
+    }
+}
+
+async fn any([a, b, c]: &mut [Signal; 3]) {
+    tokio::select! {
+        _ = a.recv() => {}
+        _ = b.recv() => {}
+        _ = c.recv() => {}
+    }
+}
+
+impl Running {
+    pub(super) async fn until_stopped(mut self, mut signals: Signals) {
+        let successor = loop {
+            tokio::select! {
+                () = any(&mut signals.stop) => break None,
+                _ = signals.reload.recv() => drop(self.node.reload().await),
+                _ = signals.upgrade.recv() => match self.upgrade().await {
+                    Ok(successor) => break Some(successor),
+                    Err(error) => tracing::error!("upgrade failed, so this process goes on: {error}"),
+                },
+            }
+        };
+        self.node.start_draining();
+        self.draining.cancel();
+        self.listeners = Arc::default();
+        let limits = self.node.live().config.connections.clone();
+        let patience = match &successor {
+            Some(successor) => {
+                tracing::info!("process {} has taken over; this one ends with its last connection", successor.id);
+                self.admin.abort();
+                successor.update(&self.node);
+                *limits.upgrade_timeout
+            }
+            None => {
+                system::notify("STOPPING=1");
+                tracing::info!("draining {} connection(s)", self.door.open());
+                *limits.drain_timeout
+            }
+        };
+        for acceptor in std::mem::take(&mut self.acceptors) {
+            let _ = acceptor.await;
+        }
+        tokio::select! {
+            () = self.drain(Instant::now() + patience, successor.is_none()) => {}
+            () = any(&mut signals.stop) => {}
+        }
+        if self.door.open() > 0 {
+            tracing::warn!("closing {} connection(s) that did not finish", self.door.open());
+        }
+        successor.iter().for_each(|successor| successor.update(&self.node));
+        self.node.stop().await;
+    }
+
+    async fn drain(&self, deadline: Instant, close_idle: bool) {
+        while self.door.open() > 0 && Instant::now() < deadline {
+            if close_idle {
+                self.door.close_idle(micros(IDLE_GRACE));
+            }
+            sleep(DRAIN_POLL).await;
+        }
+    }
+
+    async fn upgrade(&self) -> io::Result<Successor> {
+        tracing::info!(target: "tanggul::audit", "starting the new binary");
+        let (node, listeners) = (self.node.clone(), self.listeners.clone());
+        tokio::task::spawn_blocking(move || {
+            node.journal.iter().for_each(|journal| journal.settle(true));
+            Successor::start(&listeners, &node)
+                .inspect_err(|_| node.journal.iter().for_each(|journal| journal.resume()))
+        })
+        .await?
+    }
+}

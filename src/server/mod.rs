@@ -1,0 +1,175 @@
+//! The process: listeners, threads, signals and upgrades.
+//!
+//! Pingora's own `Server` is not used. It goes on without a listener that it cannot bind, sleeps
+//! out its whole grace period, and stops accepting even when an upgrade has failed.
+
+mod lifecycle;
+mod listen;
+mod system;
+mod upgrade;
+
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use lifecycle::Signals;
+use listen::Acceptor;
+use tokio::runtime::{Builder, Handle};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+use upgrade::{Bound, Inheritance};
+
+pub use self::system::prepare_tls;
+use crate::admin;
+use crate::config::Config;
+use crate::node::Node;
+use crate::observe::{Metrics, ProcessLog};
+use crate::proxy::{Door, Entrance, Gate};
+
+/// Where a node came to listen.
+pub struct Addresses {
+    pub listeners: Vec<SocketAddr>,
+    pub admin: SocketAddr,
+}
+
+struct Running {
+    node: Arc<Node>,
+    door: Arc<Door>,
+    /// The client listeners and then the admin's, to hand to a successor.
+    listeners: Arc<Vec<Bound>>,
+    acceptors: Vec<JoinHandle<()>>,
+    admin: JoinHandle<()>,
+    draining: CancellationToken,
+}
+
+/// Serves until a signal ends it. `ready` is called on the control runtime once requests are taken.
+pub fn run(config: Config, config_path: Option<PathBuf>, ready: impl FnOnce(&Addresses)) -> Result<(), String> {
+    let descriptors = system::raise_descriptor_limit();
+    prepare_tls()?;
+    let metrics = Arc::new(Metrics::new().map_err(|error| error.to_string())?);
+    let log = ProcessLog::install(&metrics).map_err(cannot("start the log"))?;
+    let control = Builder::new_current_thread().enable_all().build().map_err(cannot("start a runtime"))?;
+    let result = control.block_on(async {
+        let signals = Signals::listen().map_err(cannot("listen for signals"))?;
+        let mut inheritance = Inheritance::receive().map_err(cannot("take over from the running process"))?;
+        let (inherited, bans) = inheritance
+            .as_mut()
+            .map(|own| (std::mem::take(&mut own.listeners), std::mem::take(&mut own.bans)))
+            .unwrap_or_default();
+        let listeners = bind_all(&config, inherited)?;
+        let node = Node::start(config, config_path, &bans, metrics).await?;
+        let (running, addresses) =
+            Running::start(node.clone(), listeners, descriptors).map_err(cannot("start serving"))?;
+        system::notify(&format!("MAINPID={}\nREADY=1", std::process::id()));
+        inheritance
+            .map(|inheritance| inheritance.accept(node))
+            .transpose()
+            .map_err(cannot("take over from the running process"))?;
+        ready(&addresses);
+        running.until_stopped(signals).await;
+        Ok(())
+    });
+    control.shutdown_background();
+    log.finish();
+    result
+}
+
+fn cannot(what: &str) -> impl Fn(io::Error) -> String {
+    move |error| format!("cannot {what}: {error}")
+}
+
+/// The client listeners in order, and the admin's last.
+fn bind_all(config: &Config, mut inherited: Vec<Bound>) -> Result<Vec<Bound>, String> {
+    let wanted: Vec<SocketAddr> =
+        config.listeners.iter().map(|listener| *listener.address).chain([*config.admin.address]).collect();
+    let bind = |(index, address): (usize, &SocketAddr)| {
+        if let Some(at) = inherited.iter().position(|(own, _)| own == address) {
+            return Ok(inherited.remove(at));
+        }
+        let v6_only = wanted.iter().any(|other| other.is_ipv4() && other.port() == address.port());
+        let bound = match listen::bind(*address, v6_only) {
+            // Nobody asked for this port, so a second node on the machine need not stop over it.
+            Err(error)
+                if error.kind() == io::ErrorKind::AddrInUse
+                    && index == config.listeners.len()
+                    && !config.admin.address.at.is_written() =>
+            {
+                tracing::warn!(
+                    "the default admin address {address} is taken, so a free port is used; set `admin.address`"
+                );
+                listen::bind(SocketAddr::new(address.ip(), 0), false)
+            }
+            bound => bound,
+        };
+        bound.map(|listener| (*address, listener)).map_err(|error| format!("cannot listen on {address}: {error}"))
+    };
+    wanted.iter().enumerate().map(bind).collect()
+}
+
+impl Running {
+    fn start(node: Arc<Node>, listeners: Vec<Bound>, descriptors: usize) -> io::Result<(Self, Addresses)> {
+        let config = &node.started_with;
+        let threads = config
+            .threads
+            .map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), |threads| threads.get());
+        let (door, draining) = (Door::new(node.clone(), threads, descriptors), CancellationToken::new());
+        let workers: Vec<Handle> = (0..threads).map(start_worker).collect::<io::Result<_>>()?;
+        let gates: Vec<Arc<Gate>> = workers
+            .iter()
+            .map(|worker| Gate::new(node.clone(), door.clone(), worker.clone(), draining.child_token()))
+            .collect();
+
+        let mut addresses: Vec<SocketAddr> =
+            listeners.iter().map(|(_, listener)| listener.local_addr()).collect::<io::Result<_>>()?;
+        let https_port = config
+            .listeners
+            .iter()
+            .position(|listener| listener.tls.is_some())
+            .map_or(443, |index| addresses[index].port());
+        let mut certificates = node.certificates.iter();
+        let mut acceptors = Vec::new();
+        for (index, settings) in config.listeners.iter().enumerate() {
+            let tls = settings
+                .tls
+                .as_ref()
+                .and_then(|_| certificates.next())
+                .map(|(_, own)| own.server_config())
+                .transpose()
+                .map_err(io::Error::other)?;
+            tracing::info!("listening on {}://{}", if tls.is_some() { "https" } else { "http" }, addresses[index]);
+            let entrance = Entrance {
+                tls: tls.map(Into::into),
+                proxy_protocol: *settings.proxy_protocol,
+                redirect_to: settings.redirect_to_https.then_some(https_port),
+            };
+            let acceptor = Acceptor {
+                listener: listeners[index].1.try_clone()?,
+                entrance: Arc::new(entrance),
+                gates: gates.clone(),
+                door: door.clone(),
+                metrics: node.metrics.clone(),
+            };
+            acceptors.push(workers[index % threads].spawn(acceptor.run(draining.clone())));
+        }
+        let admin_listener: TcpListener = listeners[config.listeners.len()].1.try_clone()?;
+        let admin = tokio::spawn(admin::serve(node.clone(), tokio::net::TcpListener::from_std(admin_listener)?));
+        let addresses = Addresses { admin: addresses.remove(config.listeners.len()), listeners: addresses };
+        tracing::info!(
+            "admin on http://{}; {threads} thread(s), room for {} connections",
+            addresses.admin,
+            door.capacity(&node.live())
+        );
+        Ok((Running { node, door, listeners: Arc::new(listeners), acceptors, admin, draining }, addresses))
+    }
+}
+
+/// A thread with a runtime of its own. Connections stay on the thread that they start on.
+fn start_worker(index: usize) -> io::Result<Handle> {
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new()
+        .name(format!("worker-{index}"))
+        .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(handle)
+}

@@ -1,0 +1,109 @@
+//! A listener's certificates: chosen by SNI, and swapped when their files change.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use rustls::ServerConfig;
+use rustls::crypto::CryptoProvider;
+use rustls::server::{ClientHello, ResolvesServerCert, ServerSessionMemoryCache};
+use rustls::sign::CertifiedKey;
+
+use crate::config::{Certificate, CertificateFiles};
+
+/// Sessions kept for TLS 1.2 clients that do not take tickets.
+const MAX_SESSIONS: usize = 4096;
+
+#[derive(Debug)]
+pub struct Certificates {
+    current: ArcSwap<Vec<Arc<Loaded>>>,
+    /// The last fault in each pair of files, and whether it has been logged.
+    faults: Mutex<Vec<Option<(String, bool)>>>,
+}
+
+#[derive(Debug)]
+pub struct Loaded {
+    pub files: CertificateFiles,
+    pub certificate: Certificate,
+}
+
+impl Loaded {
+    pub fn new(files: CertificateFiles) -> Result<Arc<Self>, String> {
+        files.load().map(|certificate| Arc::new(Loaded { files, certificate }))
+    }
+}
+
+impl Certificates {
+    pub fn new(loaded: Vec<Arc<Loaded>>) -> Arc<Self> {
+        Arc::new(Certificates { current: ArcSwap::from_pointee(loaded), faults: Mutex::default() })
+    }
+
+    pub fn server_config(self: &Arc<Self>) -> Result<Arc<ServerConfig>, rustls::Error> {
+        let provider = CryptoProvider::get_default().ok_or(rustls::Error::General("TLS is not set up".to_owned()))?;
+        let builder = ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
+        let mut config = builder.with_no_client_auth().with_cert_resolver(self.clone());
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
+        config.ticketer = rustls::crypto::ring::Ticketer::new()?;
+        config.session_storage = ServerSessionMemoryCache::new(MAX_SESSIONS);
+        config.send_tls13_tickets = 1;
+        Ok(Arc::new(config))
+    }
+
+    pub fn current(&self) -> Arc<Vec<Arc<Loaded>>> {
+        self.current.load_full()
+    }
+
+    pub fn replace(&self, loaded: Vec<Arc<Loaded>>) {
+        self.current.store(Arc::new(loaded));
+    }
+
+    /// Takes up renewed files. A renewal writes two files, so a fault is logged only when it is
+    /// still there at the next look; the pair in use stays meanwhile.
+    pub fn refresh(&self) {
+        let before = self.current();
+        let mut faults = self.faults.lock();
+        faults.resize(before.len(), None);
+        let renew = |(old, fault): (&Arc<Loaded>, &mut Option<(String, bool)>)| {
+            let renewed =
+                old.files.read_again().and_then(|files| (files != old.files).then(|| Loaded::new(files)).transpose());
+            *fault = match (&renewed, fault.take()) {
+                (Ok(_), _) => None,
+                (Err(cause), Some((known, logged))) if *cause == known => {
+                    if !logged {
+                        tracing::error!("keeping the certificate in use: {cause}");
+                    }
+                    Some((known, true))
+                }
+                (Err(cause), _) => Some((cause.clone(), false)),
+            };
+            let renewed = renewed
+                .ok()
+                .flatten()
+                .inspect(|new| tracing::info!("using the renewed certificate {}", new.files.cert.path.display()));
+            renewed.unwrap_or_else(|| old.clone())
+        };
+        let after = before.iter().zip(faults.iter_mut()).map(renew).collect();
+        // Unless a reload has put other certificates here meanwhile.
+        self.current.compare_and_swap(&before, Arc::new(after));
+    }
+}
+
+impl ResolvesServerCert for Certificates {
+    /// An exact name, then a wildcard, then the first; among equals, the first whose kind of key
+    /// the client can use.
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let all = self.current.load();
+        let name = hello.server_name().unwrap_or_default().trim_end_matches('.');
+        let parent = name.split_once('.').map(|(_, parent)| parent);
+        let usable = || {
+            all.iter()
+                .map(|loaded| &loaded.certificate)
+                .filter(|found| found.key.key.choose_scheme(hello.signature_schemes()).is_some())
+        };
+        let exact = usable().find(|found| found.names.iter().any(|own| own == name));
+        let wildcard = || {
+            usable().find(|found| found.names.iter().any(|own| parent.is_some() && own.strip_prefix("*.") == parent))
+        };
+        exact.or_else(wildcard).or_else(|| usable().next()).map(|found| found.key.clone())
+    }
+}

@@ -1,0 +1,6 @@
+//! End-to-end tests: the real binary, with real origins, Redis, DNS, TLS and Chromium, on loopback.
+
+mod fleet;
+mod front_door;
+mod policy;
+mod support;

@@ -1,0 +1,3 @@
+//! One node's main job: proxying, configuration, clients, limits, crawlers, bans and watching.
+
+mod proxying;

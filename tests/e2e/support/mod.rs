@@ -1,0 +1,17 @@
+//! What every end-to-end test builds on.
+
+mod browser;
+mod client;
+mod message;
+mod node;
+mod origin;
+mod process;
+mod redis_server;
+
+pub use browser::Browser;
+pub use client::{Connection, Request};
+pub use message::{Received, Response};
+pub use node::{Node, tanggul};
+pub use origin::{Origin, Reply};
+pub use process::{Process, eventually, free_port, within};
+pub use redis_server::RedisServer;
