@@ -125,20 +125,34 @@ routes:
       extensions: [css, js, mjs, map, jpg, jpeg, png, gif, webp, avif, svg, ico, woff, woff2, ttf, mp3, mp4, webm]
     upstream: site
     limits: [assets]
+    # What the origin marks as cacheable is served from memory. `&cached` names these options, and
+    # `*cached` below repeats them.
+    cache: &cached
+      # Also cache what the origin says nothing about. First add your login cookie to `bypass_cookies`.
+      # ttl: 1s
+      stale_while_revalidate: 10s
+      stale_if_error: 10m
+      bypass_cookies: ["wordpress_logged_in_*", "wp-postpass_*", "comment_author_*"]
+      drop_query: ["utm_*", fbclid, gclid, gbraid, wbraid, dclid, msclkid, ttclid, twclid, yclid, igshid, mc_cid, mc_eid, _ga, _gl]
 
   - name: asset_folders
     match: {paths: [/static, /assets, /images, /wp-content/uploads], methods: [GET]}
     upstream: site
     limits: [assets]
+    cache: *cached
 
   - name: articles
     match: {paths: [/articles, /news], methods: [GET]}
     upstream: site
     limits: [general, articles]
+    cache: *cached
 
   - name: site
     upstream: site
     limits: [general]
+    cache: *cached
+
+cache: {memory: 256MiB}
 
 # A crawler is believed only when its address resolves to its owner's domain and back again. Its
 # GETs are then exempt from every limit that does not list `verified_bot`.

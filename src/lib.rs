@@ -3,6 +3,7 @@
 //! This library exists for the `tanggul` binary and its benchmarks, and is no API.
 
 mod admin;
+mod cache;
 mod cli;
 mod clock;
 mod config;

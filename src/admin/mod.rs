@@ -2,11 +2,13 @@
 
 mod access;
 mod bans;
+mod purge;
 
 use std::sync::Arc;
 
 pub use bans::{BanEntry, BanOrder};
 use pingora::http::RequestHeader;
+pub use purge::{PurgeOrder, Purged};
 use serde::Serialize;
 use tokio::net::TcpListener;
 
@@ -57,6 +59,7 @@ async fn answer(node: &Arc<Node>, request: &RequestHeader, body: &[u8], on_loopb
 async fn api(node: &Arc<Node>, method: &str, path: &str, body: &[u8]) -> Result<Response, Response> {
     match (method, path.split_once('/').unwrap_or((path, ""))) {
         ("GET", ("bans", "")) => Ok(json(200, &bans::list(node))),
+        ("POST", ("purge", "")) => purge::purge(node, &parse(body)?).await,
         ("POST", ("bans", "")) => bans::add(node, &parse(body)?),
         ("DELETE", ("bans", client)) => {
             bans::remove(node, &percent_encoding::percent_decode_str(client).decode_utf8_lossy())

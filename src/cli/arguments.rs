@@ -39,6 +39,16 @@ pub enum Command {
     /// Make API keys
     #[command(subcommand)]
     Key(KeyCommand),
+    /// Remove a URL from the cache, across the fleet
+    Purge {
+        /// A URL, or a path alone for every host
+        url: String,
+        /// Remove every URL that starts with it
+        #[arg(long)]
+        prefix: bool,
+        #[command(flatten)]
+        admin: Admin,
+    },
     /// List, add and lift bans, across the fleet
     Bans {
         #[command(flatten)]

@@ -13,6 +13,7 @@ use std::process::ExitCode;
 use arguments::{Arguments, Command, KeyCommand, Run};
 use clap::Parser;
 
+use crate::admin::{PurgeOrder, Purged};
 use crate::config::{self, Config, Report};
 use crate::demo::{self, Demo};
 use crate::server;
@@ -71,6 +72,15 @@ fn dispatch(command: Command) -> Result<(), Failure> {
         }
         Command::Schema => say(&format!("{:#}", config::schema())),
         Command::Key(KeyCommand::New { name, tier }) => say(&key::new(&name, tier.as_ref())?),
+        Command::Purge { url, prefix, admin } => {
+            admin.show("POST", "purge", serde_json::to_value(PurgeOrder { url, prefix }).ok(), |done: Purged| {
+                format!(
+                    "Purged {} {}.",
+                    config::printable(&done.purged),
+                    if done.fleet { "across the fleet" } else { "on this node" }
+                )
+            })?;
+        }
         Command::Bans { admin, command } => bans::run(&admin, command)?,
     }
     Ok(())

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 
+use super::cache::{Cache, MIN_CACHE_MEMORY};
 use super::certificate::CertificateFiles;
 use super::clients::{CRAWLERS, check_keys};
 use super::diagnostic::{Fault, Span};
@@ -29,7 +30,7 @@ pub fn check(tree: &Node, config: &Config, reader: &mut Reader<'_>) {
     keys(config, reader);
     bots(config, reader);
     redis(config, reader);
-
+    cache(&config.cache, reader);
     let header_size = &config.connections.max_header_size;
     if !(1 << 10..=512 << 10).contains(&header_size.0) {
         reader.error(header_size.at, Fault::new("`max_header_size` is out of range", "use 1KiB to 512KiB"));
@@ -224,6 +225,18 @@ fn bots(config: &Config, reader: &mut Reader<'_>) {
             let help = format!("give it `domains`, or its range file: {{name: {}, ranges: FILE}}", bot.name);
             reader.warn(entry.at, Fault::new(format!("`{}` can never be verified", bot.name), help));
         }
+    }
+}
+
+fn cache(cache: &Cache, reader: &mut Reader<'_>) {
+    if cache.memory.0 < MIN_CACHE_MEMORY {
+        reader
+            .error(cache.memory.at, Fault::new("`cache.memory` is too small", "use at least 1MiB, and write the unit"));
+    } else if let Some(size) = cache.max_object_size.as_ref().filter(|size| size.0 > cache.object_ceiling()) {
+        reader.error(
+            size.at,
+            Fault::new("`max_object_size` is above a sixteenth of `memory`", "lower it, or raise `memory`"),
+        );
     }
 }
 

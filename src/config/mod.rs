@@ -1,6 +1,7 @@
 //! YAML to a validated, typed configuration, with diagnostics and a schema.
 
 mod address;
+mod cache;
 mod certificate;
 mod check;
 mod clients;
@@ -25,6 +26,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 pub use address::{Origin, Resolver, listen_address, network};
+pub use cache::{Cache, RouteCache};
 pub use certificate::{Certificate, CertificateFiles};
 pub use clients::{Bots, Domain};
 pub use diagnostic::{Fault, Report, printable};

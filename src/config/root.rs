@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::cache::Cache;
 use super::clients::{Access, ApiKeys, Bots, ClientIp};
 use super::files::TextFile;
 use super::limits::{Bans, Limit};
@@ -50,6 +51,8 @@ section! {
         refusal: Refusal = "{}",
         /// Bounds on connections and slow clients.
         connections: Connections = "{}",
+        /// The size of the cache. Routes turn it on.
+        cache: Cache = "{}",
     }
 
     pub struct AccessLog or path {

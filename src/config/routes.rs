@@ -2,6 +2,7 @@
 
 use http::{HeaderName, HeaderValue};
 
+use super::cache::RouteCache;
 use super::diagnostic::{Fault, quoted};
 use super::path::PathPattern;
 use super::scalar::{Count, Name, Size};
@@ -19,6 +20,8 @@ section! {
         limits: Vec<At<Name>>,
         /// Tokens that one request spends from each limit.
         cost: At<Count> = "1",
+        /// `true` to cache its responses, or a map of options.
+        cache: Option<RouteCache>,
         /// The largest request body. Default: `connections.max_body_size`.
         max_body_size: Option<Size>,
         /// Changes to the headers that the origin gets.
@@ -52,7 +55,25 @@ section! {
     }
 }
 
+impl HeaderEdits {
+    pub fn is_empty(&self) -> bool {
+        self.remove.is_empty() && self.set.iter().next().is_none()
+    }
+
+    /// Whether a header of this name is removed or replaced.
+    pub fn touches(&self, name: &[u8]) -> bool {
+        self.set
+            .iter()
+            .map(|(name, _)| name)
+            .chain(&self.remove)
+            .any(|own| own.as_str().as_bytes().eq_ignore_ascii_case(name))
+    }
+}
+
 impl Route {
+    pub fn cache_options(&self) -> Option<&RouteCache> {
+        self.cache.as_ref().filter(|cache| cache.enabled)
+    }
     pub fn label(&self, index: usize) -> Name {
         self.name.as_ref().map_or_else(|| Name(format!("route-{}", index + 1).into()), |name| name.value.clone())
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use redis::RedisResult;
 use redis::streams::{StreamId, StreamRangeReply, StreamReadReply};
 use serde::de::DeserializeOwned;
@@ -12,7 +13,8 @@ use tokio::sync::mpsc;
 
 use super::link::{Dialer, Link, within};
 use super::publish::{BANS_IN_A_CALL, Notice, PATIENCE, Standing, shift_ban, shift_tally};
-use super::{Fleet, News};
+use super::{Fleet, News, purges};
+use crate::cache::Purge;
 use crate::engine::Ban;
 
 const BLOCK: Duration = Duration::from_secs(1);
@@ -23,10 +25,13 @@ const MIN_SKEW: u64 = 100_000;
 pub async fn run(fleet: Arc<Fleet>, mut dialer: Dialer, news: mpsc::Sender<News>) {
     let mut links = fleet.link.subscribe();
     let mut complained = false;
+    let purges_read = Mutex::new(None);
     while links.wait_for(Option::is_some).await.is_ok() {
         let follow = async {
             // A blocking read needs a connection of its own.
-            Follower { fleet: &fleet, link: dialer.dial().await?, news: &news }.follow().await
+            Follower { fleet: &fleet, link: dialer.dial().await?, news: &news, purges_read: &purges_read }
+                .follow()
+                .await
         };
         let result = tokio::select! {
             result = follow => result,
@@ -52,14 +57,17 @@ struct Follower<'a> {
     fleet: &'a Fleet,
     link: Link,
     news: &'a mpsc::Sender<News>,
+    /// The last purge that was read, and when the stream was last read. It outlives a connection.
+    purges_read: &'a Mutex<Option<(String, Instant)>>,
 }
 
 impl Follower<'_> {
     /// Returns when it must catch up again.
     async fn follow(&self) -> RedisResult<()> {
-        let streams = ["bans:feed", "notices"].map(|name| self.fleet.keys.shared(name));
+        let streams = ["bans:feed", "notices", purges::STREAM].map(|name| self.fleet.keys.shared(name));
         // The cursors come first, so that nothing falls between the snapshot and the stream.
-        let mut cursors = [self.end_of(&streams[0]).await?, self.end_of(&streams[1]).await?];
+        let mut cursors =
+            [self.end_of(&streams[0]).await?, self.end_of(&streams[1]).await?, self.resume_purges(&streams[2]).await?];
         let mut standing = self.catch_up().await?;
         self.fleet.caught_up.notify_one();
         let mut checked = Instant::now();
@@ -74,16 +82,18 @@ impl Follower<'_> {
                 .arg(&cursors);
             let reply: Option<StreamReadReply> = within(BLOCK + PATIENCE, self.link.run(&read)).await?;
             for stream in reply.unwrap_or_default().keys {
-                let is_bans = stream.key == streams[0];
+                let Some(index) = streams.iter().position(|name| *name == stream.key) else { continue };
                 for entry in stream.ids {
-                    if !is_bans {
-                        self.take_notice(&entry).await;
-                    } else if !self.take_bans(&entry, &mut standing).await {
-                        return Ok(());
+                    match index {
+                        0 if !self.take_bans(&entry, &mut standing).await => return Ok(()),
+                        1 => self.take_notice(&entry).await,
+                        2 => self.take_purge(&entry).await,
+                        _ => {}
                     }
-                    cursors[usize::from(!is_bans)] = entry.id;
+                    cursors[index] = entry.id;
                 }
             }
+            *self.purges_read.lock() = Some((cursors[2].clone(), Instant::now()));
             if checked.elapsed() >= BLOCK / 2 {
                 let epoch: Option<String> =
                     self.ask(redis::cmd("HGET").arg(self.fleet.keys.shared("bans")).arg("#epoch")).await?;
@@ -160,6 +170,30 @@ impl Follower<'_> {
             }
         };
         let _ = self.news.send(news).await;
+    }
+
+    async fn take_purge(&self, entry: &StreamId) {
+        if let Some((_, purge)) = json::<(u64, Purge)>(entry).filter(|(sender, _)| *sender != self.fleet.id) {
+            let _ = self.news.send(News::Purge(purge)).await;
+        }
+    }
+
+    /// Where to read purges from. A node that may have missed some purges everything.
+    async fn resume_purges(&self, stream: &str) -> RedisResult<String> {
+        let last = self.purges_read.lock().clone();
+        let Some((cursor, at)) = last else {
+            let end = self.end_of(stream).await?;
+            *self.purges_read.lock() = Some((end.clone(), Instant::now()));
+            return Ok(end);
+        };
+        let unread: StreamRangeReply =
+            self.ask(redis::cmd("XREVRANGE").arg(stream).arg("+").arg(&cursor).arg("COUNT").arg(purges::KEPT)).await?;
+        if unread.ids.len() < purges::KEPT && at.elapsed() < Duration::from_millis(purges::KEPT_FOR_MS) {
+            return Ok(cursor);
+        }
+        let end = self.end_of(stream).await?;
+        let _ = self.news.send(News::Purge(Purge::everything())).await;
+        Ok(end)
     }
 
     async fn end_of(&self, stream: &str) -> RedisResult<String> {

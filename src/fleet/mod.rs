@@ -9,6 +9,7 @@ mod follow;
 mod keys;
 mod link;
 mod publish;
+mod purges;
 mod script;
 #[cfg(test)]
 mod tests;
@@ -41,6 +42,7 @@ pub enum News {
     /// A record that is already in the engine's table.
     Ban(Ban),
     Violations(Vec<Tally>),
+    Purge(crate::cache::Purge),
 }
 
 pub struct Fleet {

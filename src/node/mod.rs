@@ -16,6 +16,7 @@ pub use live::Live;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
+use crate::cache::{Cache, Purge};
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::dns::Lookups;
@@ -32,6 +33,7 @@ pub struct Node {
     pub engine: Arc<Engine>,
     pub metrics: Arc<Metrics>,
     pub clock: Clock,
+    pub cache: &'static Cache,
     pub journal: Option<Journal>,
     /// For each TLS listener in order, by its address as configured.
     pub certificates: Vec<(SocketAddr, Arc<Certificates>)>,
@@ -76,6 +78,7 @@ impl Node {
             metrics.reloads.with_label_values(&[result]);
         }
         let node = Arc::new(Node {
+            cache: Cache::leak(&config.cache, clock)?,
             live: ArcSwap::from_pointee(live),
             lookups: Lookups::new(),
             control: Handle::current(),
@@ -142,6 +145,23 @@ impl Node {
         lifts.len()
     }
 
+    /// Purges here, and then in the fleet. False if there is no fleet.
+    pub async fn purge(&self, purge: &Purge) -> Result<bool, String> {
+        tracing::info!(target: "tanggul::audit", "operator purged {purge}");
+        self.purge_here(purge.clone()).await;
+        let Some(fleet) = &self.fleet else { return Ok(false) };
+        fleet.announce_purge(purge).await.map(|()| true).map_err(|error| error.to_string())
+    }
+
+    async fn purge_here(&self, purge: Purge) {
+        self.metrics.cache_purges.inc();
+        let (cache, live) = (self.cache, self.live());
+        let _ = tokio::task::spawn_blocking(move || {
+            cache.purge(&purge, live.config.routes.iter().filter_map(|route| route.cache_options()))
+        })
+        .await;
+    }
+
     /// Takes in a record from the process that this one replaced.
     pub fn adopt(&self, ban: Ban) {
         if self.engine.bans.merge(&ban, self.clock.now()) {
@@ -154,6 +174,8 @@ impl Node {
         let (metrics, now) = (&self.metrics, self.clock.now());
         metrics.bans_active.set(self.engine.bans.count_in_force(now) as i64);
         metrics.tracked_keys.set(self.engine.tracked_keys() as i64);
+        metrics.cache_bytes.set(self.cache.bytes() as i64);
+        metrics.cache_entries.set(self.cache.entries() as i64);
         metrics.certificate_expiry.reset();
         for loaded in self.certificates.iter().flat_map(|(_, certificates)| certificates.current().to_vec()) {
             metrics
@@ -197,6 +219,7 @@ impl Node {
         while let Some(news) = inbox.recv().await {
             match news {
                 News::Ban(ban) => self.journal.iter().for_each(|journal| journal.append(ban.clone())),
+                News::Purge(purge) => self.purge_here(purge).await,
                 News::Violations(tallies) => {
                     let live = self.live();
                     tallies

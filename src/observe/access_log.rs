@@ -49,6 +49,8 @@ pub struct Record<'a> {
     /// The crawler, if its claim was verified.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bot: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache: Option<&'static str>,
     pub status: u16,
     pub bytes: usize,
     pub duration_ms: f64,

@@ -10,27 +10,47 @@ use crate::engine::{Decision, Layer};
 
 const DURATION_BUCKETS: &[f64] = &[0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
 
-/// Declares the reasons for which the node closes a connection or ends a request by itself.
-macro_rules! reasons {
-    ($($variant:ident = $label:literal,)+) => {
+/// Declares the values of a label.
+macro_rules! label {
+    ($(#[doc = $doc:literal])* $name:ident: $($variant:ident = $label:literal,)+) => {
+        $(#[doc = $doc])*
         #[derive(Clone, Copy, Debug, PartialEq)]
-        pub enum Closed {
+        pub enum $name {
             $($variant,)+
         }
 
-        impl Closed {
-            const ALL: &[Closed] = &[$(Closed::$variant),+];
+        impl $name {
+            pub const ALL: &[$name] = &[$($name::$variant),+];
 
             pub fn as_str(self) -> &'static str {
                 match self {
-                    $(Closed::$variant => $label,)+
+                    $($name::$variant => $label,)+
                 }
             }
         }
     };
 }
 
-reasons! {
+label! {
+    /// What the cache did for a request.
+    CacheResult:
+    Hit = "hit",
+    Stale = "stale",
+    Revalidated = "revalidated",
+    Expired = "expired",
+    Miss = "miss",
+    Bypass = "bypass",
+}
+
+impl CacheResult {
+    pub fn is_from_cache(self) -> bool {
+        matches!(self, CacheResult::Hit | CacheResult::Stale | CacheResult::Revalidated)
+    }
+}
+
+label! {
+    /// Why the node closed a connection or ended a request by itself.
+    Closed:
     Denied = "denied",
     Banned = "banned",
     NodeFull = "node_full",
@@ -57,6 +77,10 @@ pub struct Metrics {
     request_duration: HistogramVec,
     limit_refusals: IntCounterVec,
     closed: Vec<IntCounter>,
+    cache_requests: Vec<IntCounter>,
+    pub cache_bytes: IntGauge,
+    pub cache_entries: IntGauge,
+    pub cache_purges: IntCounter,
     pub bot_verifications: IntCounterVec,
     pub bot_lookups_skipped: IntCounter,
     pub bans: IntCounterVec,
@@ -116,7 +140,16 @@ impl Metrics {
             "Connections closed and requests ended by the connection defences.",
             &["reason"],
         )?;
+        let cached =
+            counters("cache_requests_total", "Requests on caching routes, by what the cache did.", &["result"])?;
         Ok(Metrics {
+            cache_requests: CacheResult::ALL
+                .iter()
+                .map(|result| cached.with_label_values(&[result.as_str()]))
+                .collect(),
+            cache_bytes: gauge("cache_bytes", "Memory that the cache holds, fills in progress included.")?,
+            cache_entries: gauge("cache_entries", "Stored responses, and notes on URLs that vary or are uncacheable.")?,
+            cache_purges: counter("cache_purges_total", "Purges applied, from this node or the fleet.")?,
             requests: counters("requests_total", "Requests, by route and decision.", &["route", "decision"])?,
             request_duration: add(
                 &registry,
@@ -194,6 +227,10 @@ impl Metrics {
 
     pub fn closed(&self, reason: Closed) -> &IntCounter {
         &self.closed[reason as usize]
+    }
+
+    pub fn cache(&self, result: CacheResult) -> &IntCounter {
+        &self.cache_requests[result as usize]
     }
 
     pub fn render(&self) -> String {

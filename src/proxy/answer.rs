@@ -10,7 +10,7 @@ use pingora::http::ResponseHeader;
 use pingora::protocols::http::ServerSession;
 
 use super::exchange::Exchange;
-use super::headers::rate_limit_headers;
+use super::headers::own_headers;
 use crate::engine::{Decision, Micros, SECOND, seconds_up};
 use crate::html;
 use crate::observe::Closed;
@@ -115,8 +115,7 @@ fn render(exchange: &mut Exchange, reply: &Reply, now: Micros, mut put: impl FnM
             put("Access-Control-Allow-Credentials", b"true");
         }
     }
-    rate_limit_headers(exchange, &mut put);
-    put("X-Request-Id", exchange.id.as_str().as_bytes());
+    own_headers(exchange, &mut put);
     put("Content-Length", itoa::Buffer::new().format(body.len()).as_bytes());
     if exchange.head_only {
         body.clear();

@@ -2,14 +2,16 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::HeaderValue;
 use smallvec::SmallVec;
 
+use super::caching::Caching;
 use super::gate::Place;
 use super::upload::Upload;
-use crate::config::Route;
-use crate::engine::{Identity, Micros, Request, Verdict, timestamp};
+use crate::config::{Route, RouteCache};
+use crate::engine::{Decision, Identity, Micros, Request, Source, Verdict, timestamp};
 use crate::node::{Live, Node};
 use crate::observe::{Asked, Record};
 use crate::upstream::Pool;
@@ -36,6 +38,9 @@ pub struct Exchange {
     /// The hash that picks the origin server, for `consistent_hash`.
     pub affinity: Option<u64>,
     pub upload: Option<Arc<Upload>>,
+    pub caching: Option<Box<Caching>>,
+    /// The node's own request to refresh the cache, which is nobody's and leaves no record.
+    pub refreshing: bool,
     /// Its place among the requests that leaky buckets hold.
     pub paced: Option<Place>,
     pub asked: Option<Box<Asked>>,
@@ -70,6 +75,70 @@ impl RequestId {
 }
 
 impl Exchange {
+    pub fn new(
+        node: Arc<Node>,
+        live: Arc<Live>,
+        id: RequestId,
+        caller: (IpAddr, bool),
+        who: Identity,
+        verdict: Verdict,
+        started: Micros,
+    ) -> Box<Self> {
+        Box::new(Exchange {
+            peer: caller.0,
+            secure: caller.1,
+            head_only: false,
+            prefers_html: false,
+            cors_origin: None,
+            target: None,
+            affinity: None,
+            upload: None,
+            caching: None,
+            refreshing: false,
+            paced: None,
+            asked: None,
+            reached_origin: false,
+            status: None,
+            bytes: 0,
+            error: None,
+            node,
+            live,
+            id,
+            who,
+            verdict,
+            started,
+        })
+    }
+
+    pub fn for_refresh(&self) -> Box<Self> {
+        let (node, live, verdict) = (self.node.clone(), self.live.clone(), Verdict::new(Decision::Allowed));
+        let mut refresh = Exchange::new(
+            node,
+            live,
+            RequestId(self.id.0.clone()),
+            (self.peer, self.secure),
+            self.who.clone(),
+            verdict,
+            self.started,
+        );
+        (refresh.refreshing, refresh.affinity) = (true, self.affinity);
+        refresh.caching = self.caching.as_ref().map(|caching| caching.for_refresh());
+        refresh
+    }
+
+    pub fn is_from_proxy(&self) -> bool {
+        self.who.source != Source::Peer
+    }
+
+    pub fn cache_options(&self) -> Option<&RouteCache> {
+        self.route()?.cache_options()
+    }
+
+    /// How long a client may take over this much of a response.
+    pub fn time_to_read(&self, bytes: usize) -> Duration {
+        let limits = &self.live.config.connections;
+        *limits.rate_window + Duration::from_secs(bytes as u64 / limits.min_read_rate.0.max(1))
+    }
     pub fn route(&self) -> Option<&Route> {
         self.who.route().map(|route| &self.live.config.routes[route].value)
     }
@@ -107,6 +176,7 @@ impl Exchange {
                 .bot
                 .filter(|_| self.who.is_verified_bot())
                 .map(|(crawler, _)| policy.crawlers.all[crawler].name.as_str()),
+            cache: self.caching.as_ref().map(|caching| caching.result.as_str()),
             status: self.status.unwrap_or(if too_slow { 408 } else { NO_ANSWER }),
             bytes: self.bytes,
             duration_ms: duration as f64 / 1000.0,
@@ -117,6 +187,10 @@ impl Exchange {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
+        if self.refreshing {
+            return;
+        }
+        self.caching.iter().for_each(|caching| self.node.metrics.cache(caching.result).inc());
         // Once the origin has the request, leaving early must not be a way to try a password for free.
         if !self.reached_origin {
             self.node.release_deposits(&self.live, &mut self.verdict, NO_ANSWER);

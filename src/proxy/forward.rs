@@ -8,19 +8,23 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use pingora::apps::HttpServerApp;
+use pingora::cache::{CacheKey, CacheMeta, ForcedFreshness, HitHandler, NoCacheReason, RespCacheable};
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::modules::http::HttpModules;
 use pingora::prelude::HttpPeer;
 use pingora::protocols::http::ServerSession;
-use pingora::proxy::{FailToProxy, ProxyHttp, Session};
+use pingora::protocols::http::conditional_filter::not_modified_filter;
+use pingora::proxy::{FailToProxy, ProxyHttp, RangeType, Session};
 use pingora::{Error, ErrorSource, ErrorType, Result};
 use smallvec::SmallVec;
 
 use super::answer::{self, Reply};
+use super::caching::Caching;
 use super::exchange::Exchange;
 use super::gate::Gate;
 use super::headers;
 use super::upload::Upload;
+use crate::engine::Micros;
 use crate::observe::Closed;
 use crate::upstream::Endpoint;
 
@@ -72,6 +76,12 @@ impl Context {
         self.exchange.as_deref_mut().ok_or_else(|| Error::new_in(ErrorType::InternalError))
     }
 
+    /// The request's dealings with the cache, and the time.
+    fn caching(&mut self) -> Option<(&mut Caching, Micros)> {
+        let exchange = self.exchange.as_deref_mut()?;
+        Some((exchange.caching.as_deref_mut()?, exchange.node.clock.now()))
+    }
+
     /// Notes that the present address failed. True if another is left to try.
     fn give_up_on_endpoint(&mut self, shun: bool) -> bool {
         let (Some(exchange), Some(endpoint)) = (&self.exchange, &self.endpoint) else { return false };
@@ -94,6 +104,76 @@ impl ProxyHttp for Forwarder {
     }
 
     fn init_downstream_modules(&self, _: &mut HttpModules) {}
+
+    fn request_cache_filter(&self, session: &mut Session, ctx: &mut Context) -> Result<()> {
+        let cache = ctx.exchange()?.node.cache;
+        ctx.caching().into_iter().for_each(|(caching, _)| caching.begin(session, cache));
+        Ok(())
+    }
+
+    fn cache_key_callback(&self, _: &Session, ctx: &mut Context) -> Result<CacheKey> {
+        ctx.caching()
+            .and_then(|(caching, _)| Some(caching.visit()?.key()))
+            .ok_or_else(|| Error::new_in(ErrorType::InternalError))
+    }
+
+    async fn cache_hit_filter(
+        &self,
+        _: &mut Session,
+        _: &CacheMeta,
+        _: &mut HitHandler,
+        _: bool,
+        ctx: &mut Context,
+    ) -> Result<Option<ForcedFreshness>> {
+        let refreshing = ctx.exchange()?.refreshing;
+        Ok(ctx.caching().and_then(|(caching, now)| caching.on_found(refreshing, now)))
+    }
+
+    async fn proxy_upstream_filter(&self, session: &mut Session, _: &mut Context) -> Result<bool> {
+        // Others may be waiting for this fill, so it goes on when its own client hangs up.
+        if session.cache.enabled() && session.cache.is_cache_lock_writer() {
+            session.set_abort_on_close(false);
+        }
+        Ok(true)
+    }
+
+    fn response_cache_filter(
+        &self,
+        _: &Session,
+        response: &ResponseHeader,
+        ctx: &mut Context,
+    ) -> Result<RespCacheable> {
+        let Exchange { live, who, caching, .. } = ctx.exchange()?;
+        let judged = who
+            .route()
+            .and_then(|route| Some(caching.as_mut()?.judge(response, live.config.routes[route].cache_options()?)));
+        Ok(judged.unwrap_or(RespCacheable::Uncacheable(NoCacheReason::OriginNotCache)))
+    }
+
+    /// A 304 would end the request, and the fill with it.
+    fn cache_not_modified_filter(
+        &self,
+        session: &Session,
+        response: &ResponseHeader,
+        ctx: &mut Context,
+    ) -> Result<bool> {
+        Ok(!ctx.caching().is_some_and(|(caching, _)| caching.is_filling())
+            && not_modified_filter(session.req_header(), response))
+    }
+
+    fn range_header_filter(
+        &self,
+        session: &mut Session,
+        response: &mut ResponseHeader,
+        ctx: &mut Context,
+    ) -> RangeType {
+        ctx.caching().map_or(RangeType::None, |(caching, now)| caching.range(session, response, now))
+    }
+
+    fn should_serve_stale(&self, _: &mut Session, ctx: &mut Context, error: Option<&Error>) -> bool {
+        error.is_some_and(|error| *error.esource() == ErrorSource::Upstream)
+            && ctx.caching().is_some_and(|(caching, now)| caching.stand_in(now))
+    }
 
     async fn upstream_peer(&self, _: &mut Session, ctx: &mut Context) -> Result<Box<HttpPeer>> {
         let no_server = || Error::new_up(ErrorType::ConnectNoRoute);
@@ -140,9 +220,14 @@ impl ProxyHttp for Forwarder {
         &self,
         _: &mut Session,
         response: &mut ResponseHeader,
-        _: &mut Context,
+        ctx: &mut Context,
     ) -> Result<()> {
         headers::remove_hop_by_hop(response);
+        let exchange = ctx.exchange()?;
+        if let Some(mut caching) = exchange.caching.take() {
+            caching.on_origin_response(response, exchange);
+            exchange.caching = Some(caching);
+        }
         Ok(())
     }
 
@@ -160,6 +245,9 @@ impl ProxyHttp for Forwarder {
         if exchange.node.is_draining() {
             session.set_keepalive(None);
         }
+        if let Some(caching) = &mut exchange.caching {
+            caching.prepare_response(session, response, exchange.node.clock.now())?;
+        }
         headers::prepare_response(exchange, response, session.req_header().version)
     }
 
@@ -170,11 +258,10 @@ impl ProxyHttp for Forwarder {
         _: bool,
         ctx: &mut Context,
     ) -> Result<Option<Duration>> {
+        ctx.caching().into_iter().for_each(|(caching, now)| caching.hold_back(body, now));
         // An HTTP/2 client can stall a stream by its window alone, which the socket never sees.
         if let Some(body) = body.as_ref().filter(|_| session.is_http2()) {
-            let limits = &ctx.exchange()?.live.config.connections;
-            let due = Duration::from_secs(body.len() as u64 / limits.min_read_rate.0.max(1));
-            session.set_write_timeout(Some(*limits.rate_window + due));
+            session.set_write_timeout(Some(ctx.exchange()?.time_to_read(body.len())));
         }
         Ok(None)
     }
@@ -246,6 +333,8 @@ impl ProxyHttp for Forwarder {
     }
 
     async fn logging(&self, session: &mut Session, _: Option<&Error>, ctx: &mut Context) {
+        // A response that ended before its fill did leaves the lock taken.
+        session.cache.release_write_lock(NoCacheReason::InternalError);
         if let Some(exchange) = &mut ctx.exchange {
             exchange.bytes = session.body_bytes_sent();
         }

@@ -26,7 +26,13 @@ const HOP_BY_HOP: [&str; 7] = [
 
 type Text = SmallVec<[u8; 96]>;
 
-pub fn rate_limit_headers(exchange: &Exchange, mut put: impl FnMut(&'static str, &[u8])) {
+/// What Tanggul adds to every response, for this client alone.
+pub fn own_headers(exchange: &Exchange, mut put: impl FnMut(&'static str, &[u8])) {
+    rate_limit_headers(exchange, &mut put);
+    put("X-Request-Id", exchange.id.as_str().as_bytes());
+}
+
+fn rate_limit_headers(exchange: &Exchange, mut put: impl FnMut(&'static str, &[u8])) {
     let Some((budget, reading)) = exchange.verdict.standing else { return };
     let (policy, headers) = (&exchange.live.policy, &exchange.live.config.headers);
     let quota = &budget.size(policy).quota;
@@ -51,7 +57,9 @@ pub fn rate_limit_headers(exchange: &Exchange, mut put: impl FnMut(&'static str,
 }
 
 pub fn prepare_request(exchange: &Exchange, request: &mut RequestHeader, from_h2: bool) -> Result<()> {
-    if let Some(target) = &exchange.target {
+    exchange.caching.iter().try_for_each(|caching| caching.prepare_request(request))?;
+    if let Some(target) = exchange.caching.as_ref().and_then(|caching| caching.target()).or(exchange.target.as_deref())
+    {
         let absolute = pingora::protocols::http::authority::raw_target_authority(request.raw_path())
             .authority()
             .map(<[u8]>::to_vec);
@@ -83,7 +91,7 @@ pub fn prepare_request(exchange: &Exchange, request: &mut RequestHeader, from_h2
 /// Tells the origin the truth about the client, and takes out what could tell it otherwise.
 fn forwarding(exchange: &Exchange, request: &mut RequestHeader) -> Result<()> {
     let (clients, who) = (&exchange.live.policy.clients, &exchange.who);
-    let trusted = who.source != Source::Peer;
+    let trusted = exchange.is_from_proxy();
     let is_claim = |name: &&HeaderName| {
         // CGI and its heirs read `X_Forwarded_For` as `X-Forwarded-For`.
         let disguised = name.as_str().contains('_').then(|| name.as_str().replace('_', "-"));
@@ -144,8 +152,7 @@ pub fn prepare_response(exchange: &Exchange, response: &mut ResponseHeader, clie
         // It cannot read chunks, so the end of the connection ends the body.
         response.remove_header(&TRANSFER_ENCODING);
     }
-    rate_limit_headers(exchange, |name, value| _ = response.insert_header(name, value));
-    response.insert_header("X-Request-Id", exchange.id.as_str())?;
+    own_headers(exchange, |name, value| _ = response.insert_header(name, value));
     if let Some(edits) = exchange.route().map(|route| &route.response_headers) {
         edits.remove.iter().for_each(|name| _ = response.remove_header(&name.value));
         edits.set.iter().try_for_each(|(name, value)| response.insert_header(&name.value, value))?;

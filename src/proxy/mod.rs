@@ -2,11 +2,13 @@
 //! that are allowed.
 
 mod answer;
+mod caching;
 mod exchange;
 mod forward;
 mod gate;
 mod headers;
 mod reception;
+mod stored;
 mod upload;
 
 pub use gate::{Door, Entrance, Gate};

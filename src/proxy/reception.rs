@@ -1,13 +1,16 @@
 //! What becomes of a request: the one decision that HTTP/1 and HTTP/2 share.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderValue;
 use tokio::time::sleep;
 
 use super::answer::Reply;
+use super::caching::{Caching, Consulted};
 use super::exchange::{Exchange, RequestId};
 use super::gate::{Caller, Gate, Place};
+use crate::cache::Object;
 use crate::config::{Balance, BanAction};
 use crate::engine::{Decision, Key, Request, SECOND, Verdict};
 use crate::observe::{Asked, Closed};
@@ -22,6 +25,7 @@ pub enum Reception {
     Forward(Box<Exchange>),
     /// Tanggul answers by itself, and then keeps the connection or not.
     Answer(Box<Exchange>, Reply, bool),
+    Stored(Box<Exchange>, Arc<Object>),
     Tarpit(Box<Exchange>, Place),
     Drop,
 }
@@ -29,7 +33,7 @@ pub enum Reception {
 impl Gate {
     /// `target` is the request's target as it was sent, and `length` its body's, if that is known.
     pub async fn receive(
-        &self,
+        self: &Arc<Self>,
         caller: &Caller,
         request: &Request<'_>,
         target: &[u8],
@@ -49,28 +53,13 @@ impl Gate {
             verdict = Verdict { decision: Decision::Shed, retry_at: started + SECOND, ..verdict };
         }
         live.route_metrics(who.route()).count(verdict.decision).inc();
-        let mut exchange = Box::new(Exchange {
-            node: self.node.clone(),
-            id: RequestId::of(request, trusted),
-            peer: request.peer,
-            secure: caller.secure,
-            head_only: request.method == "HEAD",
-            prefers_html: request.prefers_html(),
-            cors_origin: None,
-            target: None,
-            affinity: None,
-            upload: None,
-            paced: paced.flatten(),
-            asked: live.access_log.is_some().then(|| Box::new(Asked::new(request))),
-            reached_origin: false,
-            status: None,
-            bytes: 0,
-            error: None,
-            live,
-            who,
-            verdict,
-            started,
-        });
+        let id = RequestId::of(request, trusted);
+        let mut exchange =
+            Exchange::new(self.node.clone(), live, id, (request.peer, caller.secure), who, verdict, started);
+        exchange.head_only = request.method == "HEAD";
+        exchange.prefers_html = request.prefers_html();
+        exchange.paced = paced.flatten();
+        exchange.asked = exchange.live.access_log.is_some().then(|| Box::new(Asked::new(request)));
         exchange.cors_origin = cors_origin(&exchange, request);
 
         match exchange.verdict.decision {
@@ -84,7 +73,7 @@ impl Gate {
     }
 
     fn allow(
-        &self,
+        self: &Arc<Self>,
         mut exchange: Box<Exchange>,
         request: &Request<'_>,
         target: &[u8],
@@ -102,6 +91,13 @@ impl Gate {
             Some(parts) => Pool::hash(Key::of(parts, &exchange.live.policy, request, &exchange.who).bytes()),
             None => Pool::hash(&request.path),
         });
+        if let Some((caching, Consulted { hit, refresh })) = Caching::consult(&exchange, request, length != Some(0)) {
+            exchange.caching = Some(caching);
+            refresh.into_iter().for_each(|stale| self.refresh(&exchange, request, stale));
+            if let Some(object) = hit.filter(|_| exchange.verdict.hold == 0) {
+                return Reception::Stored(exchange, object);
+            }
+        }
         let unchanged = target == b"*"
             || (target.starts_with(&request.path)
                 && target.len() == request.path.len() + request.query.map_or(0, |query| query.len() + 1));

@@ -36,6 +36,7 @@ pub struct Door {
     affordable: usize,
     pub tarpitted: Places,
     pub paced: Places,
+    pub refreshes: Places,
     pub streamed_uploads: Places,
 }
 
@@ -133,6 +134,7 @@ impl Door {
             affordable: ((descriptors - (descriptors / 4).min(256)) / 2).clamp(1, MAX_CONNECTIONS),
             tarpitted: Places::new(Some(node.metrics.tarpit_held.clone())),
             paced: Places::new(None),
+            refreshes: Places::new(None),
             streamed_uploads: Places::new(None),
             node,
         })

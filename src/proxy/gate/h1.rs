@@ -18,9 +18,10 @@ use crate::observe::Closed;
 use crate::proxy::answer::{self, Reply};
 use crate::proxy::exchange::Exchange;
 use crate::proxy::reception::Reception;
+use crate::proxy::stored;
 use crate::proxy::upload::{PRELUDE_BYTES, Upload};
 
-pub async fn serve(gate: &Gate, caller: &Caller, mut wire: Wire, seat: &Arc<Seat>) {
+pub async fn serve(gate: &Arc<Gate>, caller: &Caller, mut wire: Wire, seat: &Arc<Seat>) {
     let mut first = true;
     loop {
         let received = match read_head(gate, &mut wire, seat, std::mem::take(&mut first)).await {
@@ -56,6 +57,11 @@ pub async fn serve(gate: &Gate, caller: &Caller, mut wire: Wire, seat: &Arc<Seat
             Reception::Answer(exchange, reply, keep) => {
                 answer(gate, &mut wire, exchange, &reply, Framing { keep_alive: keep && framing.keep_alive, ..framing })
                     .await
+            }
+            Reception::Stored(mut exchange, object) => {
+                let keep = framing.keep_alive && !gate.node.is_draining();
+                let body = stored::write_h1(&mut wire.unsent, &mut exchange, &object, keep);
+                wire.send(body).await && keep
             }
             Reception::Tarpit(mut exchange, place) => {
                 drop(bytes);
@@ -124,7 +130,7 @@ async fn read_head(gate: &Gate, wire: &mut Wire, seat: &Seat, first: bool) -> Re
     }
 }
 
-async fn receive(gate: &Gate, caller: &Caller, bytes: &[u8]) -> Result<(Reception, Framing), Closed> {
+async fn receive(gate: &Arc<Gate>, caller: &Caller, bytes: &[u8]) -> Result<(Reception, Framing), Closed> {
     let head = Head::parse(bytes)?;
     let request = Request::new(caller.peer, head.method, head.target, &head.headers).ok_or(Closed::Malformed)?;
     let framing = head.framing(&request).ok_or(Closed::Malformed)?;

@@ -18,6 +18,7 @@ use crate::observe::Closed;
 use crate::proxy::answer::{self, Reply};
 use crate::proxy::exchange::Exchange;
 use crate::proxy::reception::Reception;
+use crate::proxy::stored;
 use crate::proxy::upload::{PRELUDE_BYTES, Upload};
 
 const STREAM_WINDOW: u32 = 256 << 10;
@@ -157,6 +158,9 @@ async fn serve_stream(stream: Counted, mut session: ServerSession) {
         }
         Some(Reception::Forward(exchange)) => Box::pin(forward(gate, session, exchange, no_body, seat)).await,
         Some(Reception::Answer(mut exchange, reply, _)) => _ = answer::send(&mut session, &mut exchange, &reply).await,
+        Some(Reception::Stored(mut exchange, object)) => {
+            drop(Box::pin(stored::send(&mut session, &mut exchange, &object)).await)
+        }
         Some(Reception::Tarpit(mut exchange, place)) => {
             let held = Counted::new(&stream.0, (0, 1));
             if gate.hold_in_tarpit(&mut exchange, hang_up(&mut session)).await {

@@ -56,6 +56,13 @@ impl Wire {
         std::future::poll_fn(|cx| self.poll_flush(cx)).await.is_ok()
     }
 
+    /// Flushes what is unsent and then `body`, which is copied only as far as fills the first packets.
+    pub async fn send(&mut self, body: &[u8]) -> bool {
+        let (first, rest) = body.split_at(body.len().min(GATHER_BYTES));
+        self.unsent.extend_from_slice(first);
+        self.flush().await && (rest.is_empty() || (self.link.write_all(rest).await.is_ok() && self.flush().await))
+    }
+
     /// Returns when the client hangs up. One that sends much meanwhile is no longer watched.
     pub async fn hang_up(&mut self) {
         while self.unread.len() < 2 * READ_CHUNK {

@@ -1,0 +1,97 @@
+//! Counts the bytes of every body for as long as it exists: while it is filled, while it is stored,
+//! and while a slow client is still reading it after it has been evicted.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use bytes::Bytes;
+
+pub struct Memory {
+    used: AtomicUsize,
+    limit: usize,
+}
+
+/// Bytes that count against the limit until this is dropped.
+pub struct Lease {
+    memory: Arc<Memory>,
+    bytes: usize,
+}
+
+/// A body being gathered.
+pub struct Buffer {
+    bytes: Vec<u8>,
+    lease: Lease,
+}
+
+/// What an allocation really takes: allocators round up to size classes an eighth to a quarter apart.
+pub fn footprint(bytes: usize) -> usize {
+    bytes.next_multiple_of((bytes.next_power_of_two() / 8).max(16))
+}
+
+impl Memory {
+    pub fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Memory { used: AtomicUsize::new(0), limit })
+    }
+
+    pub fn used(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+
+    /// For what is small and has been allocated already.
+    pub fn charge(self: &Arc<Self>, bytes: usize) -> Lease {
+        self.used.fetch_add(bytes, Relaxed);
+        Lease { memory: self.clone(), bytes }
+    }
+
+    pub fn buffer(self: &Arc<Self>, capacity: usize) -> Option<Buffer> {
+        let bytes = footprint(capacity);
+        self.used.fetch_update(Relaxed, Relaxed, |used| (used + bytes <= self.limit).then_some(used + bytes)).ok()?;
+        Some(Buffer { bytes: Vec::with_capacity(capacity), lease: Lease { memory: self.clone(), bytes } })
+    }
+}
+
+impl Lease {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.memory.used.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+impl Buffer {
+    /// False if there is no memory for it, or it would pass `most`.
+    pub fn append(&mut self, chunk: &[u8], most: usize) -> bool {
+        let len = self.bytes.len() + chunk.len();
+        if len > most || (len > self.bytes.capacity() && !self.resize(len.next_power_of_two().min(most))) {
+            return false;
+        }
+        self.bytes.extend_from_slice(chunk);
+        true
+    }
+
+    /// The body, and the memory that it takes.
+    pub fn freeze(mut self) -> (Bytes, usize) {
+        if footprint(self.bytes.len()) < self.lease.bytes {
+            self.resize(self.bytes.len());
+        }
+        let taken = self.lease.bytes;
+        (Bytes::from_owner(self), taken)
+    }
+
+    fn resize(&mut self, capacity: usize) -> bool {
+        let Some(mut resized) = self.lease.memory.buffer(capacity) else { return false };
+        resized.bytes.extend_from_slice(&self.bytes);
+        *self = resized;
+        true
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}

@@ -1,0 +1,211 @@
+//! The HTTP cache: bounded storage behind pingora-cache's locking, revalidation and ranges.
+
+mod locator;
+mod memory;
+mod object;
+mod purge;
+mod storage;
+mod terms;
+#[cfg(test)]
+mod tests;
+mod visit;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use locator::{KEYED_HEADERS, Locator, accepted_codings};
+use memory::Memory;
+pub use object::{Fitness, Object};
+use pingora::cache::lock::CacheLock;
+pub use purge::Purge;
+use quick_cache::sync::DefaultLifecycle;
+use quick_cache::{OptionsBuilder, Weighter};
+pub use terms::Asker;
+pub use visit::Visit;
+
+use crate::clock::Clock;
+use crate::config::{self, RouteCache};
+use crate::engine::{Header, Micros, SECOND};
+
+/// The share of the memory that stored objects may take. The rest is for fills in progress, and for
+/// evicted bodies that are still being sent.
+const STORED_SHARE: f64 = 0.85;
+/// The share of that which is for objects asked for more than once. New ones pass through the rest.
+const PROVEN_SHARE: f64 = 0.9;
+const TYPICAL_OBJECT: usize = 8 << 10;
+/// After this long, a request that waits for another's fill may start its own.
+const FILL_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a URL is known as uncacheable after its last such response.
+const PASS_FOR: Micros = 300 * SECOND;
+
+pub struct Cache {
+    slots: quick_cache::sync::Cache<u64, Slot, BySize, ahash::RandomState>,
+    hasher: ahash::RandomState,
+    memory: Arc<Memory>,
+    purges: purge::Purges,
+    lock: CacheLock,
+    max_object: usize,
+    clock: Clock,
+}
+
+#[derive(Clone)]
+enum Slot {
+    Object(Arc<Object>),
+    /// The response varies by these request headers, and each variant has a slot of its own.
+    Varies(Arc<(Vec<String>, memory::Lease)>),
+    /// The last response could not be stored, so until then nobody waits for another's fill.
+    Pass(Micros),
+}
+
+#[derive(Clone)]
+struct BySize;
+
+impl Weighter<u64, Slot> for BySize {
+    fn weight(&self, _: &u64, slot: &Slot) -> u64 {
+        match slot {
+            Slot::Object(object) => object.weight() as u64,
+            Slot::Varies(varies) => varies.1.bytes() as u64,
+            Slot::Pass(_) => object::OVERHEAD as u64 / 2,
+        }
+    }
+}
+
+/// What the cache has for a request.
+#[derive(Clone)]
+pub enum Found {
+    Object(Arc<Object>),
+    Uncacheable,
+    Nothing,
+}
+
+impl Cache {
+    /// Pingora wants its storage to live for ever, so make only one.
+    pub fn leak(config: &config::Cache, clock: Clock) -> Result<&'static Self, String> {
+        let (limit, max_object) = (config.memory.0 as usize, config.max_object() as usize);
+        let capacity = (limit as f64 * STORED_SHARE) as usize;
+        // Each shard has room for many of the largest objects.
+        let shards = 1 << (capacity / (max_object.max(1) * 12)).clamp(1, 64).ilog2();
+        let options = OptionsBuilder::new()
+            .weight_capacity(capacity as u64)
+            .estimated_items_capacity(capacity / TYPICAL_OBJECT)
+            .hot_allocation(PROVEN_SHARE)
+            .shards(shards)
+            .build()
+            .map_err(|error| format!("cannot set up the cache: {error}"))?;
+        Ok(Box::leak(Box::new(Cache {
+            slots: quick_cache::sync::Cache::with_options(
+                options,
+                BySize,
+                ahash::RandomState::new(),
+                DefaultLifecycle::default(),
+            ),
+            hasher: ahash::RandomState::new(),
+            memory: Memory::new(limit),
+            purges: purge::Purges::new(),
+            lock: CacheLock::new(FILL_PATIENCE),
+            max_object,
+            clock,
+        })))
+    }
+
+    /// Also returns the locator of the request's variant, if the URL is known to have variants.
+    pub fn find(
+        &self,
+        locator: &Locator,
+        headers: &[Header<'_>],
+        asker: Asker,
+        now: Micros,
+    ) -> (Found, Option<Locator>) {
+        let (mut slot, mut variant) = (self.slots.get(&self.key(locator)), None);
+        if let Some(Slot::Varies(varies)) = &slot {
+            slot = self.slots.get(&self.key(variant.insert(locator.varied(&varies.0, headers))));
+        }
+        let wanted = variant.as_ref().unwrap_or(locator);
+        let found = match slot {
+            Some(Slot::Object(object)) if self.purges.stamped_since(object.locator.url(), object.purges_before) => {
+                self.evict(&object);
+                Found::Nothing
+            }
+            // The whole locator is compared, so that not even a collision of hashes serves the wrong page.
+            Some(Slot::Object(object))
+                if object.locator.bytes() == wanted.bytes() && (object.terms.public || !asker.authorised) =>
+            {
+                Found::Object(object)
+            }
+            Some(Slot::Pass(until)) if now < until => Found::Uncacheable,
+            _ => Found::Nothing,
+        };
+        (found, variant)
+    }
+
+    /// A URL is purged as each of `routes` would have stored it. A prefix takes a pass over every object.
+    pub fn purge<'a>(&self, purge: &Purge, routes: impl Iterator<Item = &'a RouteCache>) {
+        let mut targets = vec![purge.target.clone()];
+        if let Some((path, query)) = purge.target.split_once('?').filter(|_| !purge.prefix) {
+            for options in routes {
+                let mut target = Vec::new();
+                locator::push_target(&mut target, path.as_bytes(), Some(query.as_bytes()), options);
+                targets.extend(String::from_utf8(target).ok().filter(|target| !targets.contains(target)));
+            }
+        }
+        for target in targets {
+            if let Some(host) = purge.host.as_ref().filter(|_| !purge.prefix) {
+                self.purges.stamp(format!("{host}\n{target}").as_bytes());
+                continue;
+            }
+            let purge = Purge { target, ..purge.clone() };
+            self.purges.note_sweep(purge.clone());
+            self.slots.retain(|_, slot| !matches!(slot, Slot::Object(object) if purge.covers(&object.locator)));
+        }
+    }
+
+    /// Forgets a URL that an unsafe request has changed.
+    pub fn invalidate(&self, locator: &Locator) {
+        self.purges.stamp(locator.url());
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.memory.used()
+    }
+
+    pub fn entries(&self) -> usize {
+        self.slots.len()
+    }
+
+    fn store(&self, primary: &Locator, object: &Arc<Object>) {
+        let names = &object.terms.vary;
+        if !names.is_empty()
+            && !matches!(self.slots.peek(&self.key(primary)), Some(Slot::Varies(known)) if known.0 == *names)
+        {
+            let lease =
+                self.memory.charge(object::OVERHEAD / 2 + names.iter().map(|name| name.len() + 40).sum::<usize>());
+            self.slots.insert(self.key(primary), Slot::Varies(Arc::new((names.clone(), lease))));
+        }
+        self.slots.insert(self.key(&object.locator), Slot::Object(object.clone()));
+        // After the insert, so that a sweep either finds the object or is seen here.
+        if self.purges.swept_since(&object.locator, object.purges_before) {
+            self.evict(object);
+        }
+    }
+
+    /// Also drops the expired object that the uncacheable response has replaced.
+    fn mark_uncacheable(&self, locator: &Locator, now: Micros) {
+        match self.slots.peek(&self.key(locator)) {
+            Some(Slot::Varies(_)) => {}
+            Some(Slot::Object(object)) if object.fitness(now) == Fitness::Fresh => {}
+            Some(Slot::Pass(until)) if until > now + PASS_FOR / 2 => {}
+            _ => self.slots.insert(self.key(locator), Slot::Pass(now + PASS_FOR)),
+        }
+    }
+
+    fn evict(&self, object: &Arc<Object>) {
+        self.slots.remove_if(
+            &self.key(&object.locator),
+            |slot| matches!(slot, Slot::Object(stored) if Arc::ptr_eq(stored, object)),
+        );
+    }
+
+    fn key(&self, locator: &Locator) -> u64 {
+        self.hasher.hash_one(locator.bytes())
+    }
+}

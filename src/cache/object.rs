@@ -1,0 +1,165 @@
+//! A stored response.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use bytes::Bytes;
+use http::HeaderValue;
+use pingora::http::ResponseHeader;
+
+use super::locator::Locator;
+use super::memory::{Lease, Memory, footprint};
+use super::terms::Terms;
+use crate::engine::{Micros, SECOND};
+
+/// Fields that describe one transfer or one client. Hop-by-hop ones are gone before this.
+const NOT_STORED: [&str; 11] = [
+    "age",
+    "connection",
+    "content-length",
+    "transfer-encoding",
+    "trailer",
+    "x-request-id",
+    "x-ratelimit-limit",
+    "x-ratelimit-remaining",
+    "x-ratelimit-reset",
+    "ratelimit",
+    "ratelimit-policy",
+];
+/// The object itself, its place in the table, and the small allocations around them.
+pub const OVERHEAD: usize = 640;
+/// After a failure, how long the origin is left alone while the stale copy is served.
+const REST_AFTER_FAILURE: Micros = SECOND;
+
+pub struct Object {
+    pub locator: Locator,
+    pub status: u16,
+    /// The header lines as HTTP/1.1 writes them.
+    pub fields: Bytes,
+    pub body: Bytes,
+    pub terms: Terms,
+    /// How many purges there had been when the origin was asked for it.
+    pub purges_before: u64,
+    pub(super) body_footprint: usize,
+    lease: Lease,
+    /// No background refresh starts before this.
+    refresh_at: AtomicU64,
+    failing_until: AtomicU64,
+}
+
+/// What a stored response is good for at some moment.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fitness {
+    Fresh,
+    /// It may be served while a new one is fetched in the background.
+    Refreshable,
+    /// It may be served because the origin has just failed.
+    StandIn,
+    Expired,
+}
+
+/// All of an object but its body.
+pub struct Draft {
+    pub locator: Locator,
+    pub status: u16,
+    pub fields: Bytes,
+    pub terms: Terms,
+    pub purges_before: u64,
+}
+
+impl Draft {
+    pub fn fields_of(response: &ResponseHeader, now: Micros) -> Bytes {
+        let mut stored = response.clone();
+        NOT_STORED.into_iter().for_each(|name| _ = stored.remove_header(name));
+        if !stored.headers.contains_key("date") {
+            let _ = stored.insert_header(
+                "Date",
+                httpdate::fmt_http_date(std::time::UNIX_EPOCH + std::time::Duration::from_micros(now)),
+            );
+        }
+        let mut fields = Vec::new();
+        stored.header_to_h1_wire(&mut fields);
+        Bytes::copy_from_slice(&fields)
+    }
+
+    pub fn complete(self, (body, body_footprint): (Bytes, usize), memory: &Arc<Memory>) -> Arc<Object> {
+        let Draft { locator, status, fields, terms, purges_before } = self;
+        let names: usize = terms.vary.iter().map(|name| name.len() + 40).sum();
+        let lease = memory.charge(OVERHEAD + footprint(locator.bytes().len()) + footprint(fields.len()) + names);
+        let (refresh_at, failing_until) = Default::default();
+        Arc::new(Object {
+            locator,
+            status,
+            fields,
+            body,
+            terms,
+            purges_before,
+            body_footprint,
+            lease,
+            refresh_at,
+            failing_until,
+        })
+    }
+}
+
+impl Object {
+    pub fn weight(&self) -> usize {
+        self.body_footprint + self.lease.bytes()
+    }
+
+    pub fn fitness(&self, now: Micros) -> Fitness {
+        match now.checked_sub(self.terms.fresh_until) {
+            None => Fitness::Fresh,
+            Some(stale_for) if stale_for < self.terms.while_revalidating => Fitness::Refreshable,
+            Some(_) if self.covers_error(now) && now < self.failing_until.load(Relaxed) => Fitness::StandIn,
+            Some(_) => Fitness::Expired,
+        }
+    }
+
+    pub fn covers_error(&self, now: Micros) -> bool {
+        now < self.terms.fresh_until + self.terms.if_error
+    }
+
+    /// True for the one caller that should refresh it.
+    pub fn claim_refresh(&self, now: Micros) -> bool {
+        self.refresh_at.fetch_update(Relaxed, Relaxed, |at| (now >= at).then_some(Micros::MAX)).is_ok()
+    }
+
+    /// If the refresh worked, this object has been replaced. If not, the next one waits a moment.
+    pub fn end_refresh(&self, now: Micros) {
+        self.refresh_at.store(now + REST_AFTER_FAILURE, Relaxed);
+    }
+
+    pub fn note_failure(&self, now: Micros) {
+        self.failing_until.store(now + REST_AFTER_FAILURE, Relaxed);
+    }
+
+    pub fn age(&self, now: Micros) -> u64 {
+        now.saturating_sub(self.terms.born) / SECOND
+    }
+
+    /// Seconds of freshness left, below zero once it is stale.
+    pub fn ttl(&self, now: Micros) -> i64 {
+        (self.terms.fresh_until as i64 - now as i64).div_euclid(SECOND as i64)
+    }
+
+    pub fn lines(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.fields.split(|b| *b == b'\n').filter_map(|line| {
+            let colon = memchr::memchr(b':', line)?;
+            Some((&line[..colon], line[colon + 1..].trim_ascii()))
+        })
+    }
+
+    pub fn head(&self) -> pingora::Result<ResponseHeader> {
+        let mut head = ResponseHeader::build(self.status, Some(16))?;
+        for (name, value) in self.lines() {
+            if let Ok(value) = HeaderValue::from_maybe_shared(self.fields.slice_ref(value)) {
+                head.append_header(self.fields.slice_ref(name), value)?;
+            }
+        }
+        if self.status != 204 {
+            head.insert_header("Content-Length", self.body.len())?;
+        }
+        Ok(head)
+    }
+}

@@ -1,0 +1,138 @@
+//! Whether a response may be stored, and for how long: RFC 9111, 9213 and 5861 for a shared cache.
+
+use std::time::SystemTime;
+
+use http::HeaderMap;
+use http::header::{AGE, CONTENT_ENCODING, CONTENT_TYPE, DATE, ETAG, EXPIRES, LAST_MODIFIED, SET_COOKIE, VARY};
+use pingora::cache::cache_control::CacheControl;
+
+use crate::config::RouteCache;
+use crate::engine::{Micros, SECOND, micros};
+
+/// The statuses that a route's `ttl` applies to.
+const CACHEABLE_BY_DEFAULT: [u16; 8] = [200, 203, 204, 300, 301, 308, 404, 410];
+/// Tanggul sets these for each client, so a response that varies by one is for that client alone.
+const PER_CLIENT: [&str; 5] = ["*", "x-forwarded-for", "x-real-ip", "x-request-id", "forwarded"];
+const MAX_VARY_NAMES: usize = 16;
+
+/// What of a request bears on whether its response may be shared.
+#[derive(Clone, Copy)]
+pub struct Asker {
+    /// It has `Authorization` or an API key.
+    pub authorised: bool,
+    pub has_cookies: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Terms {
+    /// When the origin made it, on the node's clock.
+    pub born: Micros,
+    pub fresh_until: Micros,
+    pub while_revalidating: Micros,
+    pub if_error: Micros,
+    /// The origin has not forbidden serving it stale.
+    pub may_be_stale: bool,
+    /// The origin allows it for authorised requests.
+    pub public: bool,
+    /// The request headers that it varies by, in lower case and sorted.
+    pub vary: Vec<String>,
+}
+
+impl Terms {
+    /// `None` if it must not be stored. `asked_at` is when the origin was sent the request.
+    pub fn of(
+        status: u16,
+        headers: &HeaderMap,
+        asker: Asker,
+        options: &RouteCache,
+        asked_at: Micros,
+        now: Micros,
+    ) -> Option<Self> {
+        let is_stream = headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
+        if !is_about_the_resource(status) || headers.contains_key(SET_COOKIE) || is_stream {
+            return None;
+        }
+        let targeted = CacheControl::from_headers_named("cdn-cache-control", headers)
+            .filter(|own| KNOWN.iter().any(|name| own.has_key(name)));
+        let expires = headers.contains_key(EXPIRES) && targeted.is_none();
+        let control = targeted.or_else(|| CacheControl::from_headers_named("cache-control", headers));
+        let says = |name: &str| control.as_ref().is_some_and(|control| control.has_key(name));
+        // A directive with a broken number makes the response stale, not unlimited.
+        let seconds = |read: fn(&CacheControl) -> pingora::Result<Option<u32>>| {
+            read(control.as_ref()?).unwrap_or(Some(0)).map(|seconds| u64::from(seconds) * SECOND)
+        };
+        let public = says("public") || says("s-maxage") || says("must-revalidate");
+        if says("no-store") || says("private") || (asker.authorised && !public) {
+            return None;
+        }
+
+        let date = http_date(headers, &DATE);
+        let stated = (says("no-cache").then_some(0))
+            .or_else(|| seconds(CacheControl::s_maxage))
+            .or_else(|| seconds(CacheControl::max_age))
+            .or_else(|| {
+                expires.then(|| http_date(headers, &EXPIRES).map_or(0, |at| at.saturating_sub(date.unwrap_or(now))))
+            });
+        // An origin that says nothing may well have made the page for the cookies that it was sent,
+        // unless the operator has named the cookies that matter.
+        let impersonal = !asker.authorised && (!asker.has_cookies || !options.bypass_cookies.is_empty());
+        let pragma = control.is_none()
+            && headers.get("pragma").is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"no-cache"));
+        let by_default = options.ttl.filter(|_| impersonal && !pragma && CACHEABLE_BY_DEFAULT.contains(&status));
+        let lifetime = stated.or(by_default.map(|ttl| micros(*ttl)))?;
+
+        // `Date` has whole seconds, so up to one of them is no sign of age. Nor is the time that a
+        // slow origin took, unless a cache before it says so: a short lifetime would be over on arrival.
+        let apparent_age = date.map_or(0, |date| now.saturating_sub(date + SECOND).saturating_sub(now - asked_at));
+        let born =
+            now.saturating_sub(apparent_age.max(age(headers).map_or(0, |age| age.saturating_add(now - asked_at))));
+        let may_be_stale = !["no-cache", "must-revalidate", "proxy-revalidate"].into_iter().any(says);
+        // `s-maxage` forbids staleness too, but not the kinds that the origin asks for beside it.
+        let ours = |window| if says("s-maxage") || lifetime == 0 { 0 } else { micros(window) };
+        let window = |stated: Option<Micros>, default| if may_be_stale { stated.unwrap_or(ours(default)) } else { 0 };
+        let terms = Terms {
+            born,
+            fresh_until: born + lifetime,
+            while_revalidating: window(seconds(CacheControl::stale_while_revalidate), options.stale_while_revalidate),
+            if_error: window(seconds(CacheControl::stale_if_error), options.stale_if_error),
+            may_be_stale: may_be_stale && !says("s-maxage") && lifetime > 0,
+            public,
+            vary: vary(headers)?,
+        };
+        let can_revalidate = headers.contains_key(ETAG) || headers.contains_key(LAST_MODIFIED);
+        (can_revalidate || now < terms.fresh_until + terms.while_revalidating.max(terms.if_error)).then_some(terms)
+    }
+}
+
+/// A `CDN-Cache-Control` with none of these is not understood, and so is ignored.
+const KNOWN: [&str; 7] = ["max-age", "s-maxage", "no-store", "no-cache", "private", "public", "must-revalidate"];
+
+/// Other statuses answer something about one request, such as its credentials or its size, and
+/// storing one would let that request spoil the page for everyone.
+fn is_about_the_resource(status: u16) -> bool {
+    !matches!(status, ..200 | 206 | 304 | 400 | 401 | 406..=408 | 411..=417 | 421 | 428 | 429 | 431 | 600..)
+}
+
+fn http_date(headers: &HeaderMap, name: &http::HeaderName) -> Option<Micros> {
+    let date = httpdate::parse_http_date(headers.get(name)?.to_str().ok()?.trim()).ok()?;
+    date.duration_since(SystemTime::UNIX_EPOCH).ok().map(micros)
+}
+
+/// The first value, if it is a whole number.
+fn age(headers: &HeaderMap) -> Option<Micros> {
+    let first = headers.get(AGE)?.to_str().ok()?.split(',').next()?.trim();
+    let is_number = !first.is_empty() && first.bytes().all(|b| b.is_ascii_digit());
+    is_number.then(|| first.parse::<u64>().unwrap_or(u64::MAX).saturating_mul(SECOND))
+}
+
+fn vary(headers: &HeaderMap) -> Option<Vec<String>> {
+    let lines: Vec<&str> = headers.get_all(VARY).iter().map(|line| line.to_str().ok()).collect::<Option<_>>()?;
+    let mut names: Vec<String> =
+        lines.iter().flat_map(|line| line.split(',')).map(|name| name.trim().to_ascii_lowercase()).collect();
+    // An origin that compresses without saying so must not have that reach a client that cannot read it.
+    names.extend(headers.contains_key(CONTENT_ENCODING).then(|| "accept-encoding".to_owned()));
+    names.retain(|name| !name.is_empty());
+    names.sort();
+    names.dedup();
+    (names.len() <= MAX_VARY_NAMES && !names.iter().any(|name| PER_CLIENT.contains(&name.as_str()))).then_some(names)
+}

@@ -1,0 +1,1 @@
+//! The cache without a proxy around it.

@@ -1,0 +1,192 @@
+//! One request's dealings with the cache when it takes Pingora's path: a miss, a revalidation, a
+//! range or a conditional request.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use http::HeaderMap;
+use parking_lot::Mutex;
+use pingora::cache::lock::CacheKeyLockImpl;
+use pingora::cache::{CacheKey, CacheMeta, CacheOptionOverrides, HttpCache, NoCacheReason, RespCacheable};
+use pingora::http::ResponseHeader;
+
+use super::memory::Buffer;
+use super::object::{Draft, Object};
+use super::terms::{Asker, Terms};
+use super::{Cache, Found, Locator};
+use crate::config::RouteCache;
+use crate::engine::{Header, Micros};
+
+/// How often a request waits for another's fill before it goes to the origin by itself.
+const MAX_WAITS: usize = 6;
+/// A 304 cannot change these, since they describe the bytes that are stored.
+const FIXED_BY_THE_BODY: [&str; 5] =
+    ["content-length", "content-encoding", "content-range", "content-md5", "transfer-encoding"];
+
+pub struct Visit {
+    cache: &'static Cache,
+    locator: Locator,
+    asker: Asker,
+    headers: HeaderMap,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// What the last look-up found, or what has been stored since.
+    object: Option<Arc<Object>>,
+    variant: Option<Locator>,
+    lookups: u32,
+    /// When the origin was asked, and how many purges there had been.
+    asked: (Micros, u64),
+    draft: Option<Draft>,
+    buffer: Option<Buffer>,
+    /// The body, or as much of it as there was when the fill was given up.
+    filled: Bytes,
+}
+
+impl Visit {
+    /// Turns Pingora's cache on for a request. With `coalesce`, it waits for another's fill of the
+    /// same response, and others wait for its.
+    pub fn begin(
+        cache: &'static Cache,
+        locator: Locator,
+        variant: Option<Locator>,
+        asker: Asker,
+        headers: HeaderMap,
+        coalesce: bool,
+        session: &mut HttpCache,
+    ) -> Arc<Self> {
+        let mut options = CacheOptionOverrides::default();
+        options.max_lock_retries = Some(MAX_WAITS);
+        session.enable(cache, None, None, coalesce.then_some(&cache.lock as &CacheKeyLockImpl), Some(options));
+        Arc::new(Visit { cache, locator, asker, headers, state: Mutex::new(State { variant, ..State::default() }) })
+    }
+
+    /// What Pingora locks by. It carries the visit to the storage.
+    pub fn key(self: &Arc<Self>) -> CacheKey {
+        let mut key = CacheKey::new(self.state.lock().variant.as_ref().unwrap_or(&self.locator).bytes(), "");
+        key.extensions.insert(self.clone());
+        key
+    }
+
+    pub fn object(&self) -> Option<Arc<Object>> {
+        self.state.lock().object.clone()
+    }
+
+    /// Whether it has waited for another request's fill.
+    pub fn has_waited(&self) -> bool {
+        self.state.lock().lookups > 1
+    }
+
+    pub fn ask_origin(&self) {
+        self.state.lock().asked = (self.cache.clock.now(), self.cache.purges.count());
+    }
+
+    /// Decides on the origin's response. After a 304, `response` is the stored head with the 304's fields in it.
+    pub fn judge(&self, response: &ResponseHeader, revalidated: bool, options: &RouteCache) -> RespCacheable {
+        let (now, status) = (self.cache.clock.now(), response.status.as_u16());
+        let mut state = self.state.lock();
+        let length =
+            response.headers.get("content-length").and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
+        let terms = Terms::of(status, &response.headers, self.asker, options, state.asked.0.min(now), now);
+        let Some(terms) = terms.filter(|_| length.is_none_or(|length| length <= self.cache.max_object)) else {
+            // A failure, or an answer to credentials, says nothing of what others will get.
+            if status < 500 && !self.asker.authorised {
+                self.cache.mark_uncacheable(state.variant.as_ref().unwrap_or(&self.locator), now);
+            }
+            return RespCacheable::Uncacheable(NoCacheReason::OriginNotCache);
+        };
+        if !revalidated {
+            state.buffer = self.cache.memory.buffer(length.unwrap_or(0));
+            if state.buffer.is_none() {
+                return RespCacheable::Uncacheable(NoCacheReason::StorageError);
+            }
+        }
+        let locator = self.locator.varied(&terms.vary, &self.header_list());
+        state.draft = Some(Draft {
+            locator,
+            status,
+            fields: Draft::fields_of(response, now),
+            terms,
+            purges_before: state.asked.1,
+        });
+        RespCacheable::Cacheable(meta(response.clone()))
+    }
+
+    /// The stored head, brought up to date by a 304.
+    pub fn freshened(&self, not_modified: &HeaderMap) -> Option<ResponseHeader> {
+        let mut head = self.object()?.head().ok()?;
+        head.remove_header("date");
+        for name in not_modified.keys().filter(|name| !FIXED_BY_THE_BODY.contains(&name.as_str())) {
+            head.remove_header(name);
+            not_modified.get_all(name).iter().try_for_each(|value| head.append_header(name, value).map(drop)).ok()?;
+        }
+        Some(head)
+    }
+
+    pub fn is_filling(&self) -> bool {
+        self.state.lock().buffer.is_some()
+    }
+
+    /// As much of `range` of the body as has been gathered.
+    pub fn gathered(&self, range: Range<usize>) -> Bytes {
+        let state = self.state.lock();
+        let clamp = |len: usize| range.start.min(len)..range.end.min(len);
+        match &state.buffer {
+            Some(buffer) => Bytes::copy_from_slice(&buffer.as_ref()[clamp(buffer.as_ref().len())]),
+            None => state.filled.slice(clamp(state.filled.len())),
+        }
+    }
+
+    pub(super) fn look_up(&self) -> Option<Arc<Object>> {
+        let (found, variant) = self.cache.find(&self.locator, &self.header_list(), self.asker, self.cache.clock.now());
+        let mut state = self.state.lock();
+        state.object = if let Found::Object(object) = found { Some(object) } else { None };
+        state.variant = variant;
+        state.lookups += 1;
+        state.object.clone()
+    }
+
+    /// False if the fill is given up, because the body is too large or memory is short.
+    pub(super) fn append(&self, chunk: &[u8]) -> bool {
+        let mut state = self.state.lock();
+        let Some(mut buffer) = state.buffer.take() else { return false };
+        if buffer.append(chunk, self.cache.max_object) {
+            state.buffer = Some(buffer);
+            return true;
+        }
+        if buffer.as_ref().len() + chunk.len() > self.cache.max_object {
+            self.cache.mark_uncacheable(state.variant.as_ref().unwrap_or(&self.locator), self.cache.clock.now());
+        }
+        state.filled = Bytes::from_owner(buffer);
+        false
+    }
+
+    /// Stores the draft with the body that was gathered or, after a 304, the one that was there.
+    pub(super) fn store(&self) {
+        let mut state = self.state.lock();
+        let body = state
+            .buffer
+            .take()
+            .map(Buffer::freeze)
+            .or_else(|| state.object.as_ref().map(|old| (old.body.clone(), old.body_footprint)));
+        if let (Some(draft), Some(body)) = (state.draft.take(), body) {
+            let object = draft.complete(body, &self.cache.memory);
+            self.cache.store(&self.locator, &object);
+            (state.filled, state.object) = (object.body.clone(), Some(object));
+        }
+    }
+
+    fn header_list(&self) -> Vec<Header<'_>> {
+        self.headers.iter().map(|(name, value)| Header { name: name.as_str(), value: value.as_bytes() }).collect()
+    }
+}
+
+/// To Pingora every response is expired and may stand in for an error. The hooks then decide, by the
+/// object's own terms and the node's clock.
+pub(super) fn meta(head: ResponseHeader) -> CacheMeta {
+    CacheMeta::new(SystemTime::UNIX_EPOCH, SystemTime::now(), 0, u32::MAX, head)
+}

@@ -1,0 +1,325 @@
+//! A request's way through the cache.
+//!
+//! The gate looks first, and sends a plain hit by itself. Everything else goes through Pingora, whose
+//! hooks call the methods here.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName};
+use pingora::cache::{CachePhase, ForcedFreshness, NoCacheReason, RespCacheable};
+use pingora::http::{RequestHeader, ResponseHeader};
+use pingora::proxy::{RangeType, Session, range_header_filter};
+
+use super::exchange::Exchange;
+use crate::cache::{Asker, Fitness, Found, KEYED_HEADERS, Locator, Object, Visit, accepted_codings};
+use crate::config::RouteCache;
+use crate::config::path::glob;
+use crate::engine::{Header, Micros, Request, SECOND};
+use crate::observe::CacheResult;
+
+/// Headers by which frameworks let a request name another URL or method.
+const OVERRIDES: [&str; 8] = [
+    "x-original-url",
+    "x-rewrite-url",
+    "x-original-host",
+    "x-host",
+    "x-http-method-override",
+    "x-http-method",
+    "x-method-override",
+    "forwarded",
+];
+const MAX_RANGES: usize = 16;
+/// What an HTTP/1 socket takes without blocking, however slowly its client reads.
+const UNBLOCKED_BYTES: usize = 64 << 10;
+/// A response that is still arriving after this long is a stream, and is not held back.
+const HOLD_BACK_FOR: Micros = SECOND;
+
+pub struct Caching {
+    pub result: CacheResult,
+    locator: Locator,
+    variant: Option<Locator>,
+    asker: Asker,
+    plan: Plan,
+    /// What the gate found.
+    found: Option<Arc<Object>>,
+    visit: Option<Arc<Visit>>,
+    not_modified: Option<HeaderMap>,
+    held_back: Option<HeldBack>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Plan {
+    /// Straight to the origin.
+    Around,
+    /// The same, and a success invalidates what is stored.
+    Unsafe,
+    /// Through Pingora's cache, waiting for another's fill or not.
+    Through { coalesce: bool },
+}
+
+/// While a response is being stored, others wait for it, so its own client must not set the pace.
+/// The part of the body that could block is sent afterwards, from the cache's copy.
+struct HeldBack {
+    unsent: Range<usize>,
+    free_bytes: usize,
+    until: Micros,
+}
+
+/// What the gate should do about a request on a caching route.
+pub struct Consulted {
+    /// Send this, without Pingora.
+    pub hit: Option<Arc<Object>>,
+    /// Fetch this anew in the background.
+    pub refresh: Option<Arc<Object>>,
+}
+
+impl Caching {
+    pub fn consult(exchange: &Exchange, request: &Request<'_>, has_body: bool) -> Option<(Box<Self>, Consulted)> {
+        let (options, now) = (exchange.cache_options()?, exchange.started);
+        let mut caching = Box::new(Caching::new(exchange, request, options));
+        let mut consulted = Consulted { hit: None, refresh: None };
+        let has = |names: &[&str]| {
+            request.headers.iter().any(|header| names.iter().any(|name| header.name.eq_ignore_ascii_case(name)))
+        };
+        let personal =
+            |(name, _): (&[u8], _)| options.bypass_cookies.iter().any(|pattern| glob(pattern.as_bytes(), name));
+        if !request.is_read() {
+            caching.plan = if matches!(request.method, "OPTIONS" | "TRACE") { Plan::Around } else { Plan::Unsafe };
+            return Some((caching, consulted));
+        }
+        if has_body
+            || has(&["upgrade", "if-match", "if-unmodified-since"])
+            || (caching.asker.has_cookies && request.cookies().any(personal))
+        {
+            return Some((caching, consulted));
+        }
+
+        let plain = !has(&["range", "if-none-match", "if-modified-since"]);
+        let (found, variant) = exchange.node.cache.find(&caching.locator, request.headers, caching.asker, now);
+        let uncacheable = matches!(found, Found::Uncacheable);
+        (caching.variant, caching.result) = (variant, CacheResult::Miss);
+        caching.found = if let Found::Object(object) = found { Some(object) } else { None };
+        caching.plan = Plan::Through { coalesce: !uncacheable && !caching.asker.authorised };
+        match caching.found.as_ref().map(|object| (object, object.fitness(now))) {
+            Some((object, fitness)) if fitness != Fitness::Expired => {
+                consulted.refresh =
+                    (fitness == Fitness::Refreshable && !caching.asker.authorised && object.claim_refresh(now))
+                        .then(|| object.clone());
+                consulted.hit = plain.then(|| object.clone());
+                caching.result = if fitness == Fitness::Fresh { CacheResult::Hit } else { CacheResult::Stale };
+            }
+            // Pingora would ask for the whole body, to no purpose.
+            _ if request.method == "HEAD" || (uncacheable && !plain) => caching.plan = Plan::Around,
+            _ => {}
+        }
+        Some((caching, consulted))
+    }
+
+    /// For the background request that refreshes what this one found.
+    pub fn for_refresh(&self) -> Box<Self> {
+        let (locator, variant, plan) = (self.locator.clone(), self.variant.clone(), Plan::Through { coalesce: true });
+        Box::new(Caching {
+            locator,
+            variant,
+            plan,
+            found: None,
+            visit: None,
+            not_modified: None,
+            held_back: None,
+            ..*self
+        })
+    }
+
+    fn new(exchange: &Exchange, request: &Request<'_>, options: &RouteCache) -> Self {
+        let authorised =
+            request.header("authorization").or(request.header(exchange.live.config.api_keys.header.as_str())).is_some();
+        Caching {
+            result: CacheResult::Bypass,
+            locator: Locator::new(request, exchange.secure, exchange.is_from_proxy(), options),
+            variant: None,
+            asker: Asker { authorised, has_cookies: request.header("cookie").is_some() },
+            plan: Plan::Around,
+            found: None,
+            visit: None,
+            not_modified: None,
+            held_back: None,
+        }
+    }
+
+    /// The target for the origin, if its answer may be stored.
+    pub fn target(&self) -> Option<&[u8]> {
+        matches!(self.plan, Plan::Through { .. }).then(|| self.locator.target())
+    }
+
+    pub fn visit(&self) -> Option<&Arc<Visit>> {
+        self.visit.as_ref()
+    }
+
+    pub fn object(&self) -> Option<Arc<Object>> {
+        self.visit.as_ref().map_or_else(|| self.found.clone(), |visit| visit.object())
+    }
+
+    pub fn begin(&mut self, session: &mut Session, cache: &'static crate::cache::Cache) {
+        if let Plan::Through { coalesce } = self.plan {
+            let headers = session.req_header().headers.clone();
+            self.found = None;
+            self.visit = Some(Visit::begin(
+                cache,
+                self.locator.clone(),
+                self.variant.take(),
+                self.asker,
+                headers,
+                coalesce,
+                &mut session.cache,
+            ));
+        }
+    }
+
+    pub fn on_found(&mut self, refreshing: bool, now: Micros) -> Option<ForcedFreshness> {
+        self.result = match self.object()?.fitness(now) {
+            Fitness::Fresh => CacheResult::Hit,
+            Fitness::Refreshable | Fitness::StandIn if !refreshing => CacheResult::Stale,
+            _ => CacheResult::Expired,
+        };
+        (self.result != CacheResult::Expired).then_some(ForcedFreshness::ForceFresh)
+    }
+
+    /// Takes out of the origin's request what the key leaves out.
+    pub fn prepare_request(&self, request: &mut RequestHeader) -> pingora::Result<()> {
+        let Some(visit) = &self.visit else { return Ok(()) };
+        visit.ask_origin();
+        let unkeyed = |name: &&HeaderName| {
+            let name = name.as_str().replace('_', "-");
+            OVERRIDES.contains(&&*name) || (name.starts_with("x-forwarded-") && !KEYED_HEADERS.contains(&&*name))
+        };
+        let unkeyed: Vec<HeaderName> = request.headers.keys().filter(unkeyed).cloned().collect();
+        unkeyed.iter().for_each(|name| _ = request.remove_header(name));
+        let headers: Vec<Header<'_>> = request
+            .headers
+            .iter()
+            .map(|(name, value)| Header { name: name.as_str(), value: value.as_bytes() })
+            .collect();
+        let codings = accepted_codings(&headers);
+        request.insert_header("Accept-Encoding", codings)
+    }
+
+    pub fn on_origin_response(&mut self, response: &ResponseHeader, exchange: &Exchange) {
+        match (self.plan, response.status.as_u16()) {
+            (Plan::Through { .. }, 304) => self.not_modified = Some(response.headers.clone()),
+            (Plan::Unsafe, 200..400) => {
+                exchange.node.cache.invalidate(&self.locator);
+                let named = ["location", "content-location"]
+                    .into_iter()
+                    .filter_map(|name| response.headers.get(name)?.to_str().ok());
+                for purge in named.filter_map(|reference| self.same_host(reference)) {
+                    exchange.node.cache.purge(&purge, exchange.cache_options().into_iter());
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn judge(&mut self, response: &ResponseHeader, options: &RouteCache) -> RespCacheable {
+        let Some(visit) = &self.visit else { return RespCacheable::Uncacheable(NoCacheReason::OriginNotCache) };
+        let freshened = self.not_modified.as_ref().and_then(|fields| visit.freshened(fields));
+        if freshened.is_some() {
+            self.result = CacheResult::Revalidated;
+        }
+        visit.judge(freshened.as_ref().unwrap_or(response), freshened.is_some(), options)
+    }
+
+    /// Whether the stale copy is served in place of the origin's failure.
+    pub fn stand_in(&mut self, now: Micros) -> bool {
+        let Some(object) = self.object().filter(|object| object.covers_error(now)) else { return false };
+        object.note_failure(now);
+        self.result = CacheResult::Stale;
+        true
+    }
+
+    pub fn is_filling(&self) -> bool {
+        self.visit.as_ref().is_some_and(|visit| visit.is_filling())
+    }
+
+    /// Also the moment before a body from the origin starts, which is when holding back is set up.
+    pub fn range(&mut self, session: &Session, response: &mut ResponseHeader, now: Micros) -> RangeType {
+        let from_origin = self.is_filling() || !session.cache.enabled();
+        // Pingora counts its bound from zero. Only what is stored can be cut into several parts.
+        let range =
+            range_header_filter(session.req_header(), response, Some(if from_origin { 2 } else { MAX_RANGES + 1 }));
+        let start = if let RangeType::Single(range) = &range { Some(range.start) } else { None };
+        // A range that has been sent whole would end the request before the fill.
+        let free_bytes = if session.is_http2() || start.is_some() { 0 } else { UNBLOCKED_BYTES };
+        let until = if start.is_some() { Micros::MAX } else { now + HOLD_BACK_FOR };
+        self.held_back =
+            self.is_filling().then(|| HeldBack { unsent: start.unwrap_or(0)..start.unwrap_or(0), free_bytes, until });
+        range
+    }
+
+    pub fn hold_back(&mut self, body: &mut Option<Bytes>, now: Micros) {
+        let (Some(held), Some(visit)) = (&mut self.held_back, &self.visit) else { return };
+        let chunk = body.take().unwrap_or_default();
+        let before = held.unsent.clone();
+        held.unsent.end += chunk.len();
+        if visit.is_filling() && now < held.until && held.unsent.end > held.free_bytes {
+            return;
+        }
+        let unsent = std::mem::replace(&mut held.unsent, before.end + chunk.len()..before.end + chunk.len());
+        *body = Some(match before.is_empty() {
+            true => chunk,
+            false => match visit.gathered(unsent.clone()) {
+                all if all.len() == unsent.len() => all,
+                // The fill was given up at this chunk.
+                most => [most, chunk].concat().into(),
+            },
+        });
+    }
+
+    /// Adds `Age` and `Cache-Status` to a response that went through Pingora.
+    pub fn prepare_response(
+        &mut self,
+        session: &Session,
+        response: &mut ResponseHeader,
+        now: Micros,
+    ) -> pingora::Result<()> {
+        if matches!(session.cache.phase(), CachePhase::RevalidatedNoCache(_)) {
+            // The 304 was for this client alone, and Pingora has dropped what made it so.
+            for cookie in self.not_modified.iter().flat_map(|fields| fields.get_all("set-cookie")) {
+                response.append_header("Set-Cookie", cookie)?;
+            }
+        } else if !session.cache.enabled() && self.result.is_from_cache() {
+            self.result = CacheResult::Miss;
+        }
+        if let Some(object) = self.object().filter(|_| self.result.is_from_cache()) {
+            response.insert_header("Age", object.age(now))?;
+        }
+        let stored = matches!(session.cache.phase(), CachePhase::Miss | CachePhase::Expired | CachePhase::Revalidated);
+        response.append_header("Cache-Status", self.status(stored, now)).map(drop)
+    }
+
+    /// The `Cache-Status` of RFC 9211.
+    pub fn status(&self, stored: bool, now: Micros) -> String {
+        let forwarded = match (self.result, self.plan) {
+            (CacheResult::Hit | CacheResult::Stale, _) => {
+                let ttl = self.object().map_or(0, |object| object.ttl(now));
+                let collapsed =
+                    if self.visit.as_ref().is_some_and(|visit| visit.has_waited()) { "; detail=collapsed" } else { "" };
+                return ["Tanggul; hit; ttl=", itoa::Buffer::new().format(ttl), collapsed].concat();
+            }
+            (CacheResult::Revalidated, _) => "stale; fwd-status=304",
+            (CacheResult::Expired, _) => "stale",
+            (CacheResult::Miss, _) => "miss",
+            (CacheResult::Bypass, Plan::Unsafe) => "method",
+            (CacheResult::Bypass, _) => "bypass",
+        };
+        ["Tanggul; fwd=", forwarded, if stored { "; stored" } else { "" }].concat()
+    }
+
+    /// A `Location` may invalidate only its own host's URLs.
+    fn same_host(&self, reference: &str) -> Option<crate::cache::Purge> {
+        let (host, target) = (str::from_utf8(self.locator.host()).ok()?, str::from_utf8(self.locator.target()).ok()?);
+        let url = url::Url::parse(&format!("http://{host}{target}")).ok()?.join(reference).ok()?;
+        crate::cache::Purge::parse(url.as_str(), false).ok().filter(|purge| purge.host.as_deref() == Some(host))
+    }
+}

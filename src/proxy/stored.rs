@@ -1,0 +1,118 @@
+//! Sends a stored response without Pingora's proxy, and refreshes one in the background.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use pingora::protocols::http::ServerSession;
+
+use super::exchange::Exchange;
+use super::gate::Gate;
+use super::headers;
+use crate::cache::Object;
+use crate::engine::Request;
+
+/// A body is written in pieces over HTTP/2, so that each has a deadline of its own.
+const PIECE: usize = 64 << 10;
+const MAX_REFRESHES: usize = 256;
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(120);
+/// What the client that set a refresh off had asked for itself, or said about its connection.
+const NOT_REPEATED: [&str; 8] =
+    ["host", "range", "if-range", "if-none-match", "if-modified-since", "content-length", "expect", "te"];
+
+/// Appends the HTTP/1.1 head, and returns the body to send after it.
+pub fn write_h1<'o>(out: &mut Vec<u8>, exchange: &mut Exchange, object: &'o Object, keep_alive: bool) -> &'o [u8] {
+    let now = exchange.node.clock.now();
+    let body: &[u8] = if exchange.head_only { &[] } else { &object.body };
+    exchange.answered(object.status);
+    exchange.bytes = body.len();
+    out.reserve(object.fields.len() + 384 + body.len().min(PIECE / 4));
+    let reason = http::StatusCode::from_u16(object.status)
+        .ok()
+        .and_then(|status| status.canonical_reason())
+        .unwrap_or("Unknown");
+    for part in ["HTTP/1.1 ", itoa::Buffer::new().format(object.status), " ", reason, "\r\n"] {
+        out.extend_from_slice(part.as_bytes());
+    }
+    let edits = exchange.route().map(|route| &route.response_headers).filter(|edits| !edits.is_empty());
+    if edits.is_none() {
+        out.extend_from_slice(&object.fields);
+    }
+    let mut line = |name: &[u8], value: &[u8]| {
+        [name, b": ", value, b"\r\n"].into_iter().for_each(|part| out.extend_from_slice(part))
+    };
+    let mut put = |name: &[u8], value: &[u8]| {
+        if edits.is_none_or(|edits| !edits.touches(name)) {
+            line(name, value);
+        }
+    };
+    object.lines().take_while(|_| edits.is_some()).for_each(|(name, value)| put(name, value));
+    put(b"Connection", if keep_alive { b"keep-alive" } else { b"close" });
+    if object.status != 204 {
+        put(b"Content-Length", itoa::Buffer::new().format(object.body.len()).as_bytes());
+    }
+    cache_headers(exchange, object, now, |name, value| put(name.as_bytes(), value));
+    headers::own_headers(exchange, |name, value| put(name.as_bytes(), value));
+    edits
+        .iter()
+        .flat_map(|edits| edits.set.iter())
+        .for_each(|(name, value)| line(name.as_str().as_bytes(), value.as_bytes()));
+    out.extend_from_slice(b"\r\n");
+    body
+}
+
+/// Sends it through a Pingora session.
+pub async fn send(session: &mut ServerSession, exchange: &mut Exchange, object: &Object) -> pingora::Result<()> {
+    let mut head = object.head()?;
+    exchange.answered(object.status);
+    cache_headers(exchange, object, exchange.node.clock.now(), |name, value| _ = head.append_header(name, value));
+    headers::prepare_response(exchange, &mut head, session.req_header().version)?;
+    session.write_response_header(Box::new(head)).await?;
+    let mut body = if exchange.head_only { Default::default() } else { object.body.clone() };
+    while !body.is_empty() {
+        let piece = body.split_to(body.len().min(PIECE));
+        session.set_write_timeout(session.is_http2().then(|| exchange.time_to_read(piece.len())));
+        exchange.bytes += piece.len();
+        session.write_response_body(piece, body.is_empty()).await?;
+    }
+    session.finish_body().await
+}
+
+fn cache_headers(exchange: &Exchange, object: &Object, now: u64, mut put: impl FnMut(&'static str, &[u8])) {
+    put("Age", itoa::Buffer::new().format(object.age(now)).as_bytes());
+    if object.status == 200 && memchr::memmem::find(&object.fields, b"anges: ").is_none() {
+        put("Accept-Ranges", b"bytes");
+    }
+    exchange.caching.iter().for_each(|caching| put("Cache-Status", caching.status(false, now).as_bytes()));
+}
+
+impl Gate {
+    /// Asks the origin for `object` again, as a request of the node's own that spends nobody's quota.
+    pub(super) fn refresh(self: &Arc<Self>, exchange: &Exchange, request: &Request<'_>, object: Arc<Object>) {
+        let Some(place) = self.door.refreshes.take(MAX_REFRESHES) else { return object.end_refresh(exchange.started) };
+        let mut head = BytesMut::from(
+            &[b"GET ", object.locator.target(), b" HTTP/1.1\r\nHost: ", request.authority, b"\r\n"].concat()[..],
+        );
+        for header in request
+            .headers
+            .iter()
+            .filter(|header| !NOT_REPEATED.iter().any(|name| header.name.eq_ignore_ascii_case(name)))
+        {
+            head.extend_from_slice(&[header.name.as_bytes(), b": ", header.value, b"\r\n"].concat());
+        }
+        head.extend_from_slice(b"\r\n");
+        let (gate, exchange) = (self.clone(), exchange.for_refresh());
+        tokio::spawn(async move {
+            let (near, mut far) = tokio::io::duplex(PIECE);
+            let mut session = ServerSession::new_http1(Box::new(near));
+            session.set_pipelined_prefix(head);
+            // Closing the far end makes Pingora give up in good order, lock and all.
+            let discard = async move {
+                tokio::time::timeout(REFRESH_TIMEOUT, tokio::io::copy(&mut far, &mut tokio::io::sink())).await
+            };
+            let _ = tokio::join!(gate.forward(session, exchange, None), discard);
+            object.end_refresh(gate.node.clock.now());
+            drop(place);
+        });
+    }
+}
