@@ -154,6 +154,11 @@ routes:
 
 cache: {memory: 256MiB}
 
+# Limits cannot see ten thousand addresses that each ask slowly. When the origin comes under
+# pressure, the shield serves the readers who were here before it first, and new browsers get in
+# through a short challenge. `observe` only reports what it would do.
+shield: {mode: auto}
+
 # A crawler is believed only when its address resolves to its owner's domain and back again. Its
 # GETs are then exempt from every limit that does not list `verified_bot`.
 bots:

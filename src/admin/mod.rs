@@ -3,6 +3,7 @@
 mod access;
 mod bans;
 mod purge;
+mod shield;
 
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ pub use bans::{BanEntry, BanOrder};
 use pingora::http::RequestHeader;
 pub use purge::{PurgeOrder, Purged};
 use serde::Serialize;
+pub use shield::{ShieldOrder, ShieldState};
 use tokio::net::TcpListener;
 
 use crate::node::Node;
@@ -59,6 +61,9 @@ async fn answer(node: &Arc<Node>, request: &RequestHeader, body: &[u8], on_loopb
 async fn api(node: &Arc<Node>, method: &str, path: &str, body: &[u8]) -> Result<Response, Response> {
     match (method, path.split_once('/').unwrap_or((path, ""))) {
         ("GET", ("bans", "")) => Ok(json(200, &bans::list(node))),
+        ("GET", ("shield", "")) => Ok(json(200, &shield::state(node))),
+        ("POST", ("shield", "")) => shield::set(node, &parse(body)?).await,
+        ("POST", ("shield", "rotate")) => shield::rotate(node).await,
         ("POST", ("purge", "")) => purge::purge(node, &parse(body)?).await,
         ("POST", ("bans", "")) => bans::add(node, &parse(body)?),
         ("DELETE", ("bans", client)) => {

@@ -5,6 +5,7 @@ use percent_encoding::percent_decode;
 
 use crate::config::RouteCache;
 use crate::config::path::glob;
+use crate::engine::shield::without_own_cookies;
 use crate::engine::{Header, Request};
 
 /// What a trusted proxy may say about the URL that the client used.
@@ -106,11 +107,16 @@ fn push_value(out: &mut Vec<u8>, headers: &[Header<'_>], name: &str) {
     if name == "accept-encoding" {
         return out.extend_from_slice(accepted_codings(headers).as_bytes());
     }
-    if !items(headers, "connection").any(|item| item.eq_ignore_ascii_case(name.as_bytes())) {
-        for item in items(headers, name) {
-            out.push(b',');
-            out.extend_from_slice(item);
-        }
+    if items(headers, "connection").any(|item| item.eq_ignore_ascii_case(name.as_bytes())) {
+        return;
+    }
+    if name == "cookie" {
+        let lines = headers.iter().filter(|header| header.name.eq_ignore_ascii_case(name)).map(|header| header.value);
+        return out.extend_from_slice(&without_own_cookies(lines));
+    }
+    for item in items(headers, name) {
+        out.push(b',');
+        out.extend_from_slice(item);
     }
 }
 

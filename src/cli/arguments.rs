@@ -49,6 +49,13 @@ pub enum Command {
         #[command(flatten)]
         admin: Admin,
     },
+    /// Set the shield's mode across the fleet, or rotate its secret
+    Shield {
+        #[arg(value_parser = ["auto", "observe", "always", "disabled", "rotate"], ignore_case = true)]
+        mode: String,
+        #[command(flatten)]
+        admin: Admin,
+    },
     /// List, add and lift bans, across the fleet
     Bans {
         #[command(flatten)]

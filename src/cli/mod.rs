@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use arguments::{Arguments, Command, KeyCommand, Run};
 use clap::Parser;
 
-use crate::admin::{PurgeOrder, Purged};
+use crate::admin::{PurgeOrder, Purged, ShieldOrder, ShieldState};
 use crate::config::{self, Config, Report};
 use crate::demo::{self, Demo};
 use crate::server;
@@ -78,6 +78,19 @@ fn dispatch(command: Command) -> Result<(), Failure> {
                     "Purged {} {}.",
                     config::printable(&done.purged),
                     if done.fleet { "across the fleet" } else { "on this node" }
+                )
+            })?;
+        }
+        Command::Shield { mode, admin } if mode.eq_ignore_ascii_case("rotate") => {
+            admin.show("POST", "shield/rotate", None, |_: ShieldState| {
+                "The shield signs with a new secret.".to_owned()
+            })?;
+        }
+        Command::Shield { mode, admin } => {
+            admin.show("POST", "shield", serde_json::to_value(ShieldOrder { mode }).ok(), |state: ShieldState| {
+                format!(
+                    "The shield is set to {}, until a restart or until the file's mode changes.",
+                    config::printable(&state.mode)
                 )
             })?;
         }

@@ -12,6 +12,7 @@ use super::network::{Balance, Upstream};
 use super::reader::Reader;
 use super::root::{Config, REQUIRED};
 use super::routes::Route;
+use super::shield::MIN_SECRET_BYTES;
 use super::value::At;
 use super::yaml::{Kind, Node};
 
@@ -31,6 +32,10 @@ pub fn check(tree: &Node, config: &Config, reader: &mut Reader<'_>) {
     bots(config, reader);
     redis(config, reader);
     cache(&config.cache, reader);
+    for secret in config.shield.secrets.iter().filter(|secret| secret.0.len() < MIN_SECRET_BYTES) {
+        let help = format!("use at least {MIN_SECRET_BYTES} random characters, as from `openssl rand -hex 32`");
+        reader.error(secret.at, Fault::new("this secret is too short", help).secret());
+    }
     let header_size = &config.connections.max_header_size;
     if !(1 << 10..=512 << 10).contains(&header_size.0) {
         reader.error(header_size.at, Fault::new("`max_header_size` is out of range", "use 1KiB to 512KiB"));

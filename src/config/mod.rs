@@ -16,6 +16,7 @@ mod redis;
 mod root;
 mod routes;
 mod scalar;
+mod shield;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -37,6 +38,7 @@ pub use redis::Redis;
 pub use root::{Config, HeaderStyle, ResetStyle};
 pub use routes::{Match, Route};
 pub use scalar::{Name, Period, Rate};
+pub use shield::{Shield, ShieldMode};
 use value::Value;
 
 /// The shipped news policy, which is also the built-in one.

@@ -1,6 +1,7 @@
 //! The sections about sockets: `listeners`, `connections`, `upstreams` and `admin`.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use super::address::Origin;
 use super::certificate::CertificateFiles;
@@ -73,6 +74,10 @@ section! {
     pub struct Upstream or servers {
         /// The origin servers.
         servers: Several<At<Server>>,
+        /// The most requests that this node has in flight to it. Default: what the shield finds, or no cap.
+        max_concurrent: Option<Count>,
+        /// How long a further request waits for a place before it gets a 503.
+        max_wait: Duration = "1s",
         /// How a server is chosen.
         balance: Balance = "round_robin",
         /// For `consistent_hash`: what is hashed, in the words of a limit's `key`. Default: the path.

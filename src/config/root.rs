@@ -10,6 +10,7 @@ use super::network::{Admin, Connections, Listener, Upstream};
 use super::redis::Redis;
 use super::routes::Route;
 use super::scalar::Count;
+use super::shield::Shield;
 use super::value::{At, Named, choice, section};
 
 section! {
@@ -53,6 +54,8 @@ section! {
         connections: Connections = "{}",
         /// The size of the cache. Routes turn it on.
         cache: Cache = "{}",
+        /// Puts readers first when the origin is under pressure.
+        shield: Shield = "{}",
     }
 
     pub struct AccessLog or path {

@@ -22,6 +22,8 @@ section! {
         cost: At<Count> = "1",
         /// `true` to cache its responses, or a map of options.
         cache: Option<RouteCache>,
+        /// Whether the shield may answer a browser's page request here with a challenge.
+        challenge: bool = "true",
         /// The largest request body. Default: `connections.max_body_size`.
         max_body_size: Option<Size>,
         /// Changes to the headers that the origin gets.

@@ -15,6 +15,7 @@ mod policy;
 mod request;
 mod router;
 mod runs;
+pub mod shield;
 mod table;
 #[cfg(test)]
 pub mod tests;
@@ -30,7 +31,7 @@ pub use charging::{Answer, Ask, Mode, Reach, Step};
 pub use client::{Listed, Source, network_label, sha256, subnet};
 pub use key::{Digest, Key};
 pub use meter::{Meter, Quota, Reading};
-pub use policy::{Identity, Policy};
+pub use policy::{Identity, Policy, Size};
 pub use request::{Header, Request};
 pub use runs::Tally;
 pub use table::{Entry, Table};

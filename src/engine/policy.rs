@@ -20,6 +20,7 @@ pub struct Policy {
     pub limits: Vec<Limit>,
     pub routes: Vec<Route>,
     pub bans: config::Bans,
+    pub shield: config::Shield,
     router: Router,
 }
 
@@ -98,6 +99,7 @@ impl Policy {
             routes: config.routes.iter().map(|route| &route.value).enumerate().map(route).collect(),
             router: Router::new(config.routes.iter().map(|route| route.r#match.clone()).collect()),
             bans: config.bans.clone(),
+            shield: config.shield.clone(),
             limits,
         }
     }

@@ -86,6 +86,11 @@ impl<'a> Request<'a> {
         })
     }
 
+    /// Whether it has cookies beyond the shield's, which no origin sees.
+    pub fn has_cookies(&self) -> bool {
+        self.cookies().any(|(name, _)| !super::shield::is_own_cookie(name))
+    }
+
     pub fn cookie(&self, name: &str) -> Option<&'a [u8]> {
         self.cookies().find(|(found, _)| *found == name.as_bytes()).map(|(_, value)| value)
     }

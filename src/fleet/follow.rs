@@ -15,6 +15,7 @@ use super::link::{Dialer, Link, within};
 use super::publish::{BANS_IN_A_CALL, Notice, PATIENCE, Standing, shift_ban, shift_tally};
 use super::{Fleet, News, purges};
 use crate::cache::Purge;
+use crate::config::ShieldMode;
 use crate::engine::Ban;
 
 const BLOCK: Duration = Duration::from_secs(1);
@@ -165,6 +166,15 @@ impl Follower<'_> {
         };
         let skew = self.fleet.skew.load(Relaxed);
         let news = match notice {
+            Notice::Signature(mut signature) => {
+                signature.until = signature.until.saturating_add_signed(-skew);
+                News::Signature(signature)
+            }
+            Notice::ShieldMode(word) => match ShieldMode::ALL.iter().find(|mode| mode.as_str() == word) {
+                Some(mode) => News::ShieldMode(*mode),
+                None => return,
+            },
+            Notice::SecretsRotated => News::SecretsRotated,
             Notice::Violations(tallies) => {
                 News::Violations(tallies.into_iter().map(|tally| shift_tally(tally, -skew)).collect())
             }

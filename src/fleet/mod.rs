@@ -11,6 +11,7 @@ mod link;
 mod publish;
 mod purges;
 mod script;
+mod shield;
 #[cfg(test)]
 mod tests;
 
@@ -23,6 +24,7 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 
 use self::batcher::Job;
 use self::link::{Dialer, Link, Lua};
+pub use self::publish::Notice;
 use crate::clock::Clock;
 use crate::config::Redis;
 use crate::engine::{Answer, Ask, Ban, Engine, Reach, Tally};
@@ -43,6 +45,9 @@ pub enum News {
     Ban(Ban),
     Violations(Vec<Tally>),
     Purge(crate::cache::Purge),
+    Signature(crate::engine::shield::Signature),
+    ShieldMode(crate::config::ShieldMode),
+    SecretsRotated,
 }
 
 pub struct Fleet {

@@ -22,6 +22,9 @@ const TALLY_EVERY: Duration = Duration::from_secs(1);
 #[serde(rename_all = "snake_case")]
 pub enum Notice {
     Violations(Vec<Tally>),
+    Signature(crate::engine::shield::Signature),
+    ShieldMode(String),
+    SecretsRotated,
 }
 
 /// Where Redis's record of bans stands.
@@ -55,7 +58,7 @@ impl Fleet {
         Ok(Standing { epoch, announcements, now })
     }
 
-    async fn notify(&self, link: &Link, notice: &Notice) -> RedisResult<()> {
+    pub(super) async fn notify(&self, link: &Link, notice: &Notice) -> RedisResult<()> {
         let arguments =
             [serde_json::to_vec(&(self.id, notice)).unwrap_or_default(), b"300".to_vec(), b"60000".to_vec()];
         within(PATIENCE, link.eval(&self.add_notice, &[self.keys.shared("notices")], &arguments)).await

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
+use super::budget::OriginBudget;
+use crate::clock::Clock;
 use crate::config::Config;
 use crate::dns::Resolver;
 use crate::engine::{BotStatus, Policy};
@@ -17,6 +19,8 @@ pub struct Live {
     pub config: Config,
     pub policy: Policy,
     pub pools: Vec<Arc<Pool>>,
+    /// One for each pool.
+    pub budgets: Vec<Arc<OriginBudget>>,
     pub access_log: Option<Arc<AccessLog>>,
     pub(super) resolver: Resolver,
     pub(super) limit_metrics: Vec<LimitMetrics>,
@@ -32,6 +36,7 @@ impl Live {
         policy: Policy,
         previous: Option<&Live>,
         metrics: &Metrics,
+        clock: Clock,
     ) -> Result<Self, String> {
         let access_log = match (&config.access_log, previous.and_then(|live| live.access_log.as_ref())) {
             (Some(wanted), Some(open)) if wanted.path == open.path => Some(open.clone()),
@@ -58,7 +63,13 @@ impl Live {
         for step in 1..=config.bans.durations.len() {
             metrics.bans.with_label_values(&[step.to_string()]);
         }
+        let budget = |pool: &Arc<Pool>| {
+            let kept = previous
+                .and_then(|live| Some(live.budgets[live.pools.iter().position(|old| old.name == pool.name)?].clone()));
+            kept.unwrap_or_else(|| OriginBudget::new(clock))
+        };
         Ok(Live {
+            budgets: pools.iter().map(budget).collect(),
             resolver: Resolver::new(&config.bots),
             limit_metrics: policy
                 .limits
@@ -82,6 +93,14 @@ impl Live {
 
     pub fn pool(&self, route: usize) -> &Arc<Pool> {
         &self.pools[self.route_pools[route]]
+    }
+
+    /// The budget of a route's upstream, and the number by which it knows the route across reloads.
+    pub fn budget(&self, route: usize) -> (&Arc<OriginBudget>, u64) {
+        (
+            &self.budgets[self.route_pools[route]],
+            xxhash_rust::xxh3::xxh3_64(self.policy.routes[route].name.as_str().as_bytes()),
+        )
     }
 
     pub fn route_metrics(&self, route: Option<usize>) -> &RouteMetrics {

@@ -1,18 +1,23 @@
 //! Owns the live policy and the state, and ties the engine to the outside world.
 
+mod budget;
 mod judge;
 mod live;
 mod reload;
+mod scrape;
+mod shield;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+pub use budget::Permit;
 use ipnet::IpNet;
 pub use live::Live;
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
@@ -20,10 +25,12 @@ use crate::cache::{Cache, Purge};
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::dns::Lookups;
+use crate::engine::shield::{Keys, Shield};
 use crate::engine::{Ban, Engine, Policy, micros, network_label, seconds_up};
 use crate::fleet::{Fleet, News};
 use crate::journal::Journal;
 use crate::observe::Metrics;
+use crate::secrets::Secrets;
 use crate::tls::{Certificates, Loaded};
 
 const MAX_QUEUED_NEWS: usize = 256;
@@ -34,6 +41,10 @@ pub struct Node {
     pub metrics: Arc<Metrics>,
     pub clock: Clock,
     pub cache: &'static Cache,
+    pub shield: Shield,
+    shield_mode: AtomicU8,
+    /// What the shield signs with, unless the configuration has secrets.
+    secrets: Mutex<Secrets>,
     pub journal: Option<Journal>,
     /// For each TLS listener in order, by its address as configured.
     pub certificates: Vec<(SocketAddr, Arc<Certificates>)>,
@@ -66,7 +77,8 @@ impl Node {
             .into_iter()
             .map(|(address, loaded)| (address, Certificates::new(loaded)))
             .collect();
-        let live = Live::build(config.clone(), Policy::new(&config), None, &metrics).await?;
+        let live = Live::build(config.clone(), Policy::new(&config), None, &metrics, clock).await?;
+        let secrets = config.state_dir.as_deref().map_or_else(Secrets::generate, Secrets::open)?;
         let (news, inbox) = mpsc::channel(MAX_QUEUED_NEWS);
         let fleet = match &config.redis {
             Some(redis) => Some(
@@ -77,8 +89,14 @@ impl Node {
         for result in ["applied", "failed"] {
             metrics.reloads.with_label_values(&[result]);
         }
+        for result in ["accepted", "rejected"] {
+            metrics.shield_solutions.with_label_values(&[result]);
+        }
         let node = Arc::new(Node {
             cache: Cache::leak(&config.cache, clock)?,
+            shield: Shield::new(Keys::new(&secrets.secrets)),
+            shield_mode: AtomicU8::new(0),
+            secrets: Mutex::new(secrets),
             live: ArcSwap::from_pointee(live),
             lookups: Lookups::new(),
             control: Handle::current(),
@@ -93,6 +111,10 @@ impl Node {
             fleet,
             config_path,
         });
+        node.set_shield_mode(node.started_with.shield.mode);
+        node.agree_on_secrets().await;
+        tokio::spawn(node.clone().keep_secrets_agreed());
+        tokio::spawn(node.clone().keep_shield_ticking());
         tokio::spawn(node.clone().hear(inbox));
         for (_, certificates) in &node.certificates {
             tokio::spawn(keep_fresh(certificates.clone()));
@@ -169,33 +191,6 @@ impl Node {
         }
     }
 
-    /// The metrics page, with the gauges that are only worked out when asked for.
-    pub fn scrape(&self) -> String {
-        let (metrics, now) = (&self.metrics, self.clock.now());
-        metrics.bans_active.set(self.engine.bans.count_in_force(now) as i64);
-        metrics.tracked_keys.set(self.engine.tracked_keys() as i64);
-        metrics.cache_bytes.set(self.cache.bytes() as i64);
-        metrics.cache_entries.set(self.cache.entries() as i64);
-        metrics.certificate_expiry.reset();
-        for loaded in self.certificates.iter().flat_map(|(_, certificates)| certificates.current().to_vec()) {
-            metrics
-                .certificate_expiry
-                .with_label_values(&[loaded.files.cert.path.display().to_string()])
-                .set(loaded.certificate.not_after);
-        }
-        metrics.upstream_healthy.reset();
-        for pool in &self.live().pools {
-            for server in &pool.servers {
-                let well = server.endpoints.load().iter().any(|endpoint| endpoint.is_well(now));
-                metrics
-                    .upstream_healthy
-                    .with_label_values(&[pool.name.as_str(), &server.origin.to_string()])
-                    .set(well.into());
-            }
-        }
-        metrics.render()
-    }
-
     /// An automatic ban that this node has just issued.
     fn announce(&self, ban: Ban) {
         let length = Duration::from_secs(seconds_up(ban.until.saturating_sub(self.clock.now())));
@@ -219,6 +214,12 @@ impl Node {
         while let Some(news) = inbox.recv().await {
             match news {
                 News::Ban(ban) => self.journal.iter().for_each(|journal| journal.append(ban.clone())),
+                News::Signature(signature) => self.shield.adopt(&signature, self.clock.now()),
+                News::SecretsRotated => self.agree_on_secrets().await,
+                News::ShieldMode(mode) => {
+                    tracing::info!(target: "tanggul::audit", "an operator on another node set the shield to {}", mode.as_str());
+                    self.set_shield_mode(mode);
+                }
                 News::Purge(purge) => self.purge_here(purge).await,
                 News::Violations(tallies) => {
                     let live = self.live();

@@ -49,8 +49,11 @@ impl Node {
         let certificates = load_certificates(&config).map_err(|cause| Report::of(&cause))?;
         let needs_restart = needs_restart(&self.started_with, &config);
         let old = self.live();
-        let live =
-            Arc::new(Live::build(config, policy, Some(&old), &self.metrics).await.map_err(|cause| Report::of(&cause))?);
+        let live = Arc::new(
+            Live::build(config, policy, Some(&old), &self.metrics, self.clock)
+                .await
+                .map_err(|cause| Report::of(&cause))?,
+        );
 
         let mut running: Vec<_> = self.certificates.iter().collect();
         for (address, loaded) in certificates {
@@ -58,7 +61,11 @@ impl Node {
                 running.remove(at).1.replace(loaded);
             }
         }
+        self.apply_shield_settings(&live);
         self.live.store(live.clone());
+        if live.config.shield.mode != old.config.shield.mode {
+            self.set_shield_mode(live.config.shield.mode);
+        }
         old.pools
             .iter()
             .filter(|pool| !live.pools.iter().any(|kept| Arc::ptr_eq(pool, kept)))

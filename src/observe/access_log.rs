@@ -49,6 +49,9 @@ pub struct Record<'a> {
     /// The crawler, if its claim was verified.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bot: Option<&'a str>,
+    /// The client's class, while the shield is raised.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shield: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cache: Option<&'static str>,
     pub status: u16,

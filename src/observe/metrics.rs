@@ -6,6 +6,7 @@ use prometheus::{
     TextEncoder,
 };
 
+use crate::engine::shield::Class;
 use crate::engine::{Decision, Layer};
 
 const DURATION_BUCKETS: &[f64] = &[0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
@@ -40,6 +41,15 @@ label! {
     Expired = "expired",
     Miss = "miss",
     Bypass = "bypass",
+}
+
+label! {
+    /// What became of a request that needed the origin while the shield was raised.
+    ShieldOutcome:
+    Admitted = "admitted",
+    Stale = "stale",
+    Challenged = "challenged",
+    Shed = "shed",
 }
 
 impl CacheResult {
@@ -78,6 +88,14 @@ pub struct Metrics {
     limit_refusals: IntCounterVec,
     closed: Vec<IntCounter>,
     cache_requests: Vec<IntCounter>,
+    shield_requests: [Vec<IntCounter>; Class::ALL.len()],
+    pub shield_active: IntGauge,
+    pub shield_mode: IntGaugeVec,
+    pub shield_signatures: IntGauge,
+    pub shield_solutions: IntCounterVec,
+    pub origin_budget: IntGaugeVec,
+    pub origin_in_flight: IntGaugeVec,
+    pub origin_waiting: IntGaugeVec,
     pub cache_bytes: IntGauge,
     pub cache_entries: IntGauge,
     pub cache_purges: IntCounter,
@@ -130,7 +148,17 @@ impl Metrics {
         gauges("build_info", "Always 1; the label is the running version.", &["version"])?
             .with_label_values(&[env!("CARGO_PKG_VERSION")])
             .set(1);
-        gauge("shield_active", "1 while the shield is raised.")?;
+        let shielded = counters(
+            "shield_requests_total",
+            "Requests for the origin while the shield was raised.",
+            &["class", "outcome"],
+        )?;
+        let outcomes = |class: Class| {
+            ShieldOutcome::ALL
+                .iter()
+                .map(|outcome| shielded.with_label_values(&[class.as_str(), outcome.as_str()]))
+                .collect()
+        };
         let duration = HistogramOpts::from(opts(
             "request_duration_seconds",
             "Time from a request's headers to the end of its answer.",
@@ -143,6 +171,26 @@ impl Metrics {
         let cached =
             counters("cache_requests_total", "Requests on caching routes, by what the cache did.", &["result"])?;
         Ok(Metrics {
+            shield_requests: Class::ALL.map(outcomes),
+            shield_active: gauge("shield_active", "1 while the shield is raised, or in observe mode would be.")?,
+            shield_mode: gauges("shield_mode", "1 for the shield's present mode.", &["mode"])?,
+            shield_signatures: gauge("shield_signatures", "Signatures in force.")?,
+            shield_solutions: counters("shield_solutions_total", "Solutions to challenges.", &["result"])?,
+            origin_budget: gauges(
+                "origin_budget",
+                "The most requests in flight to an upstream, set or found. 0 is no cap.",
+                &["upstream"],
+            )?,
+            origin_in_flight: gauges(
+                "origin_in_flight",
+                "Requests that hold a place in an upstream's budget.",
+                &["upstream"],
+            )?,
+            origin_waiting: gauges(
+                "origin_waiting",
+                "Requests that wait for a place in an upstream's budget.",
+                &["upstream"],
+            )?,
             cache_requests: CacheResult::ALL
                 .iter()
                 .map(|result| cached.with_label_values(&[result.as_str()]))
@@ -231,6 +279,10 @@ impl Metrics {
 
     pub fn cache(&self, result: CacheResult) -> &IntCounter {
         &self.cache_requests[result as usize]
+    }
+
+    pub fn shield(&self, class: Class, outcome: ShieldOutcome) -> &IntCounter {
+        &self.shield_requests[class as usize][outcome as usize]
     }
 
     pub fn render(&self) -> String {

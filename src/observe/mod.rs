@@ -6,5 +6,5 @@ mod metrics;
 mod process_log;
 
 pub use access_log::{AccessLog, Asked, Record};
-pub use metrics::{CacheResult, Closed, LimitMetrics, Metrics, RouteMetrics};
+pub use metrics::{CacheResult, Closed, LimitMetrics, Metrics, RouteMetrics, ShieldOutcome};
 pub use process_log::ProcessLog;

@@ -27,6 +27,10 @@ pub enum Reply {
         status: u16,
         location: Vec<u8>,
     },
+    Page {
+        status: u16,
+        html: String,
+    },
     Preflight {
         method: Vec<u8>,
         headers: Vec<u8>,
@@ -38,7 +42,7 @@ impl Reply {
         match self {
             Reply::Refusal if exchange.verdict.decision == Decision::Shed => 503,
             Reply::Refusal => 429,
-            Reply::Status(status) | Reply::Redirect { status, .. } => *status,
+            Reply::Status(status) | Reply::Page { status, .. } | Reply::Redirect { status, .. } => *status,
             Reply::Preflight { .. } => 200,
         }
     }
@@ -85,10 +89,16 @@ fn render(exchange: &mut Exchange, reply: &Reply, now: Micros, mut put: impl FnM
     let status = reply.status(exchange);
     exchange.answered(status);
     let mut body = Vec::new();
+    let wait = seconds_up(exchange.verdict.retry_at.saturating_sub(now)).max(1);
+    if matches!(status, 429 | 503) {
+        put("Retry-After", itoa::Buffer::new().format(wait).as_bytes());
+    }
     match reply {
+        Reply::Page { html, .. } => {
+            put("Content-Type", b"text/html; charset=utf-8");
+            body.extend_from_slice(html.as_bytes());
+        }
         Reply::Refusal => {
-            let wait = seconds_up(exchange.verdict.retry_at.saturating_sub(now)).max(1);
-            put("Retry-After", itoa::Buffer::new().format(wait).as_bytes());
             put("Content-Type", if exchange.prefers_html { b"text/html; charset=utf-8" } else { b"application/json" });
             body = refusal_body(exchange, status, wait);
         }

@@ -139,7 +139,7 @@ impl Caching {
             result: CacheResult::Bypass,
             locator: Locator::new(request, exchange.secure, exchange.is_from_proxy(), options),
             variant: None,
-            asker: Asker { authorised, has_cookies: request.header("cookie").is_some() },
+            asker: Asker { authorised, has_cookies: request.has_cookies() },
             plan: Plan::Around,
             found: None,
             visit: None,

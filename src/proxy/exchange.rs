@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::caching::Caching;
 use super::gate::Place;
+use super::shielding::Standing;
 use super::upload::Upload;
 use crate::config::{Route, RouteCache};
 use crate::engine::{Decision, Identity, Micros, Request, Source, Verdict, timestamp};
@@ -39,6 +40,10 @@ pub struct Exchange {
     pub affinity: Option<u64>,
     pub upload: Option<Arc<Upload>>,
     pub caching: Option<Box<Caching>>,
+    pub standing: Option<Standing>,
+    /// The shield's `Set-Cookie` for this client.
+    pub cookie: Option<String>,
+    counted: bool,
     /// The node's own request to refresh the cache, which is nobody's and leaves no record.
     pub refreshing: bool,
     /// Its place among the requests that leaky buckets hold.
@@ -94,6 +99,9 @@ impl Exchange {
             affinity: None,
             upload: None,
             caching: None,
+            standing: None,
+            cookie: None,
+            counted: false,
             refreshing: false,
             paced: None,
             asked: None,
@@ -151,8 +159,16 @@ impl Exchange {
         self.route().and_then(|route| route.max_body_size).unwrap_or(self.live.config.connections.max_body_size).0
     }
 
+    /// Counts the decision, once nothing can change it.
+    pub fn count(&mut self) {
+        if !std::mem::replace(&mut self.counted, true) && !self.refreshing {
+            self.live.route_metrics(self.who.route()).count(self.verdict.decision).inc();
+        }
+    }
+
     /// Notes the status that the client is about to get.
     pub fn answered(&mut self, status: u16) {
+        self.count();
         self.status = Some(status);
         self.node.release_deposits(&self.live, &mut self.verdict, status);
     }
@@ -176,6 +192,7 @@ impl Exchange {
                 .bot
                 .filter(|_| self.who.is_verified_bot())
                 .map(|(crawler, _)| policy.crawlers.all[crawler].name.as_str()),
+            shield: self.standing.map(|standing| standing.rank.class.as_str()),
             cache: self.caching.as_ref().map(|caching| caching.result.as_str()),
             status: self.status.unwrap_or(if too_slow { 408 } else { NO_ANSWER }),
             bytes: self.bytes,
@@ -190,6 +207,7 @@ impl Drop for Exchange {
         if self.refreshing {
             return;
         }
+        self.count();
         self.caching.iter().for_each(|caching| self.node.metrics.cache(caching.result).inc());
         // Once the origin has the request, leaving early must not be a way to try a password for free.
         if !self.reached_origin {

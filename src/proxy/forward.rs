@@ -25,6 +25,7 @@ use super::gate::Gate;
 use super::headers;
 use super::upload::Upload;
 use crate::engine::Micros;
+use crate::node::Permit;
 use crate::observe::Closed;
 use crate::upstream::Endpoint;
 
@@ -44,6 +45,8 @@ pub struct Context {
     /// The addresses that have failed this request.
     failed: SmallVec<[SocketAddr; 1]>,
     attempts: usize,
+    /// Its place in the origin's budget, until the origin's answer has been read.
+    permit: Option<Permit>,
 }
 
 impl Gate {
@@ -80,6 +83,14 @@ impl Context {
     fn caching(&mut self) -> Option<(&mut Caching, Micros)> {
         let exchange = self.exchange.as_deref_mut()?;
         Some((exchange.caching.as_deref_mut()?, exchange.node.clock.now()))
+    }
+
+    fn origin_answered(&self, failed: bool) {
+        let timed = self
+            .exchange
+            .as_ref()
+            .is_some_and(|exchange| exchange.upload.as_ref().is_none_or(|upload| upload.came_at_once()));
+        self.permit.iter().for_each(|permit| permit.answered(failed, timed));
     }
 
     /// Notes that the present address failed. True if another is left to try.
@@ -129,7 +140,18 @@ impl ProxyHttp for Forwarder {
         Ok(ctx.caching().and_then(|(caching, now)| caching.on_found(refreshing, now)))
     }
 
-    async fn proxy_upstream_filter(&self, session: &mut Session, _: &mut Context) -> Result<bool> {
+    async fn proxy_upstream_filter(&self, session: &mut Session, ctx: &mut Context) -> Result<bool> {
+        let exchange = ctx.exchange()?;
+        let Ok(permit) = exchange.enter_budget().await else {
+            // Before anything is written, so that those who wait for this fill need not wait for this client.
+            session.cache.release_write_lock(NoCacheReason::DeclinedToUpstream);
+            if exchange.node.is_draining() {
+                session.set_keepalive(None);
+            }
+            return exchange.turn_away(session).await.map(|()| false).map_err(|error| error.into_down());
+        };
+        exchange.count();
+        ctx.permit = permit;
         // Others may be waiting for this fill, so it goes on when its own client hangs up.
         if session.cache.enabled() && session.cache.is_cache_lock_writer() {
             session.set_abort_on_close(false);
@@ -171,8 +193,11 @@ impl ProxyHttp for Forwarder {
     }
 
     fn should_serve_stale(&self, _: &mut Session, ctx: &mut Context, error: Option<&Error>) -> bool {
-        error.is_some_and(|error| *error.esource() == ErrorSource::Upstream)
-            && ctx.caching().is_some_and(|(caching, now)| caching.stand_in(now))
+        let origin_failed = error.is_some_and(|error| *error.esource() == ErrorSource::Upstream);
+        if origin_failed {
+            ctx.origin_answered(true);
+        }
+        origin_failed && ctx.caching().is_some_and(|(caching, now)| caching.stand_in(now))
     }
 
     async fn upstream_peer(&self, _: &mut Session, ctx: &mut Context) -> Result<Box<HttpPeer>> {
@@ -223,12 +248,28 @@ impl ProxyHttp for Forwarder {
         ctx: &mut Context,
     ) -> Result<()> {
         headers::remove_hop_by_hop(response);
+        match response.status.as_u16() {
+            101 => ctx.permit = None,
+            ..200 => {}
+            status => ctx.origin_answered(matches!(status, 502..=504)),
+        }
         let exchange = ctx.exchange()?;
         if let Some(mut caching) = exchange.caching.take() {
             caching.on_origin_response(response, exchange);
             exchange.caching = Some(caching);
         }
         Ok(())
+    }
+
+    fn upstream_response_body_filter(
+        &self,
+        _: &mut Session,
+        _: &mut Option<Bytes>,
+        ended: bool,
+        ctx: &mut Context,
+    ) -> Result<Option<Duration>> {
+        ctx.permit.take_if(|_| ended);
+        Ok(None)
     }
 
     async fn response_filter(
@@ -298,6 +339,10 @@ impl ProxyHttp for Forwarder {
 
     async fn fail_to_proxy(&self, session: &mut Session, error: &Error, ctx: &mut Context) -> FailToProxy {
         use ErrorType::*;
+        if *error.esource() == ErrorSource::Upstream {
+            ctx.origin_answered(true);
+        }
+        ctx.permit = None;
         let status = match (error.esource(), error.etype()) {
             (_, HTTPStatus(status)) => *status,
             (ErrorSource::Upstream, ConnectTimedout | TLSHandshakeTimedout | ReadTimedout | WriteTimedout) => 504,

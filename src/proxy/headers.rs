@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use super::exchange::Exchange;
 use crate::config::{HeaderStyle, ResetStyle};
+use crate::engine::shield::without_own_cookies;
 use crate::engine::{Source, seconds_up};
 
 /// Fields that describe one connection and must not cross to the next. Pingora rewrites
@@ -30,6 +31,7 @@ type Text = SmallVec<[u8; 96]>;
 pub fn own_headers(exchange: &Exchange, mut put: impl FnMut(&'static str, &[u8])) {
     rate_limit_headers(exchange, &mut put);
     put("X-Request-Id", exchange.id.as_str().as_bytes());
+    exchange.cookie.iter().for_each(|cookie| put("Set-Cookie", cookie.as_bytes()));
 }
 
 fn rate_limit_headers(exchange: &Exchange, mut put: impl FnMut(&'static str, &[u8])) {
@@ -71,9 +73,15 @@ pub fn prepare_request(exchange: &Exchange, request: &mut RequestHeader, from_h2
         // Otherwise the URI's authority would overrule a Host that the route sets.
         request.set_uri(path.into());
     }
-    if from_h2 && request.headers.get_all(COOKIE).iter().nth(1).is_some() {
-        let crumbs: Vec<&[u8]> = request.headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
-        request.insert_header(COOKIE, crumbs.join(&b"; "[..]))?;
+    // HTTP/2 splits cookies over several fields, and the shield's own are none of the origin's business.
+    let cookies = || request.headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes);
+    if (from_h2 && cookies().nth(1).is_some())
+        || cookies().any(|line| memchr::memmem::find(line, b"tanggul_").is_some())
+    {
+        match without_own_cookies(cookies()) {
+            none if none.is_empty() => drop(request.remove_header(&COOKIE)),
+            line => request.insert_header(COOKIE, line)?,
+        }
     }
     forwarding(exchange, request)?;
     if let Some(server) =
@@ -152,7 +160,10 @@ pub fn prepare_response(exchange: &Exchange, response: &mut ResponseHeader, clie
         // It cannot read chunks, so the end of the connection ends the body.
         response.remove_header(&TRANSFER_ENCODING);
     }
-    own_headers(exchange, |name, value| _ = response.insert_header(name, value));
+    own_headers(exchange, |name, value| match name {
+        "Set-Cookie" => drop(response.append_header(name, value)),
+        _ => drop(response.insert_header(name, value)),
+    });
     if let Some(edits) = exchange.route().map(|route| &route.response_headers) {
         edits.remove.iter().for_each(|name| _ = response.remove_header(&name.value));
         edits.set.iter().try_for_each(|(name, value)| response.insert_header(&name.value, value))?;

@@ -8,6 +8,7 @@ mod forward;
 mod gate;
 mod headers;
 mod reception;
+mod shielding;
 mod stored;
 mod upload;
 

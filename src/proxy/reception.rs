@@ -11,7 +11,8 @@ use super::caching::{Caching, Consulted};
 use super::exchange::{Exchange, RequestId};
 use super::gate::{Caller, Gate, Place};
 use crate::cache::Object;
-use crate::config::{Balance, BanAction};
+use crate::config::{Balance, BanAction, ShieldMode};
+use crate::engine::shield::SOLUTION_PATH;
 use crate::engine::{Decision, Key, Request, SECOND, Verdict};
 use crate::observe::{Asked, Closed};
 use crate::upstream::Pool;
@@ -43,8 +44,12 @@ impl Gate {
         let trusted = live.policy.clients.is_trusted(request.peer);
         let mut who = live.policy.identify(request);
         let redirect = caller.redirect_to.and_then(|port| https_location(request, port, trusted));
-        // A redirect spends nothing: the request that follows it will.
-        let routes = if redirect.is_some() { std::mem::take(&mut who.routes) } else { Default::default() };
+        let is_solution = *request.path == *SOLUTION_PATH
+            && request.method == "POST"
+            && self.node.shield_mode() != ShieldMode::Disabled;
+        // A redirect or a solution spends nothing: the request that follows it will.
+        let routes =
+            if redirect.is_some() || is_solution { std::mem::take(&mut who.routes) } else { Default::default() };
         let mut verdict = self.node.judge(&live, request, &mut who, started).await;
         who.routes.extend(routes);
 
@@ -52,7 +57,7 @@ impl Gate {
         if matches!(paced, Some(None)) {
             verdict = Verdict { decision: Decision::Shed, retry_at: started + SECOND, ..verdict };
         }
-        live.route_metrics(who.route()).count(verdict.decision).inc();
+
         let id = RequestId::of(request, trusted);
         let mut exchange =
             Exchange::new(self.node.clone(), live, id, (request.peer, caller.secure), who, verdict, started);
@@ -65,7 +70,11 @@ impl Gate {
         match exchange.verdict.decision {
             Decision::Allowed => match redirect {
                 Some(reply) => Reception::Answer(exchange, reply, true),
-                None => self.allow(exchange, request, target, length),
+                None if is_solution => {
+                    let reply = Box::pin(exchange.redeem(request)).await;
+                    Reception::Answer(exchange, reply, true)
+                }
+                None => self.allow(exchange, caller, request, target, length),
             },
             Decision::Denied => Reception::Answer(exchange, Reply::Status(403), trusted),
             _ => self.refuse(exchange, request, trusted),
@@ -75,6 +84,7 @@ impl Gate {
     fn allow(
         self: &Arc<Self>,
         mut exchange: Box<Exchange>,
+        caller: &Caller,
         request: &Request<'_>,
         target: &[u8],
         length: Option<u64>,
@@ -91,6 +101,7 @@ impl Gate {
             Some(parts) => Pool::hash(Key::of(parts, &exchange.live.policy, request, &exchange.who).bytes()),
             None => Pool::hash(&request.path),
         });
+        exchange.meet_shield(caller, request);
         if let Some((caching, Consulted { hit, refresh })) = Caching::consult(&exchange, request, length != Some(0)) {
             exchange.caching = Some(caching);
             refresh.into_iter().for_each(|stale| self.refresh(&exchange, request, stale));
@@ -98,6 +109,7 @@ impl Gate {
                 return Reception::Stored(exchange, object);
             }
         }
+        exchange.take_standing(caller, request);
         let unchanged = target == b"*"
             || (target.starts_with(&request.path)
                 && target.len() == request.path.len() + request.query.map_or(0, |query| query.len() + 1));
@@ -105,7 +117,8 @@ impl Gate {
         Reception::Forward(exchange)
     }
 
-    fn refuse(&self, exchange: Box<Exchange>, request: &Request<'_>, trusted: bool) -> Reception {
+    fn refuse(&self, mut exchange: Box<Exchange>, request: &Request<'_>, trusted: bool) -> Reception {
+        exchange.count();
         // A refused preflight would hide the refusal itself from the script.
         let preflight = request
             .header("access-control-request-method")

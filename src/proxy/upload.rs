@@ -29,6 +29,7 @@ struct State {
     /// Each byte moves it later, but never further than a window ahead. `None` once the body is whole.
     deadline: Option<Instant>,
     forwarded: u64,
+    pieces: u64,
     too_slow: bool,
     streaming: Option<Place>,
 }
@@ -44,7 +45,7 @@ impl Upload {
             bytes_a_second: limits.min_body_rate.0,
             window: *limits.rate_window,
             origin_patience: exchange.pool().map_or(Duration::ZERO, |pool| *pool.config.write_timeout),
-            state: Mutex::new(State { deadline, forwarded: 0, too_slow: false, streaming: None }),
+            state: Mutex::new(State { deadline, forwarded: 0, pieces: 0, too_slow: false, streaming: None }),
         })
     }
 
@@ -70,6 +71,7 @@ impl Upload {
         self.state.lock().forwarded += bytes as u64;
         self.credit(bytes);
         let mut state = self.state.lock();
+        state.pieces += u64::from(bytes > 0);
         if ended || state.forwarded >= PRELUDE_BYTES {
             state.streaming = None;
         }
@@ -96,6 +98,12 @@ impl Upload {
             done = work => Some(done),
             () = fallen_behind => None,
         }
+    }
+
+    /// Whether the whole body went to the origin in one piece, so that the client kept nobody waiting.
+    pub fn came_at_once(&self) -> bool {
+        let state = self.state.lock();
+        state.deadline.is_none() && state.pieces <= 1
     }
 
     pub fn was_too_slow(&self) -> bool {

@@ -31,6 +31,7 @@ use tokio_util::sync::CancellationToken;
 use wire::{Link, Wire};
 
 use super::forward::{Forwarder, MAX_ATTEMPTS};
+use crate::config::ShieldMode;
 use crate::node::Node;
 use crate::observe::Closed;
 
@@ -49,6 +50,8 @@ pub struct Entrance {
 pub struct Caller {
     pub peer: IpAddr,
     pub secure: bool,
+    /// The fingerprint of its TLS handshake, taken only while the shield is on.
+    pub ja4: Option<String>,
     pub redirect_to: Option<u16>,
 }
 
@@ -100,14 +103,16 @@ impl Gate {
         self: Arc<Self>,
         entrance: Arc<Entrance>,
         stream: std::net::TcpStream,
-        mut peer: IpAddr,
+        peer: IpAddr,
         mut ticket: Ticket,
     ) {
         let Ok(tcp) = TcpStream::from_std(stream) else { return };
         let socket = Socket::new(tcp, self.node.clone(), ticket.seat.clone());
+        let mut caller = Caller { peer, secure: entrance.tls.is_some(), ja4: None, redirect_to: entrance.redirect_to };
         let link = if entrance.proxy_protocol || entrance.tls.is_some() {
             let limit = self.node.with_live(|live| *live.config.connections.handshake_timeout);
-            let greeting = Box::pin(tokio::time::timeout(limit, self.greet(&entrance, socket, &mut peer, &mut ticket)));
+            let greeting =
+                Box::pin(tokio::time::timeout(limit, self.greet(&entrance, socket, &mut caller, &mut ticket)));
             match greeting.await.unwrap_or(Err(Closed::HandshakeTimeout)) {
                 Ok(link) => link,
                 Err(reason) => return self.node.metrics.closed(reason).inc(),
@@ -115,7 +120,7 @@ impl Gate {
         } else {
             Either::Left(socket)
         };
-        let caller = Caller { peer, secure: entrance.tls.is_some(), redirect_to: entrance.redirect_to };
+
         if matches!(&link, Either::Right(tls) if tls.get_ref().1.alpn_protocol() == Some(b"h2")) {
             Box::pin(h2::serve(&self, caller, link, &ticket.seat)).await;
         } else {
@@ -128,12 +133,12 @@ impl Gate {
         &self,
         entrance: &Entrance,
         mut socket: Socket,
-        peer: &mut IpAddr,
+        caller: &mut Caller,
         ticket: &mut Ticket,
     ) -> Result<Link, Closed> {
         if entrance.proxy_protocol {
-            *peer = preamble::read(&mut socket).await.ok_or(Closed::ProxyHeader)?.unwrap_or(*peer);
-            self.node.with_live(|live| ticket.assign(live, *peer, entrance.tls.is_some()))?;
+            caller.peer = preamble::read(&mut socket).await.ok_or(Closed::ProxyHeader)?.unwrap_or(caller.peer);
+            self.node.with_live(|live| ticket.assign(live, caller.peer, entrance.tls.is_some()))?;
         }
         let Some(acceptor) = &entrance.tls else { return Ok(Either::Left(socket)) };
         // No TLS state is made for a connection that sends nothing.
@@ -141,6 +146,9 @@ impl Gate {
             socket.tcp.readable().await.map_err(|_| Closed::HandshakeFailed)?;
         }
         ticket.seat.set(Doing::Arriving);
+        if self.node.shield_mode() != ShieldMode::Disabled {
+            caller.ja4 = socket.fingerprint().await;
+        }
         let tls = Box::pin(acceptor.accept(socket)).await.map_err(|_| Closed::HandshakeFailed)?;
         let kind = if tls.get_ref().1.handshake_kind() == Some(HandshakeKind::Resumed) { "resumed" } else { "full" };
         self.node.metrics.tls_handshakes.with_label_values(&[kind]).inc();

@@ -7,15 +7,18 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
+use bytes::{Buf, Bytes, BytesMut};
 use pingora::protocols::l4::ext::get_tcp_info;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::door::Seat;
+use crate::engine::shield::{Hello, read_hello};
 use crate::node::Node;
 use crate::observe::Closed;
+
+const MAX_HELLO_READS: usize = 8;
 
 pub struct Socket {
     pub tcp: TcpStream,
@@ -38,6 +41,22 @@ struct Pace {
 impl Socket {
     pub fn new(tcp: TcpStream, node: Arc<Node>, seat: Arc<Seat>) -> Self {
         Socket { tcp, replay: Bytes::new(), node, seat, pace: None }
+    }
+
+    /// Reads ahead for the TLS ClientHello, and returns its JA4. A hello that comes in many pieces is
+    /// not waited for, since each piece means reading it all again.
+    pub async fn fingerprint(&mut self) -> Option<String> {
+        let mut bytes = BytesMut::from(&self.replay[..]);
+        let mut hello = read_hello(&bytes);
+        for _ in 0..MAX_HELLO_READS {
+            bytes.reserve(2048);
+            if hello != Hello::Incomplete || !self.tcp.read_buf(&mut bytes).await.is_ok_and(|read| read > 0) {
+                break;
+            }
+            hello = read_hello(&bytes);
+        }
+        self.replay = bytes.freeze();
+        if let Hello::Fingerprint(ja4) = hello { Some(ja4) } else { None }
     }
 
     fn paced(&mut self, cx: &mut Context<'_>, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {

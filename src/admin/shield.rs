@@ -1,0 +1,60 @@
+//! `/api/v1/shield`.
+
+use serde::{Deserialize, Serialize};
+
+use super::{failure, json};
+use crate::config::{Fault, ShieldMode};
+use crate::engine::timestamp;
+use crate::node::Node;
+use crate::plain_http::Response;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ShieldOrder {
+    pub mode: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ShieldState {
+    pub mode: String,
+    pub active: bool,
+    pub signatures: Vec<SignatureEntry>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SignatureEntry {
+    /// Holds clients' text.
+    pub description: String,
+    pub share_of_excess: f64,
+    pub share_of_usual: f64,
+    pub expires_at: jiff::Timestamp,
+}
+
+pub fn state(node: &Node) -> ShieldState {
+    let signatures = node.shield.signatures();
+    let signatures = signatures.iter().map(|signature| SignatureEntry {
+        description: signature.description.clone(),
+        share_of_excess: signature.share_of_excess,
+        share_of_usual: signature.share_of_usual,
+        expires_at: timestamp(signature.until),
+    });
+    ShieldState {
+        mode: node.shield_mode().as_str().to_owned(),
+        active: node.shield.is_raised(),
+        signatures: signatures.collect(),
+    }
+}
+
+pub async fn set(node: &Node, order: &ShieldOrder) -> Result<Response, Response> {
+    let mode = ShieldMode::ALL.iter().find(|mode| mode.as_str().eq_ignore_ascii_case(order.mode.trim()));
+    let mode =
+        mode.ok_or_else(|| Fault::unknown("mode", &order.mode, ShieldMode::ALL.iter().map(|mode| mode.as_str())))?;
+    match node.order_shield(*mode).await {
+        Some(false) => Err(failure(503, "set on this node only, since Redis is out of reach")),
+        _ => Ok(json(200, &state(node))),
+    }
+}
+
+pub async fn rotate(node: &Node) -> Result<Response, Response> {
+    node.rotate_secret().await.map(|()| json(200, &state(node))).map_err(|cause| failure(409, &cause))
+}

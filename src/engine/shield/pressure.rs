@@ -1,0 +1,87 @@
+//! When the shield rises and stands down, and when the flood behind it began.
+
+use std::collections::VecDeque;
+
+use super::capacity::median;
+use super::{TICK, TICKS_IN_A_SECOND};
+use crate::engine::time::{Micros, SECOND};
+
+/// It rises when this many of the last second's ticks were strained.
+const STRAINED_TO_RISE: u32 = 7;
+/// It stands down after this long without strain, and twice as long each time that it has had to
+/// rise again soon after.
+const FIRST_QUIET: Micros = 10 * SECOND;
+const LONGEST_QUIET: Micros = 160 * SECOND;
+const SOON: Micros = 120 * SECOND;
+const HISTORY: usize = 60 * TICKS_IN_A_SECOND;
+/// How far back the start of a flood is looked for.
+pub const LOOK_BACK: Micros = 15 * SECOND;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Change {
+    Rose { onset: Micros },
+    StoodDown,
+}
+
+#[derive(Default)]
+pub struct Pressure {
+    /// Demand in each tick while the shield was down, newest first.
+    history: VecDeque<u32>,
+    /// A bit for each of the last ticks, set if it was strained.
+    strain: u32,
+    raised: bool,
+    last_strained: Micros,
+    quiet_needed: Micros,
+    stood_down_at: Micros,
+    /// Requests for the origin in a tick, before the flood.
+    pub usual_demand: f64,
+}
+
+impl Pressure {
+    pub fn is_raised(&self) -> bool {
+        self.raised
+    }
+
+    pub fn tick(&mut self, demand: u32, strained: bool, now: Micros) -> Option<Change> {
+        self.strain = (self.strain << 1 | u32::from(strained)) & ((1 << TICKS_IN_A_SECOND) - 1);
+        // A lone strained tick is a burst, which ordinary traffic has too.
+        if self.strain.count_ones() > 2 {
+            self.last_strained = now;
+        }
+        if self.raised {
+            self.raised = now < self.last_strained + self.quiet_needed;
+            self.stood_down_at = now;
+            return (!self.raised).then_some(Change::StoodDown);
+        }
+        self.history.push_front(demand);
+        self.history.truncate(HISTORY);
+        if self.strain.count_ones() < STRAINED_TO_RISE {
+            return None;
+        }
+        self.raised = true;
+        let again = self.stood_down_at > 0 && now < self.stood_down_at + SOON;
+        self.quiet_needed = if again { (self.quiet_needed * 2).min(LONGEST_QUIET) } else { FIRST_QUIET };
+        let ticks = self.ticks_of_flood();
+        self.history.drain(..ticks.min(self.history.len()));
+        Some(Change::Rose { onset: now.saturating_sub((ticks as u64 + 1) * TICK) })
+    }
+
+    /// Walks back for as long as demand was clearly above what is usual, and at least to the first strain.
+    fn ticks_of_flood(&mut self) -> usize {
+        let seconds = self.history.make_contiguous().as_chunks::<TICKS_IN_A_SECOND>().0.iter().skip(1);
+        self.usual_demand = median(
+            seconds.map(|second| second.iter().map(|demand| f64::from(*demand)).sum::<f64>() / second.len() as f64),
+        );
+        let high = self.usual_demand * 1.25 + 2.0 * self.usual_demand.sqrt() + 1.0;
+        let mut ticks = (u32::BITS - self.strain.leading_zeros()) as usize;
+        for (back, demand) in self.history.iter().enumerate().take((LOOK_BACK / TICK) as usize) {
+            if back > ticks + 3 {
+                break;
+            }
+            if f64::from(*demand) > high {
+                ticks = ticks.max(back + 1);
+            }
+        }
+        ticks
+    }
+}

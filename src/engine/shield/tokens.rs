@@ -1,0 +1,103 @@
+//! The signed cookies and challenges. A token holds a time and a random number, and nothing about
+//! the person who carries it.
+
+use ipnet::IpNet;
+use ring::hmac;
+use subtle::ConstantTimeEq;
+
+use crate::engine::client::sha256;
+use crate::engine::request::split_once;
+use crate::engine::time::{Micros, SECOND};
+
+pub const READER_COOKIE: &str = "tanggul_reader";
+pub const PASS_COOKIE: &str = "tanggul_pass";
+/// A challenge is this many small puzzles, so that its time varies less than one large one's would.
+pub const PUZZLES: usize = 8;
+const VERSION: u8 = 1;
+/// How far ahead of this node's clock another's may be.
+const CLOCK_SLACK: Micros = 60 * SECOND;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Reader,
+    Pass,
+    /// Good only for the client that it was set, and at that difficulty.
+    Challenge(IpNet, u32),
+}
+
+impl Kind {
+    pub fn lifetime(self) -> Micros {
+        match self {
+            Kind::Reader => 30 * 86_400 * SECOND,
+            Kind::Pass => 3600 * SECOND,
+            Kind::Challenge(..) => 300 * SECOND,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Token {
+    pub id: u64,
+    pub issued: Micros,
+}
+
+/// The first key signs, and all of them verify.
+pub struct Keys(Vec<hmac::Key>);
+
+impl Keys {
+    pub fn new<S: AsRef<[u8]>>(secrets: impl IntoIterator<Item = S>) -> Self {
+        Keys(secrets.into_iter().map(|secret| hmac::Key::new(hmac::HMAC_SHA256, secret.as_ref())).collect())
+    }
+
+    /// 64 hex digits: a version, the time in seven bytes, the id, and half of an HMAC-SHA-256.
+    pub fn sign(&self, kind: Kind, token: Token) -> String {
+        let mut body = [0; 16];
+        body[..8].copy_from_slice(&token.issued.to_be_bytes());
+        body[0] = VERSION;
+        body[8..].copy_from_slice(&token.id.to_be_bytes());
+        self.0.first().map(|key| hex::encode([&body[..], &tag(key, kind, &body)].concat())).unwrap_or_default()
+    }
+
+    /// The token, and whether it was signed with the present key.
+    pub fn verify(&self, kind: Kind, text: &[u8], now: Micros) -> Option<(Token, bool)> {
+        let mut bytes = [0; 32];
+        hex::decode_to_slice(text, &mut bytes).ok()?;
+        let [time, id, ..] = bytes.as_chunks::<8>().0 else { return None };
+        let token = Token { id: u64::from_be_bytes(*id), issued: u64::from_be_bytes(*time) & (u64::MAX >> 8) };
+        if bytes[0] != VERSION || token.issued > now + CLOCK_SLACK || now >= token.issued + kind.lifetime() {
+            return None;
+        }
+        let (body, given) = bytes.split_at(16);
+        self.0.iter().position(|key| tag(key, kind, body).ct_eq(given).into()).map(|index| (token, index == 0))
+    }
+}
+
+fn tag(key: &hmac::Key, kind: Kind, body: &[u8]) -> [u8; 16] {
+    let mut context = hmac::Context::with_key(key);
+    context.update(body);
+    match kind {
+        Kind::Reader => context.update(b"reader"),
+        Kind::Pass => context.update(b"pass"),
+        Kind::Challenge(client, bits) => context.update(format!("challenge {client} {bits}").as_bytes()),
+    }
+    context.sign().as_ref().as_chunks().0[0]
+}
+
+/// Whether the SHA-256 of the challenge's 32 bytes, the puzzle's number and the nonce, the last two
+/// as big-endian 32-bit numbers, starts with `bits` zeros.
+pub fn solves(challenge: &[u8; 32], puzzle: u32, nonce: u32, bits: u32) -> bool {
+    let digest = sha256(&[&challenge[..], &puzzle.to_be_bytes(), &nonce.to_be_bytes()].concat());
+    u32::from_be_bytes(digest.as_chunks().0[0]).leading_zeros() >= bits
+}
+
+/// `Cookie` lines as one, without the shield's cookies.
+pub fn without_own_cookies<'a>(lines: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
+    let pairs = lines.flat_map(|line| line.split(|b| *b == b';')).map(<[u8]>::trim_ascii);
+    let theirs: Vec<&[u8]> =
+        pairs.filter(|pair| !pair.is_empty() && !is_own_cookie(split_once(pair, b'=').0.trim_ascii())).collect();
+    theirs.join(&b"; "[..])
+}
+
+pub fn is_own_cookie(name: &[u8]) -> bool {
+    name == READER_COOKIE.as_bytes() || name == PASS_COOKIE.as_bytes()
+}

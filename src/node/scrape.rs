@@ -1,0 +1,44 @@
+//! The gauges that are only worked out when Prometheus asks.
+
+use super::Node;
+use crate::config::ShieldMode;
+
+impl Node {
+    pub fn scrape(&self) -> String {
+        let (metrics, live, now) = (&self.metrics, self.live(), self.clock.now());
+        metrics.bans_active.set(self.engine.bans.count_in_force(now) as i64);
+        metrics.tracked_keys.set(self.engine.tracked_keys() as i64);
+        metrics.cache_bytes.set(self.cache.bytes() as i64);
+        metrics.cache_entries.set(self.cache.entries() as i64);
+        metrics.certificate_expiry.reset();
+        for loaded in self.certificates.iter().flat_map(|(_, certificates)| certificates.current().to_vec()) {
+            metrics
+                .certificate_expiry
+                .with_label_values(&[loaded.files.cert.path.display().to_string()])
+                .set(loaded.certificate.not_after);
+        }
+        [&metrics.upstream_healthy, &metrics.origin_budget, &metrics.origin_in_flight, &metrics.origin_waiting]
+            .iter()
+            .for_each(|gauges| gauges.reset());
+        for pool in &live.pools {
+            for server in &pool.servers {
+                let well = server.endpoints.load().iter().any(|endpoint| endpoint.is_well(now));
+                metrics
+                    .upstream_healthy
+                    .with_label_values(&[pool.name.as_str(), &server.origin.to_string()])
+                    .set(well.into());
+            }
+        }
+        for (pool, budget) in live.pools.iter().zip(&live.budgets) {
+            let (name, state) = ([pool.name.as_str()], budget.state());
+            metrics.origin_budget.with_label_values(&name).set(state.limit.unwrap_or(0) as i64);
+            metrics.origin_in_flight.with_label_values(&name).set(state.in_flight as i64);
+            metrics.origin_waiting.with_label_values(&name).set(state.waiting as i64);
+        }
+        metrics.shield_signatures.set(self.shield.signatures().len() as i64);
+        for mode in ShieldMode::ALL {
+            metrics.shield_mode.with_label_values(&[mode.as_str()]).set((*mode == self.shield_mode()).into());
+        }
+        metrics.render()
+    }
+}

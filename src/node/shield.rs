@@ -1,0 +1,147 @@
+//! Runs the shield: its clock, its mode, its secrets, and its word to the fleet.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::time::{MissedTickBehavior, interval};
+
+use super::{Live, Node};
+use crate::config::ShieldMode;
+use crate::engine::shield::{Event, Keys, Rules, Strain, TICK, Token};
+use crate::fleet::Notice;
+use crate::secrets::Secrets;
+
+const AGREE_EVERY: Duration = Duration::from_secs(5);
+
+impl Node {
+    pub fn shield_mode(&self) -> ShieldMode {
+        ShieldMode::ALL[usize::from(self.shield_mode.load(Relaxed))]
+    }
+
+    /// An operator's order, which stands until a restart or until the file's mode changes. Returns
+    /// whether the other nodes were told, or `None` if there is no fleet.
+    pub async fn order_shield(&self, mode: ShieldMode) -> Option<bool> {
+        tracing::info!(target: "tanggul::audit", "operator set the shield to {}", mode.as_str());
+        self.set_shield_mode(mode);
+        Some(self.fleet.as_ref()?.tell_fleet(&Notice::ShieldMode(mode.as_str().to_owned())).await)
+    }
+
+    /// Signs with a new secret from now on. Cookies signed with the one before it still count.
+    pub async fn rotate_secret(&self) -> Result<(), String> {
+        if !self.live().config.shield.secrets.is_empty() {
+            return Err(
+                "the secrets are in the configuration: put a new one first in `shield.secrets`, and reload".to_owned()
+            );
+        }
+        self.agree_on_secrets().await;
+        let rotated = self.secrets.lock().rotated()?;
+        tracing::info!(target: "tanggul::audit", "operator rotated the shield's secret");
+        self.use_secrets(rotated);
+        self.agree_on_secrets().await;
+        if let Some(fleet) = &self.fleet {
+            fleet.tell_fleet(&Notice::SecretsRotated).await;
+        }
+        Ok(())
+    }
+
+    pub async fn is_pass_spent(&self, pass: Token) -> bool {
+        match &self.fleet {
+            Some(fleet) => fleet.is_spent(pass).await,
+            None => false,
+        }
+    }
+
+    pub(super) fn set_shield_mode(&self, mode: ShieldMode) {
+        self.shield_mode.store(mode as u8, Relaxed);
+        self.apply_shield_settings(&self.live());
+        self.tick_shield(Strain::default());
+    }
+
+    pub(super) fn apply_shield_settings(&self, live: &Live) {
+        for (pool, budget) in live.pools.iter().zip(&live.budgets) {
+            budget.set_rules(Rules {
+                max_concurrent: pool.config.max_concurrent.map(|max| max.get()),
+                adaptive: self.shield_mode().acts(),
+                has_several_routes: live
+                    .config
+                    .routes
+                    .iter()
+                    .filter(|route| *route.upstream == pool.name)
+                    .nth(1)
+                    .is_some(),
+            });
+        }
+        let keys = match &live.config.shield.secrets[..] {
+            [] => Keys::new(&self.secrets.lock().secrets),
+            configured => Keys::new(configured.iter().map(|secret| &secret.0)),
+        };
+        self.shield.keys.store(Arc::new(keys));
+    }
+
+    pub(super) async fn agree_on_secrets(&self) {
+        let needed = self.shield_mode() != ShieldMode::Disabled && self.live().config.shield.secrets.is_empty();
+        let (Some(fleet), own) = (self.fleet.as_ref().filter(|_| needed), self.secrets.lock().clone()) else { return };
+        if let Some(agreed) =
+            fleet.agree_on_secrets(&own).await.filter(|agreed| *agreed != own && *self.secrets.lock() == own)
+        {
+            self.use_secrets(agreed);
+        }
+    }
+
+    pub(super) async fn keep_secrets_agreed(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(AGREE_EVERY).await;
+            self.agree_on_secrets().await;
+        }
+    }
+
+    pub(super) async fn keep_shield_ticking(self: Arc<Self>) {
+        let mut ticks = interval(Duration::from_micros(TICK));
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            ticks.tick().await;
+            // An operator's `always` is no flood, so what is usual for the origin is still learned.
+            let calm = !self.shield.is_under_pressure();
+            let each = self.live().budgets.iter().map(|budget| budget.tick(calm)).collect::<Vec<_>>();
+            self.tick_shield(Strain {
+                demand: each.iter().map(|strain| strain.demand).sum(),
+                strained: each.iter().any(|strain| strain.strained),
+            });
+        }
+    }
+
+    fn tick_shield(&self, strain: Strain) {
+        let mode = self.shield_mode();
+        for event in self.shield.tick(strain, mode, self.clock.now()) {
+            match event {
+                Event::Raised if mode == ShieldMode::Observe => {
+                    tracing::warn!("the origin is under pressure; the shield only observes")
+                }
+                Event::Raised => tracing::warn!("the shield is raised"),
+                Event::StoodDown => tracing::info!("the shield has stood down"),
+                Event::Signature { signature, is_new } => {
+                    if is_new {
+                        let (excess, usual) = (signature.share_of_excess * 100.0, signature.share_of_usual * 100.0);
+                        tracing::warn!(
+                            "signature found, in {excess:.0}% of the excess and {usual:.2}% of usual traffic: {}",
+                            signature.description
+                        );
+                    }
+                    if let Some(fleet) = self.fleet.clone().filter(|_| mode.acts()) {
+                        self.control.spawn(async move { fleet.share_signature(signature).await });
+                    }
+                }
+            }
+        }
+        self.metrics.shield_active.set(self.shield.is_raised().into());
+    }
+
+    fn use_secrets(&self, secrets: Secrets) {
+        if let Some(Err(error)) = self.started_with.state_dir.as_ref().map(|folder| secrets.save(folder)) {
+            tracing::error!("cannot save the shield's secret in `state_dir`: {error}");
+        }
+        *self.secrets.lock() = secrets;
+        self.apply_shield_settings(&self.live());
+    }
+}

@@ -1,0 +1,69 @@
+//! The shield's own secrets, where the configuration names none. This is format version 1, in
+//! `state_dir` and in Redis.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use ring::rand::{SecureRandom, SystemRandom};
+use serde::{Deserialize, Serialize};
+
+const FILE_NAME: &str = "secrets.json";
+const VERSION: u32 = 1;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Secrets {
+    version: u32,
+    /// Rises with each rotation. The fleet keeps the highest.
+    pub rotations: u64,
+    /// The one that signs, then the one before it.
+    pub secrets: Vec<String>,
+}
+
+impl Secrets {
+    pub fn generate() -> Result<Self, String> {
+        Secrets { version: VERSION, rotations: 0, secrets: Vec::new() }.rotated()
+    }
+
+    pub fn rotated(&self) -> Result<Self, String> {
+        let mut secret = [0; 32];
+        SystemRandom::new().fill(&mut secret).map_err(|_| "the system gave no random bytes")?;
+        let secrets = [hex::encode(secret)].into_iter().chain(self.secrets.first().cloned()).collect();
+        Ok(Secrets { version: VERSION, rotations: self.rotations.saturating_add(1), secrets })
+    }
+
+    pub fn parse(json: &[u8]) -> Option<Self> {
+        serde_json::from_slice(json).ok().filter(|read: &Secrets| read.version == VERSION && !read.secrets.is_empty())
+    }
+
+    /// The ones in `folder`, or new ones that are saved there. An unreadable file is set aside.
+    pub fn open(folder: &Path) -> Result<Self, String> {
+        let path = folder.join(FILE_NAME);
+        let cannot = |error: io::Error| format!("cannot use {}: {error}", path.display());
+        match fs::read(&path).map(|json| Secrets::parse(&json)) {
+            Ok(Some(secrets)) => return Ok(secrets),
+            Ok(None) => {
+                let aside = path.with_extension("json.damaged");
+                fs::rename(&path, &aside).map_err(cannot)?;
+                tracing::error!(
+                    "{} is unreadable and is set aside as {}; readers get new cookies",
+                    path.display(),
+                    aside.display()
+                );
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => return Err(cannot(error)),
+        }
+        let secrets = Secrets::generate()?;
+        secrets.save(folder).map(|()| secrets).map_err(cannot)
+    }
+
+    pub fn save(&self, folder: &Path) -> io::Result<()> {
+        let draft = folder.join(FILE_NAME).with_extension("json.new");
+        let mut file = File::options().create(true).write(true).truncate(true).mode(0o600).open(&draft)?;
+        file.write_all(&serde_json::to_vec(self)?)?;
+        file.sync_data()?;
+        fs::rename(draft, folder.join(FILE_NAME))
+    }
+}
