@@ -17,7 +17,9 @@ local news = {}
 for index = 3, #ARGV do
   local ban = cjson.decode(ARGV[index])
   local readable, known = pcall(cjson.decode, redis.call('HGET', records, ban.client) or '')
-  if not readable or type(known) ~= 'table' or ban.generation > (known.generation or 0)
+  -- The nodes have forgotten a record that has run out, so their next one starts from generation 0.
+  if not readable or type(known) ~= 'table' or (known.forget_at or 0) <= now
+    or ban.generation > (known.generation or 0)
     or (ban.generation == known.generation and ban.stamp > (known.stamp or 0)) then
     redis.call('HSET', records, ban.client, ARGV[index])
     redis.call('ZADD', order, whole(ban.forget_at), ban.client)

@@ -1,1 +1,9 @@
 //! Several nodes and real Redis servers.
+
+mod bans;
+mod deployments;
+mod failures;
+mod formats;
+mod limits;
+mod rig;
+mod state_dir;

@@ -38,6 +38,13 @@ impl RedisServer {
         RedisServer { process, port, _folder: folder }
     }
 
+    /// Kills it, and starts an empty one with default settings on the same port.
+    pub fn restart(self) -> Self {
+        let port = self.port;
+        drop(self);
+        RedisServer::start_on(port, "")
+    }
+
     pub fn url(&self) -> String {
         format!("redis://127.0.0.1:{}", self.port)
     }
