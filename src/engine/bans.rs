@@ -109,7 +109,8 @@ impl Bans {
             if known.is_some_and(|known| now < known.until) {
                 return None;
             }
-            let climbed = known.filter(|_| !first_step_only).map_or(0, |known| known.step as usize);
+            let on_ladder = |known: &&Ban| now < known.until.saturating_add(micros(rules.forget_after));
+            let climbed = known.filter(|_| !first_step_only).filter(on_ladder).map_or(0, |known| known.step as usize);
             let rung = climbed.min(rules.durations.len().checked_sub(1)?);
             let until = now + micros(*rules.durations[rung]);
             let (generation, stamp) =
@@ -119,7 +120,8 @@ impl Bans {
                 step: rung as u32 + 1,
                 reason: reason.clone(),
                 until,
-                forget_at: until + micros(rules.forget_after),
+                // It may replace a lift, which must be remembered for as long as the lifted ban could last.
+                forget_at: (until + micros(rules.forget_after)).max(known.map_or(0, |known| known.forget_at)),
                 generation,
                 stamp,
             })

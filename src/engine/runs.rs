@@ -17,6 +17,9 @@ const MAX_QUEUED: usize = 4096;
 const MAX_REPORTED: usize = 256;
 /// How late another node's report can be.
 const REPORT_LAG: Micros = 3 * SECOND;
+/// How far the news of allowed requests can trail that of refusals: a node reports them only once
+/// it has heard of the run.
+const ALLOWED_LAG: Micros = 2 * SECOND;
 
 /// Consecutive violations, or one node's new share of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,10 +44,13 @@ impl Run {
         self.allowed = self.allowed.saturating_add(other.allowed);
     }
 
-    fn earns_ban(&self, rules: &config::Bans) -> bool {
+    /// A run that is `spread` over nodes is credited with the allowed requests that are likely still on their way.
+    fn earns_ban(&self, rules: &config::Bans, spread: bool) -> bool {
+        let (length, allowed) = (self.last.saturating_sub(self.started), u64::from(self.allowed));
+        let unheard = if spread { (allowed * ALLOWED_LAG).div_ceil(length.max(ALLOWED_LAG)) } else { 0 };
         self.refused > rules.after.0
-            && self.refused > self.allowed
-            && self.last.saturating_sub(self.started) >= micros(rules.sustained_for)
+            && u64::from(self.refused) > allowed + unheard
+            && length >= micros(rules.sustained_for)
     }
 }
 
@@ -69,6 +75,8 @@ struct Offender {
     unreported_refused: u32,
     unreported_allowed: u32,
     queued: bool,
+    /// Another node has reported this client.
+    spread: bool,
     /// When requests were last allowed outside any known run. If another node then reports a run,
     /// these count toward it; otherwise the fleet would see a busy shared address's refusals
     /// without its allowed requests, and ban it.
@@ -109,7 +117,7 @@ impl Offender {
 
     /// Only the node that saw the run's last violation bans, so that the fleet bans once.
     fn verdict(&mut self, rules: &config::Bans) -> Option<Violation> {
-        let violation = self.own.take_if(|own| own.at >= self.run.last && self.run.earns_ban(rules))?;
+        let violation = self.own.take_if(|own| own.at >= self.run.last && self.run.earns_ban(rules, self.spread))?;
         *self = Offender::default();
         Some(violation)
     }
@@ -174,7 +182,10 @@ impl Runs {
         if part.started < clean_since {
             return None;
         }
-        self.change(client, clean_since, rules, now, |offender| offender.add(part))
+        self.change(client, clean_since, rules, now, |offender| {
+            offender.spread = true;
+            offender.add(part);
+        })
     }
 
     /// What this node has counted since its last report.

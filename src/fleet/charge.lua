@@ -39,7 +39,11 @@ local function load(key, ask)
   if type(stored) ~= 'string' then stored = '' end
   if ask.algorithm == SLIDING_LOG then
     local log = { hits = #stored % 8 == 0 and stored or '' }
-    log.hits = string.sub(log.hits, hits_until(log, now - ask.period) * 8 + 1)
+    -- Stamps from the future, left by a primary with a fast clock, count from now.
+    local past = hits_until(log, now)
+    local future = string.rep(struct.pack('>d', now), #log.hits / 8 - past)
+    log.hits = string.sub(log.hits, hits_until(log, now - ask.period) * 8 + 1, past * 8) .. future
+    log.changed = #future > 0
     return log
   end
   local a, b, c = 0, 0, 0
@@ -83,8 +87,7 @@ end
 
 local function spend(budget, ask)
   if budget.hits then
-    local stamp = #budget.hits > 0 and max(now, hit(budget, #budget.hits / 8)) or now
-    budget.hits = budget.hits .. string.rep(struct.pack('>d', stamp), ask.tokens)
+    budget.hits = budget.hits .. string.rep(struct.pack('>d', now), ask.tokens)
   elseif budget.used then
     budget.used = budget.used + ask.tokens
   else
