@@ -97,6 +97,25 @@ pub fn resolve_dots(path: &[u8]) -> Cow<'_, [u8]> {
     Cow::Owned(out)
 }
 
+/// Cuts `;params` before anything is decoded, as servlet containers do.
+pub fn without_parameters(path: &[u8]) -> Vec<u8> {
+    rebuilt(path, |segment| segment.split(|b| *b == b';').next().unwrap_or_default())
+}
+
+/// Resolves dot segments, `%2e` included, and decodes nothing else, as URL parsers that follow browsers do.
+pub fn without_escaped_dots(path: &[u8]) -> Vec<u8> {
+    let dotted = rebuilt(path, |segment| match segment {
+        _ if percent_decode(segment).eq(*b".") => b".",
+        _ if percent_decode(segment).eq(*b"..") => b"..",
+        _ => segment,
+    });
+    resolve_dots(&dotted).into_owned()
+}
+
+fn rebuilt(path: &[u8], change: impl Fn(&[u8]) -> &[u8]) -> Vec<u8> {
+    segments(path).flat_map(|segment| [b"/", change(segment)]).flatten().copied().collect()
+}
+
 /// The segments after the leading slash.
 pub fn segments(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     path.split(|b| *b == b'/').skip(1)

@@ -6,7 +6,9 @@ use smallvec::SmallVec;
 
 use super::request::Request;
 use crate::config::Match;
-use crate::config::path::{PathPattern, glob, matches_prefix, segments, unescaped, without_dots};
+use crate::config::path::{
+    PathPattern, glob, matches_prefix, segments, unescaped, without_dots, without_escaped_dots, without_parameters,
+};
 
 /// Route indexes: the chosen one first, then those whose limits apply too.
 pub type Matched = SmallVec<[usize; 3]>;
@@ -48,10 +50,16 @@ impl Router {
         }
         // An origin may route on the bytes as they are, or decode them without resolving the dots
         // that decoding brings out.
-        for other in [self.first(&self.written, &request.path, request), self.first(&self.folded, &decoded, request)] {
-            if let Some(other) = other.filter(|other| !found.contains(other)) {
-                found.push(other);
-            }
+        let mut also = |index: &Index, path: &[u8]| {
+            let other = self.first(index, path, request).filter(|other| !found.contains(other));
+            found.extend(other);
+        };
+        also(&self.written, &request.path);
+        also(&self.folded, &decoded);
+        // Or it may cut parameters or resolve dots first, so that an escaped slash in what goes counts for nothing.
+        if request.path.contains(&b'%') {
+            also(&self.folded, &without_dots(&unescaped(&without_parameters(&request.path))));
+            also(&self.folded, &unescaped(&without_escaped_dots(&request.path)));
         }
         found
     }
