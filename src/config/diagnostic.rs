@@ -7,6 +7,8 @@ const MAX_SHOWN: usize = 100;
 /// Characters of a long line that are shown before the fault, and in all.
 const SNIPPET_LEAD: usize = 60;
 const SNIPPET_WIDTH: usize = 140;
+/// The endings of keys whose values are never shown.
+pub const SECRET_KEYS: [&str; 6] = ["token", "password", "secret", "authorization", "api-key", "sha256"];
 
 /// A stretch of one line, counted from 1 in characters. Line 0 marks a default that nobody wrote.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -123,17 +125,48 @@ impl fmt::Display for Report {
 }
 
 fn render(level: &str, file: &str, text: &str, at: Span, fault: &Fault) -> String {
-    let mut out = format!("{}:{}:{}: {level}: {}\n", printable(file), at.line, at.column, printable(&fault.message));
+    let message = printable(&masked(&fault.message));
+    let mut out = format!("{}:{}:{}: {level}: {message}\n", printable(file), at.line, at.column);
     let gutter = " ".repeat(at.line.to_string().len());
-    if let Some(line) = text.lines().nth(at.line - 1).filter(|_| !fault.secret) {
+    let line = text.lines().nth(at.line - 1);
+    if let Some(line) = line.filter(|_| !fault.secret) {
         let skipped = at.column.saturating_sub(SNIPPET_LEAD);
-        let shown: String = line.chars().skip(skipped).take(SNIPPET_WIDTH).collect();
+        let shown: String = masked(line).chars().skip(skipped).take(SNIPPET_WIDTH).collect();
         let lead = " ".repeat(at.column.saturating_sub(skipped + 1));
         let carets = "^".repeat(at.len.clamp(1, SNIPPET_WIDTH - SNIPPET_LEAD));
         let _ = writeln!(out, " {} | {}\n {gutter} | {lead}{carets}", at.line, printable(&shown));
     }
     let _ = writeln!(out, " {gutter} = help: {}", printable(&fault.help));
+    if line.is_some_and(|line| line.contains('\u{a0}')) {
+        let _ =
+            writeln!(out, " {gutter} = note: the line holds a no-break space, which YAML does not take for a space");
+    }
     out
+}
+
+/// `text` with a star for each character that may be part of a secret: a fault is often on the same
+/// line as one, and reports end up in logs and tickets.
+fn masked(text: &str) -> String {
+    let lower = text.to_ascii_lowercase();
+    let mut hidden = vec![false; text.len()];
+    let value = |start: usize| {
+        let rest = text[start..].trim_start_matches(['"', '\'', ' ']).strip_prefix([':', '='])?.trim_start();
+        // A plain value ends at a comma only within braces, and a message closes its own quotation.
+        let len = match rest.chars().next()? {
+            quote @ ('"' | '\'') => rest.rfind(quote).filter(|at| *at > 0).map(|at| at + 1),
+            _ if lower[..start].contains('{') => rest.find([',', '}']),
+            _ => None,
+        };
+        let from = text.len() - rest.len();
+        Some(from..from + len.unwrap_or(rest.trim_end_matches('`').len()))
+    };
+    // A few of each word are enough for any line that a person writes, and keep a huge one quick.
+    let after = |word: &'static str| lower.match_indices(word).take(64).map(move |(at, _)| at + word.len());
+    let values = SECRET_KEYS.into_iter().flat_map(after).filter_map(value);
+    let users = after("://").filter_map(|start| Some(start..start + text[start..].rfind('@')?));
+    let keys = after("tg_").map(|start| start..start + text[start..].bytes().take_while(u8::is_ascii_hexdigit).count());
+    values.chain(users).chain(keys.filter(|key| key.len() >= 16)).for_each(|range| hidden[range].fill(true));
+    text.char_indices().map(|(at, c)| if hidden[at] { '*' } else { c }).collect()
 }
 
 /// `text` in backticks, cut to a length that suits a message.

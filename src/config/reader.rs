@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::diagnostic::{Fault, Report, Span, quoted};
+use super::diagnostic::{Fault, Report, SECRET_KEYS, Span, quoted};
 use super::value::Value;
 use super::yaml::{self, Kind, Node};
 
@@ -106,11 +106,10 @@ impl Reader<'_> {
         let mut suggested = Vec::new();
         for entry in entries.iter().filter(|entry| !known.contains(&&*entry.key)) {
             let mut fault = Fault::unknown("key", &entry.key, known.iter().copied());
+            fault.secret = SECRET_KEYS.iter().any(|key| fault.help == format!("did you mean `{key}`?"));
             suggested.push(fault.help.clone());
             if entry.key.contains(':') {
                 fault.help = "put a space after the colon".to_owned();
-            } else if entry.key.contains('\u{a0}') {
-                fault.help = "it holds a no-break space; type plain spaces".to_owned();
             }
             self.error(entry.at, fault);
         }

@@ -48,13 +48,15 @@ struct Open {
     at: Span,
     anchor: usize,
     weight_before: usize,
+    /// The levels below it, with aliases followed.
+    below: usize,
     items: Vec<Node>,
 }
 
 pub fn parse(text: &str) -> Result<Node, (Span, Fault)> {
     let mut parser = Parser::new_from_str(text);
     let mut open: Vec<Open> = Vec::new();
-    let mut anchors: HashMap<usize, (Node, usize)> = HashMap::new();
+    let mut anchors: HashMap<usize, (Node, usize, usize)> = HashMap::new();
     let mut root = Node { at: Span::START, kind: Kind::Null };
     let mut weight = 0;
 
@@ -63,26 +65,29 @@ pub fn parse(text: &str) -> Result<Node, (Span, Fault)> {
         let len = if span.start.line() == span.end.line() { span.len() } else { 1 };
         let at = Span { line: span.start.line(), column: span.start.col() + 1, len };
         let before = weight;
-        let (node, anchor, before) = match event {
+        let (node, anchor, before, levels) = match event {
             Event::Scalar { value, style, anchor_id, .. } => {
                 weight += NODE_WEIGHT + value.len();
                 let null = matches!(style, ScalarStyle::Plain { .. })
                     && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
                 let kind = if null { Kind::Null } else { Kind::Scalar(value.as_ref().into()) };
-                (Node { at, kind }, anchor_id, before)
+                (Node { at, kind }, anchor_id, before, 0)
             }
             Event::Alias { anchor_id, .. } => {
-                let (node, size) = anchors.get(&anchor_id).ok_or_else(|| {
+                let (node, size, levels) = anchors.get(&anchor_id).ok_or_else(|| {
                     (at, Fault::new("this alias is inside the value that it names", "write the value out"))
                 })?;
+                if open.len() + levels > MAX_DEPTH {
+                    return Err((at, too_deep()));
+                }
                 weight += size;
-                (node.clone(), 0, before)
+                (node.clone(), 0, before, *levels)
             }
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
                 if open.len() == MAX_DEPTH {
                     return Err((at, too_deep()));
                 }
-                open.push(Open { at, anchor: anchor_id, weight_before: weight, items: Vec::new() });
+                open.push(Open { at, anchor: anchor_id, weight_before: weight, below: 0, items: Vec::new() });
                 weight += NODE_WEIGHT;
                 continue;
             }
@@ -93,7 +98,7 @@ pub fn parse(text: &str) -> Result<Node, (Span, Fault)> {
                 } else {
                     Kind::Map(done.items.as_chunks::<2>().0.iter().map(|[k, v]| (k.clone(), v.clone())).collect())
                 };
-                (Node { at: done.at, kind }, done.anchor, done.weight_before)
+                (Node { at: done.at, kind }, done.anchor, done.weight_before, done.below + 1)
             }
             _ => continue,
         };
@@ -102,10 +107,13 @@ pub fn parse(text: &str) -> Result<Node, (Span, Fault)> {
             return Err((at, Fault::new("the file is too large", help)));
         }
         if anchor != 0 {
-            anchors.insert(anchor, (node.clone(), weight - before));
+            anchors.insert(anchor, (node.clone(), weight - before, levels));
         }
         match open.last_mut() {
-            Some(parent) => parent.items.push(node),
+            Some(parent) => {
+                parent.below = parent.below.max(levels);
+                parent.items.push(node);
+            }
             None if root.is_null() => root = node,
             None if node.is_null() => {}
             None => {
@@ -129,8 +137,8 @@ fn syntax_error(error: &ScanError, text: &str) -> (Span, Fault) {
     }
     let help = if line.contains('\t') {
         "indent with spaces: YAML does not allow tabs there"
-    } else if line.contains('\u{a0}') {
-        "the line holds a no-break space, as text copied from a web page does; type plain spaces"
+    } else if line.starts_with("```") {
+        "remove the code fence that was copied with the text"
     } else if line.contains("${") {
         "inside [ ] or { }, put a value with a variable in quotes: \"${NAME}\""
     } else if info.contains("anchor") || info.contains("alias") {
