@@ -65,8 +65,8 @@ Tanggul is guarding a small news site at http://{site}. In another terminal:
   # Search twelve times. The last two get a 429, and articles still load.
   curl -s -o /dev/null -w '%{{http_code}}\\n' 'http://{site}/search?q=flood&page=[1-12]'
 
-  # Keep hammering. After 3 s you are banned for a minute, and each answer takes 5 s.
-  curl -s --rate 2/s 'http://{site}/search?q=flood&page=[1-11]' | grep error
+  # Keep hammering. After 3 s of refusals you are banned for a minute, and each answer takes 5 s.
+  for i in $(seq 200); do curl -s 'http://{site}/search?q=flood' | grep banned && break; sleep 0.1; done
 
   # See it all in the metrics.
   curl -s http://{admin}/metrics | grep -E '^tanggul_(requests|limit|bans).* [1-9]'

@@ -2,6 +2,7 @@
 
 mod browser;
 mod client;
+mod dns_server;
 mod message;
 mod node;
 mod origin;
@@ -10,6 +11,7 @@ mod redis_server;
 
 pub use browser::Browser;
 pub use client::{Connection, Request};
+pub use dns_server::DnsServer;
 pub use message::{Received, Response};
 pub use node::{Node, tanggul};
 pub use origin::{Origin, Reply};
