@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use super::certificate::CertificateFiles;
 use super::clients::{CRAWLERS, check_keys};
-use super::diagnostic::{Fault, Span};
+use super::diagnostic::{Fault, Span, quoted};
 use super::limits::{Algorithm, Limit, MAX_LOG_HITS, SyncMode};
 use super::network::{Balance, Upstream};
 use super::reader::Reader;
@@ -158,6 +158,11 @@ fn routes(config: &Config, reader: &mut Reader<'_>) {
                 route.upstream.at,
                 Fault::unknown("upstream", route.upstream.as_str(), config.upstreams.names()),
             );
+        }
+        let mut parameters = route.r#match.query.iter().flat_map(|names| names.iter());
+        if let Some(name) = parameters.find(|name| name.contains(['=', '&', '?', ','])) {
+            let help = "`query` takes names only, as in [s, q]";
+            reader.error(route.at, Fault::new(format!("{} is not a parameter's name", quoted(name)), help));
         }
         if let Some(extra) = route.limits.get(MAX_ROUTE_LIMITS) {
             reader

@@ -34,6 +34,13 @@ impl PathPattern {
                 "a pattern already covers everything below it; `*` stands for text within one segment".into(),
             );
         }
+        // Read literally, these would match nothing and leave the route unprotected.
+        if text.contains(" /") || text.contains(",/") {
+            return fault("looks like several paths", "write them as [/a, /b]".into());
+        }
+        if text.split('/').any(|segment| segment.starts_with([':', '{', '<'])) {
+            return fault("names a parameter", "write `*` for a segment that varies".into());
+        }
         if text.len() > 1024 {
             return fault("is too long", "keep it within 1024 bytes".into());
         }
