@@ -103,6 +103,10 @@ impl Node {
         let (live, engine, lookups, metrics, clock) =
             (live.clone(), self.engine.clone(), self.lookups.clone(), self.metrics.clone(), self.clock);
         self.control.spawn(async move {
+            // Another look-up may have landed since this request found no verdict.
+            if let (status, false) = engine.verdicts.get(slot, clock.now()) {
+                return lookups.land(slot, address, status, &sender);
+            }
             let crawler = &live.policy.crawlers.all[crawler];
             let status = live.resolver.verify(address, &crawler.domains).await;
             engine.verdicts.record(slot, status, clock.now());

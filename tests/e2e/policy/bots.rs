@@ -1,7 +1,7 @@
 //! Crawler claims, checked against a real DNS server.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
@@ -74,6 +74,7 @@ fn requests_pass_beside_a_look_up_and_those_about_to_be_refused_share_it() {
     let mut waiting: Vec<_> = (0..20).map(|_| request.connect().unwrap()).collect();
     waiting.iter_mut().for_each(|connection| connection.write(request.bytes()).unwrap());
     assert_eq!(node.get("/").for_client("203.0.113.7").status(), 200);
+    std::thread::sleep(Duration::from_secs(1));
     dns.set_silent(false);
 
     assert!(waiting.iter_mut().all(|connection| connection.response().unwrap().status == 200));

@@ -7,6 +7,8 @@ use tempfile::TempDir;
 use super::{GOOGLEBOT, passes};
 use crate::support::{DnsServer, Node, Origin, RedisServer, tanggul};
 
+const NEWS: &str = include_str!("../../../conf/tanggul.yaml");
+
 /// A shipped file with each text replaced, so that it stays on loopback.
 fn shipped(origin: &Origin, file: &str, changes: &[(&str, &str)]) -> Node {
     let upstream = origin.url();
@@ -22,7 +24,7 @@ fn shipped(origin: &Origin, file: &str, changes: &[(&str, &str)]) -> Node {
 fn news(origin: &Origin, dns: &DnsServer) -> Node {
     let bots = format!("\nbots:\n  resolvers: ['{}']\n  timeout: 20s\n", dns.address);
     let changes = [("trusted_proxies: []", "trusted_proxies: [127.0.0.1]"), ("\nbots:\n", &bots)];
-    shipped(origin, include_str!("../../../conf/tanggul.yaml"), &changes)
+    shipped(origin, NEWS, &changes)
 }
 
 #[test]
@@ -57,6 +59,21 @@ fn each_kind_of_page_has_its_own_budget() {
     ] {
         assert_eq!(node.request(method, target).send().header("x-ratelimit-limit"), budget, "{method} {target}");
     }
+}
+
+#[test]
+fn partner_and_enterprise_keys_get_their_larger_budgets() {
+    let origin = Origin::ok();
+    let entry = |tier: &str| {
+        let hash = hex::encode(ring::digest::digest(&ring::digest::SHA256, tier.as_bytes()));
+        format!("{{name: {tier}, sha256: '{hash}', tier: {tier}}}")
+    };
+    let keys = format!("keys: [{}, {}]", entry("partner"), entry("enterprise"));
+    let node = shipped(&origin, NEWS, &[("keys: []", &keys)]);
+
+    let budget = |key| node.get("/articles/1").header("X-API-Key", key).send().number("x-ratelimit-limit");
+
+    assert_eq!(["partner", "enterprise", "made-up"].map(budget), [500, 5000, 30]);
 }
 
 #[test]
