@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use http::Version;
+use http::header::CONTENT_LENGTH;
 use pingora::apps::HttpServerApp;
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::modules::http::HttpModules;
@@ -157,10 +159,12 @@ impl ProxyHttp for Forwarder {
             return Ok(());
         }
         exchange.answered(response.status.as_u16());
-        if exchange.node.is_draining() {
+        let version = session.req_header().version;
+        let ends_by_closing = version == Version::HTTP_10 && !response.headers.contains_key(CONTENT_LENGTH);
+        if ends_by_closing || exchange.node.is_draining() {
             session.set_keepalive(None);
         }
-        headers::prepare_response(exchange, response, session.req_header().version)
+        headers::prepare_response(exchange, response, version)
     }
 
     fn response_body_filter(

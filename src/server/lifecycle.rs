@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, timeout};
 
 use super::upgrade::Successor;
 use super::{Running, system};
@@ -59,25 +59,23 @@ impl Running {
         self.draining.cancel();
         self.listeners = Arc::default();
         let limits = self.node.live().config.connections.clone();
-        let patience = match &successor {
+        match &successor {
             Some(successor) => {
                 tracing::info!("process {} has taken over; this one ends with its last connection", successor.id);
                 self.admin.abort();
                 successor.update(&self.node);
-                *limits.upgrade_timeout
             }
             None => {
                 system::notify("STOPPING=1");
                 tracing::info!("draining {} connection(s)", self.door.open());
-                *limits.drain_timeout
             }
-        };
+        }
         for acceptor in std::mem::take(&mut self.acceptors) {
             let _ = acceptor.await;
         }
-        tokio::select! {
-            () = self.drain(Instant::now() + patience, successor.is_none()) => {}
-            () = any(&mut signals.stop) => {}
+        // A stop signal cuts each stage short: the wait after an upgrade, and then the drain.
+        if successor.is_none() || self.drain(*limits.upgrade_timeout, false, &mut signals).await {
+            self.drain(*limits.drain_timeout, true, &mut signals).await;
         }
         if self.door.open() > 0 {
             tracing::warn!("closing {} connection(s) that did not finish", self.door.open());
@@ -86,13 +84,18 @@ impl Running {
         self.node.stop().await;
     }
 
-    async fn drain(&self, deadline: Instant, close_idle: bool) {
+    /// Waits for the connections to end. True if a stop signal came first.
+    async fn drain(&self, patience: Duration, close_idle: bool, signals: &mut Signals) -> bool {
+        let deadline = Instant::now() + patience;
         while self.door.open() > 0 && Instant::now() < deadline {
             if close_idle {
                 self.door.close_idle(micros(IDLE_GRACE));
             }
-            sleep(DRAIN_POLL).await;
+            if timeout(DRAIN_POLL, any(&mut signals.stop)).await.is_ok() {
+                return true;
+            }
         }
+        false
     }
 
     async fn upgrade(&self) -> io::Result<Successor> {

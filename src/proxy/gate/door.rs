@@ -196,7 +196,11 @@ impl Door {
     pub fn close_idle(&self, at_least: Micros) {
         let now = self.node.clock.now();
         for lane in &self.lanes {
-            let idle = |seat: &Seat| seat.has_been(Doing::Idle, now).is_some_and(|idle| idle >= at_least);
+            // An HTTP/2 connection with no open stream may still be sending the end of its last answer.
+            let idle = |seat: &Seat| {
+                seat.has_been(Doing::Idle, now).is_some_and(|idle| idle >= at_least)
+                    && seat.stuck_since.load(Relaxed) == 0
+            };
             let seats: Vec<Arc<Seat>> =
                 lane.seats.lock().iter().map(|(_, seat)| seat).filter(|seat| idle(seat)).cloned().collect();
             seats.iter().for_each(|seat| seat.close());

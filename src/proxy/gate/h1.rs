@@ -155,9 +155,10 @@ async fn forward(
     if exchange.verdict.hold > 0 && !gate.pace(&mut exchange, wire.hang_up()).await {
         return None;
     }
-    let arrived = |unread: &[u8]| match framing.length {
+    let mut next_chunk = 0;
+    let mut arrived = |unread: &[u8]| match framing.length {
         Some(length) => unread.len() as u64 >= length.min(PRELUDE_BYTES),
-        None => unread.len() as u64 >= PRELUDE_BYTES || unread.ends_with(b"0\r\n\r\n"),
+        None => unread.len() as u64 >= PRELUDE_BYTES || head::chunks_end(unread, &mut next_chunk),
     };
     let upload = (framing.length != Some(0)).then(|| Upload::start(&exchange, seat));
     if let Some(upload) = upload.as_ref().filter(|upload| !arrived(&wire.unread) && !upload.may_stream(gate, &exchange))

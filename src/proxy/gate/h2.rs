@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use pingora::http::RequestHeader;
 use pingora::protocols::Digest;
 use pingora::protocols::http::ServerSession;
 use pingora::protocols::http::v2::server::{H2Accept, HttpSession, default_h2_options, handshake};
@@ -79,7 +80,8 @@ pub async fn serve(gate: &Arc<Gate>, caller: Caller, link: Link, seat: &Arc<Seat
     let mut options = default_h2_options();
     options
         .max_concurrent_streams(limits.h2_max_streams.0)
-        .max_header_list_size(limits.max_header_size.0 as u32)
+        // The h2 crate refuses without telling, so its bound is only a backstop to the one in `serve_stream`.
+        .max_header_list_size(2 * limits.max_header_size.0 as u32)
         .max_pending_accept_reset_streams(limits.h2_max_resets.get())
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
@@ -113,6 +115,7 @@ pub async fn serve(gate: &Arc<Gate>, caller: Caller, link: Link, seat: &Arc<Seat
                     node.metrics.closed(Closed::Malformed).inc();
                     malformed += 1;
                 }
+                Err(error) if is_protocol_fault(&error) => return node.metrics.closed(Closed::Malformed).inc(),
                 _ => return,
             },
             () = &mut draining, if !leaving => {}
@@ -130,6 +133,11 @@ pub async fn serve(gate: &Arc<Gate>, caller: Caller, link: Link, seat: &Arc<Seat
 
 async fn serve_stream(stream: Counted, mut session: ServerSession) {
     let Connection { gate, caller, seat, .. } = &*stream.0;
+    let most = gate.node.with_live(|live| live.config.connections.max_header_size.0);
+    if head_size(session.req_header()) as u64 > most {
+        gate.node.metrics.closed(Closed::HeaderSize).inc();
+        return drop(Box::pin(session.respond_error(431)).await);
+    }
     let no_body = session.is_body_empty();
     let reception = {
         let head = session.req_header();
@@ -196,6 +204,17 @@ async fn forward(
         }
     }
     gate.forward(session, exchange, upload.as_ref()).await;
+}
+
+/// About what the head would take in HTTP/1.
+fn head_size(head: &RequestHeader) -> usize {
+    let fields = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len());
+    head.raw_path().len() + fields.sum::<usize>()
+}
+
+/// Whether the h2 crate ended the connection over what the client sent.
+fn is_protocol_fault(error: &pingora::Error) -> bool {
+    error.root_cause().downcast_ref::<h2::Error>().is_some_and(h2::Error::is_library)
 }
 
 async fn hang_up(session: &mut ServerSession) {

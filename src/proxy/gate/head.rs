@@ -35,6 +35,22 @@ pub fn end(bytes: &[u8], from: usize) -> Option<usize> {
     })
 }
 
+/// Whether `body` holds the end of a chunked body, or a fault that waiting will not mend. `next` is
+/// where a chunk starts: 0 at first, and kept between calls.
+pub fn chunks_end(body: &[u8], next: &mut usize) -> bool {
+    loop {
+        let rest = body.get(*next..).unwrap_or_default();
+        match httparse::parse_chunk_size(rest) {
+            Ok(Status::Complete((line, 0))) => return end(&rest[line - 1..], 0).is_some(),
+            Ok(Status::Complete((line, size))) => {
+                *next = (*next + line + 2).saturating_add(usize::try_from(size).unwrap_or(usize::MAX));
+            }
+            Ok(Status::Partial) => return false,
+            Err(_) => return true,
+        }
+    }
+}
+
 /// Whether the first bytes of an unfinished head already show that it is not HTTP.
 pub fn is_hopeless(start: &[u8]) -> bool {
     matches!(httparse::Request::new(&mut []).parse(start), Err(error) if error != httparse::Error::TooManyHeaders)

@@ -3,11 +3,13 @@
 mod browser;
 mod client;
 mod dns_server;
+pub mod http2;
 mod message;
 mod node;
 mod origin;
 mod process;
 mod redis_server;
+pub mod tls;
 
 pub use browser::Browser;
 pub use client::{Connection, Request};

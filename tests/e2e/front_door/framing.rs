@@ -1,0 +1,222 @@
+//! Where HTTP/1 messages begin and end, and what becomes of traffic that is not HTTP.
+
+use std::io::Write;
+
+use super::setup::*;
+use crate::support::http2::{self, Http2};
+use crate::support::tls::TlsClient;
+use crate::support::{Origin, Reply, Response};
+
+const CHUNKED: &str = "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n";
+
+#[test]
+fn pipelined_requests_are_each_judged_and_answered_in_order() {
+    let origin = Origin::new(|request| Reply::new(200, [request.target.as_bytes(), &request.body].concat()));
+    let node = start(
+        &origin,
+        "
+        limits: {once: {rate: 1/h}}
+        routes: [{match: {paths: [/once]}, upstream: site, limits: [once]}, {upstream: site}]
+        ",
+    );
+    let post = |target| node.request("POST", target).body("+body").bytes();
+
+    let mut connection = send_raw(&node, [post("/once"), post("/once"), node.get("/a").bytes(), post("/b")].concat());
+
+    let answers = [(); 4].map(|()| connection.response().unwrap());
+    assert_eq!(answers.each_ref().map(|answer| answer.status), [200, 429, 200, 200]);
+    assert_eq!([0, 2, 3].map(|at| answers[at].text()), ["/once+body", "/a", "/b+body"]);
+}
+
+#[test]
+fn what_follows_a_chunked_body_never_reaches_the_origin_unjudged() {
+    let origin = echo();
+    let node = start(&origin, "routes: [{match: {methods: [POST]}, upstream: site}]");
+
+    let next = "GET /private HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n";
+    let mut connection = send_raw(&node, format!("{CHUNKED}2\r\nhi\r\n0\r\n\r\n{next}"));
+
+    assert_eq!(connection.response().unwrap().text(), "hi");
+    assert!(!until_closed(&mut connection.0).contains("HTTP/1.1 200"));
+    assert_eq!(origin.count(), 1);
+}
+
+#[test]
+fn a_chunked_body_with_trailers_arrives_whether_streamed_or_held_back() {
+    for streamed in [8, 0] {
+        let origin = echo();
+        let node = start(&origin, &format!("connections: {{streamed_uploads: {streamed}}}"));
+        let mut connection = send_raw(&node, format!("{CHUNKED}3\r\none\r\n"));
+
+        pause(50);
+        connection.write("3;note\r\ntwo\r\n0\r\nDigest: x\r\n\r\n").unwrap();
+
+        assert_eq!(connection.response().unwrap().text(), "onetwo");
+        assert_eq!(connection.ask(&node.get("/")).unwrap().status, 200);
+    }
+}
+
+#[test]
+fn an_http_1_0_client_gets_no_chunks_and_needs_no_host() {
+    let origin = Origin::raw(|_, stream| {
+        stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n")
+    });
+    let node = start(&origin, "");
+
+    for head in ["GET / HTTP/1.0\r\n\r\n", "GET / HTTP/1.0\r\nConnection: keep-alive\r\n\r\n"] {
+        let response = send_raw(&node, head).response().unwrap();
+
+        assert_eq!((response.text().as_str(), response.header("transfer-encoding")), ("ok", None));
+        assert_eq!(response.header("connection"), Some("close"));
+        assert_eq!(origin.last().header("host"), Some(origin.address.to_string().as_str()));
+    }
+}
+
+#[test]
+fn an_http_1_0_connection_is_kept_only_on_request() {
+    let origin = Origin::ok();
+    let node = start(&origin, "");
+
+    let mut connection = send_raw(&node, "GET / HTTP/1.0\r\nConnection: keep-alive\r\n\r\nGET / HTTP/1.0\r\n\r\n");
+
+    assert_eq!(until_closed(&mut connection.0).matches("HTTP/1.1 200").count(), 2);
+}
+
+#[test]
+fn an_answer_that_ends_with_the_origins_connection_arrives_whole() {
+    let origin = Origin::raw(|_, stream| {
+        stream.get_mut().write_all(b"HTTP/1.0 200 OK\r\n\r\nold style")?;
+        Err(std::io::ErrorKind::Other.into())
+    });
+    let node = start(&origin, "");
+
+    assert_eq!(node.get("/").send().text(), "old style");
+    assert_eq!(Http2::open(node.listeners[TLS]).get("/").text(), "old style");
+}
+
+#[test]
+fn an_answer_that_the_origin_cuts_short_does_not_look_whole() {
+    let origin = Origin::raw(|_, stream| {
+        stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n")?;
+        pause(100);
+        Err(std::io::ErrorKind::Other.into())
+    });
+    let node = start(&origin, "");
+    let client = Http2::open(node.listeners[TLS]);
+    let is_whole = |response: Response| response.status == 200;
+
+    assert!(!node.get("/").try_send().is_ok_and(is_whole));
+    assert!(!client.response(client.begin(http2::request("GET", "/"), true).0).is_ok_and(is_whole));
+}
+
+#[test]
+fn a_client_that_expects_100_gets_it_whether_streamed_or_held_back() {
+    let origin = Origin::raw(|mut request, stream| {
+        if request.header("expect").is_some() {
+            stream.get_mut().write_all(b"HTTP/1.1 100 Continue\r\n\r\n")?;
+        }
+        request.read_body(stream)?;
+        stream.get_mut().write_all(&[b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\n", &request.body[..]].concat())
+    });
+    for streamed in [8, 0] {
+        let node = start(&origin, &format!("connections: {{streamed_uploads: {streamed}}}"));
+        let mut connection =
+            send_raw(&node, "PUT / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 4\r\n\r\n");
+
+        assert_eq!(Response::read_head(&mut connection.0).unwrap().status, 100);
+        connection.write("body").unwrap();
+        assert_eq!(connection.response().unwrap().text(), "body");
+    }
+}
+
+#[test]
+fn a_refused_upload_is_not_invited() {
+    let origin = Origin::ok();
+    let node = start(&origin, "connections: {max_body_size: 1}");
+
+    let mut connection =
+        send_raw(&node, "PUT / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 4\r\n\r\n");
+
+    assert_eq!(Response::read_head(&mut connection.0).unwrap().status, 413);
+}
+
+#[test]
+fn a_request_that_could_be_read_in_two_ways_gets_400_and_is_closed() {
+    let origin = Origin::ok();
+    let node = start(&origin, "");
+    let heads = [
+        "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 5\r\nTransfer-Encoding: chunked",
+        "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 5\r\nContent-Length: 0",
+        "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: +5",
+        "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: identity, chunked",
+        "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding : chunked",
+        "POST / HTTP/1.1\r\nHost: a\r\nA: b\r\n Transfer-Encoding: chunked",
+        "POST / HTTP/1.0\r\nTransfer-Encoding: chunked",
+        "GET / HTTP/1.1\r\nHost: a\r\nHost: b",
+        "GET / HTTP/1.1",
+        "GET search HTTP/1.1\r\nHost: a",
+    ];
+
+    for head in heads {
+        let answer = until_closed(&mut send_raw(&node, format!("{head}\r\n\r\n0\r\n\r\n")).0);
+
+        assert!(answer.starts_with("HTTP/1.1 400") && answer.matches("HTTP/1.1").count() == 1, "{head}: {answer}");
+    }
+    assert_eq!(node.metric(&defence("malformed")), heads.len() as f64);
+    assert_eq!(origin.count(), 0);
+}
+
+#[test]
+fn a_bad_chunk_gets_400() {
+    let origin = Origin::ok();
+    let node = start(&origin, "");
+
+    assert_eq!(send_raw(&node, format!("{CHUNKED}zz\r\nhi\r\n0\r\n\r\n")).response().unwrap().status, 400);
+    assert_eq!(origin.count(), 0);
+}
+
+#[test]
+fn an_http2_request_with_two_hosts_does_not_reach_the_origin() {
+    let origin = Origin::ok();
+    let node = start(&origin, "");
+    let client = Http2::open(node.listeners[TLS]);
+
+    let answer = client.response(client.begin(http2::request("GET", "/").header("host", "other.test"), true).0);
+
+    assert!(answer.ok().is_none_or(|answer| answer.status == 400));
+    assert_eq!(origin.count(), 0);
+    node.await_metric(&defence("malformed"), 1.0);
+}
+
+#[test]
+fn malformed_traffic_is_counted_and_not_logged() {
+    let origin = Origin::ok();
+    let node = start(&origin, "");
+    let log = node.process.output();
+
+    for _ in 0..30 {
+        until_closed(&mut send_raw(&node, b"\x16\x03\x01\x02\x00\x01").0);
+        let mut plain_to_tls = connect(&node, TLS, "127.0.0.1");
+        plain_to_tls.write(node.get("/").bytes()).unwrap();
+        until_closed(&mut plain_to_tls.0);
+        let mut bad_preface = TlsClient::offering(&["h2"]).connect(node.listeners[TLS], "localhost");
+        bad_preface.write(node.get("/").bytes()).unwrap();
+        until_closed(&mut bad_preface.0);
+    }
+
+    node.await_metric(&defence("malformed"), 60.0);
+    node.await_metric(&defence("handshake_failed"), 30.0);
+    assert_eq!(node.process.output(), log);
+}
+
+#[test]
+fn a_bad_http2_frame_ends_the_connection_and_is_counted() {
+    let origin = Origin::ok();
+    let node = start(&origin, "");
+    let mut connection = http2::raw(node.listeners[TLS]);
+
+    connection.write(http2::frame(http2::HEADERS, http2::END_STREAM_AND_HEADERS, 0, http2::GET_ROOT)).unwrap();
+
+    until_closed(&mut connection.0);
+    node.await_metric(&defence("malformed"), 1.0);
+}
