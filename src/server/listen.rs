@@ -16,7 +16,7 @@ use crate::proxy::{Door, Entrance, Gate};
 
 const BACKLOG: i32 = 8192;
 /// The most that the kernel holds unsent for one client, which is what a slow reader can pin there.
-const MAX_UNSENT: u32 = 128 << 10;
+const MAX_UNSENT: u32 = 32 << 10;
 const KEEPALIVE: Duration = Duration::from_secs(60);
 /// Accepts in a row before other tasks on the thread get a turn.
 const ACCEPT_BATCH: usize = 64;

@@ -23,7 +23,7 @@ const MAX_TRACKED_ARRIVALS: usize = 65_536;
 /// How many seats are looked at to find one that can give way.
 const SAMPLE: usize = 256;
 /// A transfer that has been stuck this long may give way.
-const STUCK_FOR: Micros = 2 * SECOND;
+const STUCK_FOR: Micros = SECOND / 4;
 
 pub struct Door {
     node: Arc<Node>,

@@ -175,8 +175,10 @@ async fn forward(
             }
             open
         };
+        // No origin is at work on it yet, so it gives way as readily as an unfinished head.
+        seat.set(Doing::Arriving);
         match upload.watch(gather).await {
-            Some(true) => {}
+            Some(true) => seat.set(Doing::Busy),
             Some(false) => return None,
             None => {
                 answer(gate, &mut wire, exchange, &Reply::Status(408), Framing { keep_alive: false, ..framing }).await;

@@ -5,7 +5,7 @@ use std::process::Command;
 use super::setup::*;
 use crate::support::http2::{self, Http2};
 use crate::support::tls::TlsClient;
-use crate::support::{Node, Origin, Reply, eventually};
+use crate::support::{Node, Origin, Reply, Response, eventually};
 
 /// A node that starts under `ulimit` with these arguments.
 fn start_under(ulimit: &str, origin: &Origin, yaml: &str) -> Node {
@@ -135,6 +135,17 @@ fn a_stalled_upload_or_download_gives_way() {
         eventually("a reader gets in", || node.get("/").try_send().is_ok());
         node.await_metric(&defence("gave_way"), 1.0);
     }
+}
+
+#[test]
+fn an_upload_that_is_held_back_gives_way_at_once() {
+    let origin = Origin::ok();
+    let node = start(&origin, "connections: {max: 1, streamed_uploads: 0}");
+    let mut upload = send_raw(&node, "PUT / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 9\r\n\r\n");
+    assert_eq!(Response::read_head(&mut upload.0).unwrap().status, 100);
+
+    assert_eq!(node.get("/").status(), 200);
+    assert_eq!(until_closed(&mut upload.0), "");
 }
 
 #[test]
