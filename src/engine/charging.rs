@@ -126,7 +126,7 @@ impl Engine {
                 if let Some((reading, layer)) =
                     self.buckets.refusal(charge.slot, charge.budget.size(policy), charge.cost, now, shared(charge))
                 {
-                    refuse(&mut verdict, policy, charge.budget, reading, layer, now);
+                    refuse(&mut verdict, policy, charge.budget, self.in_full(policy, charge, reading, now), layer, now);
                 }
             }
             if verdict.decision != Decision::Allowed {
@@ -139,7 +139,7 @@ impl Engine {
                 self.buckets.charge(charge.slot, charge.budget.size(policy), charge.cost, now, shared(charge));
             charge.reading = reading;
             if !reading.allowed {
-                refuse(&mut verdict, policy, charge.budget, reading, layer, now);
+                refuse(&mut verdict, policy, charge.budget, self.in_full(policy, charge, reading, now), layer, now);
             }
             reading.allowed
         });
@@ -188,6 +188,9 @@ impl Engine {
                     if charge.budget.limit(policy).count_status.is_empty() { Micros::MAX } else { DEPOSIT_MEMORY };
                 self.buckets.refund(charge.slot, &size.quota, charge.cost, at, now, false);
                 self.buckets.hold(charge.slot, size, charge.cost, now + answer.reading.wait.min(memory), now);
+                if answer.reading.wait > memory {
+                    self.buckets.hold(!charge.slot, size, charge.cost, now + answer.reading.wait, now);
+                }
                 refuse(&mut verdict, policy, charge.budget, answer.reading, Layer::Global, now);
             }
             answer.reading.allowed
@@ -237,6 +240,16 @@ impl Engine {
         // Rounded in the client's favour: the part of a token that Redis has regained is not known here.
         let spent = f64::from(report.size.quota.capacity) - f64::from(reading.remaining) - 1.0 + unsent as f64;
         self.buckets.raise(report.slot, &report.size.quota, spent, now);
+    }
+
+    /// A refusal with the whole of its wait. One that is remembered only for `DEPOSIT_MEMORY` has the
+    /// wait that Redis named under the complement of its slot, so that `Retry-After` is still enough.
+    fn in_full(&self, policy: &Policy, charge: &Charge, refusal: Reading, now: Micros) -> Reading {
+        if charge.budget.limit(policy).count_status.is_empty() || refusal.wait > DEPOSIT_MEMORY {
+            return refusal;
+        }
+        let named = self.buckets.refusal(!charge.slot, charge.budget.size(policy), charge.cost, now, true);
+        Reading { wait: refusal.wait.max(named.map_or(0, |(named, _)| named.wait)), ..refusal }
     }
 
     /// Draws on the allowance of every global limit, or of none: a request that must wait for one

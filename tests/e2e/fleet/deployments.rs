@@ -134,20 +134,22 @@ fn watched() -> ([RedisServer; 3], String) {
     ([primary, replica, sentinel], format!("{{sentinel: {{master: main, urls: {urls}}}, timeout: 2s}}"))
 }
 
-fn await_move(nodes: &[Node; 2], to: &RedisServer) {
+fn await_move(nodes: &[Node; 2], sentinel: &RedisServer, to: &RedisServer) {
+    // Until then the sentinel may close any connection to the replica, the test's too.
+    eventually("the failover ends", || sentinel.process.output().contains("+switch-master"));
     eventually("both nodes move", || to.run::<String>("CLIENT LIST").matches("cmd=xread").count() == 2);
     await_redis(nodes, true);
 }
 
 #[test]
 fn nodes_follow_sentinel_when_the_primary_dies() {
-    let (origin, ([primary, replica, _sentinel], redis)) = (Origin::ok(), watched());
+    let (origin, ([primary, replica, sentinel], redis)) = (Origin::ok(), watched());
     let nodes = two_nodes(&origin, &redis);
     assert_one_fleet(&nodes, "127.0.0.2");
 
     under_load(&nodes, || {
         primary.process.signal(Signal::KILL);
-        await_move(&nodes, &replica);
+        await_move(&nodes, &sentinel, &replica);
         assert_one_fleet(&nodes, "127.0.0.3");
     });
 }
@@ -159,7 +161,7 @@ fn nodes_follow_sentinel_when_the_old_primary_keeps_its_sockets_open() {
 
     under_load(&nodes, || {
         sentinel.run::<()>("SENTINEL FAILOVER main");
-        await_move(&nodes, &replica);
+        await_move(&nodes, &sentinel, &replica);
         assert_one_fleet(&nodes, "127.0.0.2");
     });
 }
@@ -203,23 +205,28 @@ fn a_cluster_enforces_limits_with_different_keys_on_one_route() {
     assert_eq!(count(&nodes[1].get("/rest").statuses(50), 200), 45);
     for server in &servers {
         assert!(!server.run::<Vec<String>>("KEYS *:limit:*").is_empty());
-        assert_eq!(server.run::<Vec<redis::Value>>("ACL LOG"), []);
+        // The cluster client offers its name, and does not mind a refusal.
+        let denials: Vec<redis::Value> = server.run("ACL LOG");
+        assert!(denials.iter().all(|denial| format!("{denial:?}").contains("client|setinfo")), "{denials:?}");
     }
     assert!(nodes.iter().all(|node| node.metric("tanggul_redis_fallbacks_total") == 0.0));
 }
 
 #[test]
-fn a_cluster_shares_bans_and_its_freeze_is_an_outage_like_any_other() {
+fn a_cluster_shares_bans_and_one_frozen_primary_is_an_outage_like_any_other() {
     let (origin, (servers, redis)) = (Origin::ok(), cluster());
     let nodes = two_nodes(&origin, &redis);
     assert_one_fleet(&nodes, "127.0.0.2");
 
     under_load(&nodes, || {
-        servers.iter().for_each(|server| server.process.signal(Signal::STOP));
+        let in_use = || servers.iter().find(|server| !server.run::<Vec<String>>("KEYS *:roomy:*").is_empty());
+        eventually("the load reaches a primary", || in_use().is_some());
+        let frozen = &in_use().unwrap().process;
+        frozen.signal(Signal::STOP);
         await_redis(&nodes, false);
         assert_local(&nodes, "127.0.0.3");
 
-        servers.iter().for_each(|server| server.process.signal(Signal::CONT));
+        frozen.signal(Signal::CONT);
         await_redis(&nodes, true);
         assert_one_fleet(&nodes, "127.0.0.4");
     });

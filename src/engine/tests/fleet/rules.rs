@@ -140,6 +140,20 @@ fn only_counted_statuses_spend_but_requests_in_flight_hold_their_place() {
 }
 
 #[test]
+fn a_limit_with_counted_statuses_asks_again_each_second_but_always_names_the_whole_wait() {
+    let mut fleet = Fleet::new(2, "limits: {quota: {rate: 1/h, count_status: [401]}}\nbans: {enabled: false}");
+    fleet.get(0);
+    let due = fleet.now + 3600 * SECOND;
+
+    for _ in 0..30 {
+        assert!(fleet.get(1).retry_at.abs_diff(due) <= 1);
+        fleet.now += SECOND / 10;
+    }
+
+    assert_eq!(fleet.store.calls, 1 + 3);
+}
+
+#[test]
 fn a_refusal_from_redis_is_remembered_until_it_runs_out() {
     let mut fleet = Fleet::new(2, "limits: {quota: 1/m}\nbans: {enabled: false}");
     fleet.get(0);
