@@ -34,6 +34,13 @@ impl PathPattern {
                 "a pattern already covers everything below it; `*` stands for text within one segment".into(),
             );
         }
+        // Read literally, these would match nothing and leave the route unprotected.
+        if text.contains(" /") || text.contains(",/") {
+            return fault("looks like several paths", "write them as [/a, /b]".into());
+        }
+        if text.split('/').any(|segment| segment.starts_with([':', '{', '<'])) {
+            return fault("names a parameter", "write `*` for a segment that varies".into());
+        }
         if text.len() > 1024 {
             return fault("is too long", "keep it within 1024 bytes".into());
         }
@@ -95,6 +102,25 @@ pub fn resolve_dots(path: &[u8]) -> Cow<'_, [u8]> {
         }
     }
     Cow::Owned(out)
+}
+
+/// Cuts `;params` before anything is decoded, as servlet containers do.
+pub fn without_parameters(path: &[u8]) -> Vec<u8> {
+    rebuilt(path, |segment| segment.split(|b| *b == b';').next().unwrap_or_default())
+}
+
+/// Resolves dot segments, `%2e` included, and decodes nothing else, as URL parsers that follow browsers do.
+pub fn without_escaped_dots(path: &[u8]) -> Vec<u8> {
+    let dotted = rebuilt(path, |segment| match segment {
+        _ if percent_decode(segment).eq(*b".") => b".",
+        _ if percent_decode(segment).eq(*b"..") => b"..",
+        _ => segment,
+    });
+    resolve_dots(&dotted).into_owned()
+}
+
+fn rebuilt(path: &[u8], change: impl Fn(&[u8]) -> &[u8]) -> Vec<u8> {
+    segments(path).flat_map(|segment| [b"/", change(segment)]).flatten().copied().collect()
 }
 
 /// The segments after the leading slash.

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use http::Version;
+use http::header::CONTENT_LENGTH;
 use pingora::apps::HttpServerApp;
 use pingora::cache::{CacheKey, CacheMeta, ForcedFreshness, HitHandler, NoCacheReason, RespCacheable};
 use pingora::http::{RequestHeader, ResponseHeader};
@@ -283,13 +285,15 @@ impl ProxyHttp for Forwarder {
             return Ok(());
         }
         exchange.answered(response.status.as_u16());
-        if exchange.node.is_draining() {
+        let version = session.req_header().version;
+        let ends_by_closing = version == Version::HTTP_10 && !response.headers.contains_key(CONTENT_LENGTH);
+        if ends_by_closing || exchange.node.is_draining() {
             session.set_keepalive(None);
         }
         if let Some(caching) = &mut exchange.caching {
             caching.prepare_response(session, response, exchange.node.clock.now())?;
         }
-        headers::prepare_response(exchange, response, session.req_header().version)
+        headers::prepare_response(exchange, response, version)
     }
 
     fn response_body_filter(

@@ -161,9 +161,10 @@ async fn forward(
     if exchange.verdict.hold > 0 && !gate.pace(&mut exchange, wire.hang_up()).await {
         return None;
     }
-    let arrived = |unread: &[u8]| match framing.length {
+    let mut next_chunk = 0;
+    let mut arrived = |unread: &[u8]| match framing.length {
         Some(length) => unread.len() as u64 >= length.min(PRELUDE_BYTES),
-        None => unread.len() as u64 >= PRELUDE_BYTES || unread.ends_with(b"0\r\n\r\n"),
+        None => unread.len() as u64 >= PRELUDE_BYTES || head::chunks_end(unread, &mut next_chunk),
     };
     let upload = (framing.length != Some(0)).then(|| Upload::start(&exchange, seat));
     if let Some(upload) = upload.as_ref().filter(|upload| !arrived(&wire.unread) && !upload.may_stream(gate, &exchange))
@@ -180,8 +181,10 @@ async fn forward(
             }
             open
         };
+        // No origin is at work on it yet, so it gives way as readily as an unfinished head.
+        seat.set(Doing::Arriving);
         match upload.watch(gather).await {
-            Some(true) => {}
+            Some(true) => seat.set(Doing::Busy),
             Some(false) => return None,
             None => {
                 answer(gate, &mut wire, exchange, &Reply::Status(408), Framing { keep_alive: false, ..framing }).await;

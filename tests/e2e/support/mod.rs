@@ -2,14 +2,18 @@
 
 mod browser;
 mod client;
+mod dns_server;
+pub mod http2;
 mod message;
 mod node;
 mod origin;
 mod process;
 mod redis_server;
+pub mod tls;
 
 pub use browser::Browser;
 pub use client::{Connection, Request};
+pub use dns_server::DnsServer;
 pub use message::{Received, Response};
 pub use node::{Node, tanggul};
 pub use origin::{Origin, Reply};
