@@ -16,6 +16,10 @@ impl Clock {
         Clock { started: Instant::now(), started_at: SystemTime::UNIX_EPOCH.elapsed().map_or(0, micros) }
     }
 
+    pub fn uptime(&self) -> std::time::Duration {
+        self.started.elapsed()
+    }
+
     pub fn now(&self) -> Micros {
         self.started_at + micros(self.started.elapsed())
     }

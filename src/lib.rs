@@ -17,6 +17,7 @@ mod node;
 mod observe;
 mod plain_http;
 mod proxy;
+mod replay;
 mod secrets;
 mod server;
 mod tls;

@@ -1,7 +1,9 @@
-//! Who may use the admin API.
+//! Who may use the admin API and the dashboard.
 
 use std::net::IpAddr;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use pingora::http::RequestHeader;
 use subtle::ConstantTimeEq;
 
@@ -9,36 +11,55 @@ use super::failure;
 use crate::engine::sha256;
 use crate::plain_http::Response;
 
+/// The token comes as a bearer token or, from a browser, as the password of Basic authentication.
 pub fn check(request: &RequestHeader, token: Option<&str>, on_loopback: bool) -> Result<(), Response> {
     let header = |name: &str| request.headers.get(name).map(|value| value.to_str().unwrap_or("?"));
-    if let Some(token) = token {
-        let bearer = header("authorization")
-            .and_then(|value| value.split_once(' '))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        // Digests, so that not even the token's length shows in the time taken.
-        let right = sha256(bearer.map_or("", |(_, given)| given.trim()).as_bytes()).ct_eq(&sha256(token.as_bytes()));
-        let refusal = || {
-            failure(401, "the admin token is missing or wrong: set TANGGUL_ADMIN_TOKEN")
-                .with("WWW-Authenticate", "Bearer")
-        };
-        return if right.into() { Ok(()) } else { Err(refusal()) };
-    }
-    if !on_loopback {
-        return Err(failure(403, "the admin API is closed: off loopback it needs `admin.token`"));
-    }
-    // With no token, the operator's own browser is the way in. A page can make it send a request
-    // here, which `Origin` and `Sec-Fetch-Site` give away, or point its own host name at 127.0.0.1,
-    // which `Host` gives away.
     let host = header("host").unwrap_or_default();
+    if let Some(token) = token {
+        let (scheme, credentials) = header("authorization").and_then(|value| value.split_once(' ')).unwrap_or_default();
+        let is_bearer = scheme.eq_ignore_ascii_case("bearer");
+        let given = if is_bearer { Some(credentials.trim().to_owned()) } else { password(scheme, credentials) };
+        // Digests, so that not even the token's length shows in the time taken.
+        if !bool::from(sha256(given.unwrap_or_default().as_bytes()).ct_eq(&sha256(token.as_bytes()))) {
+            let refusal = failure(
+                401,
+                "the admin token is missing or wrong: set TANGGUL_ADMIN_TOKEN, or give it to a browser as the password",
+            );
+            return Err(refusal
+                .with("WWW-Authenticate", "Basic realm=\"Tanggul\", charset=\"UTF-8\"")
+                .with("WWW-Authenticate", "Bearer"));
+        }
+        if is_bearer {
+            return Ok(());
+        }
+    } else if !on_loopback {
+        return Err(failure(403, "the admin API is closed: off loopback it needs `admin.token`"));
+    } else if !is_loopback_name(host) {
+        // A page can point its own host name at 127.0.0.1, and is then of the same origin as the API.
+        return Err(failure(403, "without `admin.token`, the API answers only to localhost or a loopback address"));
+    }
+
+    // What is left is what a browser grants by itself, so any page in it could have sent the request.
+    let same_origin =
+        header("origin").is_none_or(|origin| origin.split_once("://").is_some_and(|(_, origin)| origin == host));
+    let same_site = header("sec-fetch-site").is_none_or(|site| matches!(site, "same-origin" | "none"));
+    let follows_a_link =
+        request.method == "GET" && request.uri.path() == "/" && header("sec-fetch-dest") == Some("document");
+    if same_origin && (same_site || follows_a_link) {
+        Ok(())
+    } else {
+        Err(failure(403, "the API takes no request from another site's page"))
+    }
+}
+
+fn password(scheme: &str, credentials: &str) -> Option<String> {
+    let decoded = BASE64_STANDARD.decode(credentials.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    Some(String::from_utf8(decoded).ok()?.split_once(':')?.1.to_owned())
+}
+
+fn is_loopback_name(host: &str) -> bool {
     let name = host
         .parse::<http::uri::Authority>()
         .map(|authority| authority.host().trim_matches(['[', ']']).to_ascii_lowercase());
-    let local =
-        name.is_ok_and(|name| name == "localhost" || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()));
-    let same_origin = header("origin").is_none_or(|origin| origin.strip_prefix("http://") == Some(host));
-    let same_site = header("sec-fetch-site").is_none_or(|site| matches!(site, "same-origin" | "none"));
-    if !(local && same_origin && same_site) {
-        return Err(failure(403, "without `admin.token`, the API takes no request from another site or host name"));
-    }
-    Ok(())
+    name.is_ok_and(|name| name == "localhost" || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()))
 }

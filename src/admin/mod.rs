@@ -2,16 +2,21 @@
 
 mod access;
 mod bans;
+mod clients;
+mod dashboard;
 mod purge;
 mod shield;
+mod status;
 
 use std::sync::Arc;
 
 pub use bans::{BanEntry, BanOrder};
+pub use clients::{ClientEntry, RefusalEntry};
 use pingora::http::RequestHeader;
 pub use purge::{PurgeOrder, Purged};
 use serde::Serialize;
 pub use shield::{ShieldOrder, ShieldState};
+pub use status::{ReloadOutcome, Status};
 use tokio::net::TcpListener;
 
 use crate::node::Node;
@@ -48,27 +53,33 @@ async fn answer(node: &Arc<Node>, request: &RequestHeader, body: &[u8], on_loopb
         ("GET", "/readyz") if node.is_draining() => Response::text(503, "draining\n"),
         ("GET", "/readyz") => Response::text(200, "ready\n"),
         (_, path) => {
-            match (path.strip_prefix("/api/v1/"), access::check(request, node.live().config.admin.token(), on_loopback))
-            {
-                (None, _) => failure(404, "there is no such page"),
-                (Some(_), Err(refusal)) => refusal,
-                (Some(path), Ok(())) => api(node, method, path, body).await.unwrap_or_else(|failure| failure),
+            let (route, file) = (path.strip_prefix("/api/v1/"), dashboard::file(path).filter(|_| method == "GET"));
+            match (route, file, access::check(request, node.live().config.admin.token(), on_loopback)) {
+                (None, None, _) => failure(404, "there is no such page"),
+                (_, _, Err(refusal)) => refusal,
+                (Some(route), ..) => api(node, method, route, body).await.unwrap_or_else(|failure| failure),
+                (None, Some(file), _) => file,
             }
         }
     }
 }
 
 async fn api(node: &Arc<Node>, method: &str, path: &str, body: &[u8]) -> Result<Response, Response> {
+    let path = &*percent_encoding::percent_decode_str(path).decode_utf8_lossy();
     match (method, path.split_once('/').unwrap_or((path, ""))) {
+        ("GET", ("status", "")) => Ok(json(200, &status::status(node))),
+        ("POST", ("reload", "")) => status::reload(node).await,
+        ("GET", ("clients", "")) => Ok(json(200, &clients::top(node))),
+        ("GET", ("clients", client)) => clients::client(node, client).await,
+        ("GET", ("keys", "")) => Ok(json(200, &clients::keys(node).await)),
+        ("GET", ("requests", id)) => clients::refusal(node, id),
         ("GET", ("bans", "")) => Ok(json(200, &bans::list(node))),
         ("GET", ("shield", "")) => Ok(json(200, &shield::state(node))),
         ("POST", ("shield", "")) => shield::set(node, &parse(body)?).await,
         ("POST", ("shield", "rotate")) => shield::rotate(node).await,
         ("POST", ("purge", "")) => purge::purge(node, &parse(body)?).await,
         ("POST", ("bans", "")) => bans::add(node, &parse(body)?),
-        ("DELETE", ("bans", client)) => {
-            bans::remove(node, &percent_encoding::percent_decode_str(client).decode_utf8_lossy())
-        }
+        ("DELETE", ("bans", client)) => bans::remove(node, client),
         _ => Err(failure(404, "the API has no such route for this method")),
     }
 }

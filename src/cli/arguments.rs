@@ -1,11 +1,12 @@
 //! The command line.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand};
 
-use crate::config::{Fault, Name, Origin, listen_address};
+use crate::config::{Fault, Name, Origin, duration, listen_address};
 
 /// An edge proxy that keeps a site up under abuse.
 #[derive(Parser)]
@@ -21,6 +22,9 @@ pub enum Command {
     Run(Run),
     /// Run the built-in policy in front of a small news site, on loopback
     Demo {
+        /// Send no made-up visitors
+        #[arg(long)]
+        quiet: bool,
         /// Where the site is served [default: 127.0.0.1:8080, or a free port]
         #[arg(long, value_name = "ADDR", value_parser = explained(listen_address))]
         listen: Option<SocketAddr>,
@@ -39,6 +43,30 @@ pub enum Command {
     /// Make API keys
     #[command(subcommand)]
     Key(KeyCommand),
+    /// Show which route, limits, tier and key a request would meet, and why
+    Explain(Explain),
+    /// Run access logs through a policy, and report whom it would have refused
+    Replay(Replay),
+    /// Show how a running node is doing
+    Status(Admin),
+    /// Make a running node read its file again, and show any errors
+    Reload(Admin),
+    /// Show what a client has left of each limit
+    Quota {
+        /// An address, or the name of an API key
+        client: String,
+        #[command(flatten)]
+        admin: Admin,
+    },
+    /// Show why a recent request was refused
+    Why {
+        /// From the refusal's body or its X-Request-Id header
+        request_id: String,
+        #[command(flatten)]
+        admin: Admin,
+    },
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
     /// Remove a URL from the cache, across the fleet
     Purge {
         /// A URL, or a path alone for every host
@@ -80,6 +108,50 @@ pub struct Run {
     /// With --upstream: where metrics and the admin API are served [default: 127.0.0.1:9480]
     #[arg(long, value_name = "ADDR", value_parser = explained(listen_address))]
     pub admin: Option<SocketAddr>,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    /// The configuration file
+    #[arg(short, long, value_name = "FILE")]
+    pub config: PathBuf,
+    pub method: String,
+    /// A whole URL, or a path
+    pub url: String,
+    /// The address that connects
+    #[arg(long, value_name = "ADDR", default_value = "192.0.2.1")]
+    pub ip: IpAddr,
+    /// A request header. May be given several times
+    #[arg(short = 'H', long = "header", value_name = "K: V")]
+    pub headers: Vec<String>,
+    /// Take the User-Agent's claim to be a crawler as verified
+    #[arg(long)]
+    pub verified: bool,
+}
+
+#[derive(Args)]
+pub struct Replay {
+    /// The configuration file
+    #[arg(short, long, value_name = "FILE")]
+    pub config: PathBuf,
+    /// Common, combined or Tanggul logs, plain or gzip. `-` is standard input
+    #[arg(value_name = "LOG", default_value = "-")]
+    pub logs: Vec<PathBuf>,
+    /// Also run a second configuration, and show what it changes
+    #[arg(long, value_name = "FILE")]
+    pub against: Option<PathBuf>,
+    /// How far out of order a line may be
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = explained(duration))]
+    pub window: Duration,
+    /// The host of lines that name none, for routes that match on hosts
+    #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
+    pub host: String,
+    /// Take every claim to be a crawler as verified
+    #[arg(long)]
+    pub trust_crawlers: bool,
+    /// Print JSON for scripts
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Subcommand)]

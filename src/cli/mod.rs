@@ -3,7 +3,10 @@
 mod arguments;
 mod bans;
 mod client;
+mod explain;
+mod inspect;
 mod key;
+mod replay;
 mod table;
 
 use std::io::Write;
@@ -11,7 +14,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use arguments::{Arguments, Command, KeyCommand, Run};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::admin::{PurgeOrder, Purged, ShieldOrder, ShieldState};
 use crate::config::{self, Config, Report};
@@ -56,11 +59,13 @@ fn dispatch(command: Command) -> Result<(), Failure> {
             let upstream = upstream.map(|origin| origin.to_string()).unwrap_or_default();
             server::run(config::built_in(&upstream, listen, admin)?, None, |_| {})?;
         }
-        Command::Demo { listen, admin } => {
+        Command::Demo { listen, admin, quiet } => {
             let demo = Demo::bind()?;
-            server::run(demo.config(listen, admin)?, None, |addresses| match demo.start() {
-                Ok(()) => say(&demo::instructions(addresses)),
-                Err(error) => complain(&format!("error: cannot start the demo site: {error}\n")),
+            server::run(demo.config(listen, admin)?, None, |addresses| {
+                match demo.start(addresses.listeners.first().copied().filter(|_| !quiet)) {
+                    Ok(()) => say(&demo::instructions(addresses)),
+                    Err(error) => complain(&format!("error: cannot start the demo site: {error}\n")),
+                }
             })?;
         }
         Command::Check { config: path } => {
@@ -69,6 +74,17 @@ fn dispatch(command: Command) -> Result<(), Failure> {
                 (counted(config.routes.len(), "route"), counted(config.limits.iter().count(), "limit"));
             let warnings = if warnings > 0 { format!(", {}", counted(warnings, "warning")) } else { String::new() };
             say(&format!("{} is valid: {routes}, {limits}{warnings}", config::printable(&path.display().to_string())));
+        }
+        Command::Explain(arguments) => say(&explain::explain(&load(&arguments.config)?.0, &arguments)?),
+        Command::Replay(arguments) => replay::run(&arguments)?,
+        Command::Status(admin) => inspect::status(&admin)?,
+        Command::Reload(admin) => inspect::reload(&admin)?,
+        Command::Quota { client, admin } => inspect::quota(&admin, &client)?,
+        Command::Why { request_id, admin } => inspect::why(&admin, &request_id)?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "tanggul", &mut script);
+            say(&String::from_utf8_lossy(&script));
         }
         Command::Schema => say(&format!("{:#}", config::schema())),
         Command::Key(KeyCommand::New { name, tier }) => say(&key::new(&name, tier.as_ref())?),

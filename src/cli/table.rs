@@ -13,3 +13,8 @@ pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = 
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
+
+/// One fact a line, behind its label.
+pub fn pairs<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    facts.into_iter().map(|(label, fact)| format!("{label:13}{}", printable(&fact))).collect::<Vec<_>>().join("\n")
+}

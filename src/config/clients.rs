@@ -10,6 +10,7 @@ use super::address::Resolver;
 use super::diagnostic::{Fault, quoted};
 use super::files::{RangeFile, TextFile};
 use super::limits::VERIFIED_BOT;
+use super::path::PathPattern;
 use super::reader::Reader;
 use super::scalar::{Count, Name, Period};
 use super::value::{At, Value, scalar, section};
@@ -39,6 +40,8 @@ section! {
         keys: Vec<ApiKey>,
         /// A YAML file with more of them.
         file: Option<At<KeyFile>>,
+        /// A path on the public listeners at which a key's holder can read its quota and use. Default: none.
+        usage_path: Option<PathPattern>,
     }
 
     pub struct ApiKey {
@@ -106,6 +109,19 @@ impl Bot {
             bot.domains.extend(domains.iter().map(|domain| Domain((*domain).to_owned())));
         }
         bot
+    }
+}
+
+impl Bots {
+    pub fn every_built_in() -> Self {
+        let bot = |name: &str| Bot {
+            name: Name(name.into()),
+            user_agents: Vec::new(),
+            domains: Vec::new(),
+            ranges: Vec::new(),
+        };
+        let verify = CRAWLERS.iter().map(|(name, ..)| At { value: bot(name), at: Default::default() }).collect();
+        Bots { verify, resolvers: Vec::new(), timeout: Period(Default::default()) }
     }
 }
 

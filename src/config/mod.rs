@@ -37,7 +37,7 @@ use reader::{Environment, Reader};
 pub use redis::Redis;
 pub use root::{Config, HeaderStyle, ResetStyle};
 pub use routes::{Match, Route};
-pub use scalar::{Name, Period, Rate};
+pub use scalar::{Name, Period, Rate, duration};
 pub use shield::{Shield, ShieldMode};
 use value::Value;
 

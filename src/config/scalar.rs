@@ -169,7 +169,7 @@ fn number(text: &str) -> Result<f64, Fault> {
         .ok_or_else(|| Fault::new(format!("{} is not a number", quoted(text)), "write digits only, as in 30 or 1000"))
 }
 
-fn duration(text: &str) -> Result<Duration, Fault> {
+pub fn duration(text: &str) -> Result<Duration, Fault> {
     // Lower case first: to humantime `1M` is a month.
     let parsed = Some(text)
         .filter(|text| text.len() <= 64)

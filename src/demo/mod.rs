@@ -1,6 +1,7 @@
 //! A small news site behind the built-in policy, all on loopback.
 
 mod site;
+mod visitors;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
@@ -30,13 +31,24 @@ impl Demo {
         });
         let mut config = config::built_in(&format!("http://{}", self.site.local_addr()?), Some(listen), admin)
             .map_err(|report| io::Error::other(report.to_string()))?;
+        let for_visitors = format!(
+            "listeners: [0]\nupstreams: {{site: localhost}}\nroutes: [{{upstream: site}}]\nclient_ip: {{trusted_proxies: [{}]}}\n\
+             api_keys: {{usage_path: /usage, keys: [{{name: wire-service, tier: partner, sha256: \"{}\"}}]}}",
+            visitors::PROXY,
+            hex::encode(crate::engine::sha256(visitors::API_KEY.as_bytes())),
+        );
+        let for_visitors = config::parse("demo", &for_visitors, "".as_ref(), &|_| None)
+            .map_err(|report| io::Error::other(report.to_string()))?
+            .config;
+        (config.client_ip, config.api_keys) = (for_visitors.client_ip, for_visitors.api_keys);
         config.access_log = None;
         config.bots.resolvers = vec![Resolver(self.dns.local_addr()?)];
         Ok(config)
     }
 
-    /// Call it on a runtime.
-    pub fn start(self) -> io::Result<()> {
+    /// Call it on a runtime. Made-up visitors are sent to `visit`.
+    pub fn start(self, visit: Option<SocketAddr>) -> io::Result<()> {
+        visit.into_iter().for_each(visitors::start);
         self.site.set_nonblocking(true)?;
         let site = tokio::net::TcpListener::from_std(self.site)?;
         tokio::spawn(plain_http::serve(site, || true, |request, _| async move { site::answer(&request).await }));
@@ -74,7 +86,7 @@ Tanggul is guarding a small news site at http://{site}. In another terminal:
   # Let yourself back in.
   curl -X DELETE http://{admin}/api/v1/bans/127.0.0.1
 
-Ctrl-C stops the demo.
+The dashboard is at http://{admin}/. Ctrl-C stops the demo.
 "
     )
 }

@@ -144,6 +144,14 @@ impl Buckets {
         );
     }
 
+    /// What a charge of nothing would read.
+    pub fn balance(&self, slot: u64, quota: &Quota, now: Micros) -> Reading {
+        self.0
+            .with(slot, |bucket| bucket.meter.clone())
+            .unwrap_or_else(|| Meter::new(quota.algorithm))
+            .charge(quota, 0, now, true)
+    }
+
     pub fn tracked(&self) -> usize {
         self.0.weight()
     }

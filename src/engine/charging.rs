@@ -31,7 +31,7 @@ pub struct Charge {
     pub budget: Budget,
     pub cost: u32,
     pub key: Key,
-    pub(super) slot: u64,
+    pub slot: u64,
     reading: Reading,
     global: Option<(Digest, Micros)>,
 }
@@ -101,7 +101,7 @@ impl Engine {
                 } else if !(crawling && limit.exempts_bots) {
                     let budget = Budget { limit: index, size: limit.size_for(tier) };
                     let key = Key::of(&limit.key, policy, request, who);
-                    let slot = self.hasher.hash_one((&budget.size(policy).identity, key.bytes()));
+                    let slot = self.slot(budget.size(policy), &key);
                     charges.push(Charge {
                         budget,
                         cost: route.cost,

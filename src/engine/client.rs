@@ -166,7 +166,7 @@ fn forwarded_for(element: &[u8]) -> Option<&[u8]> {
 }
 
 /// An address with or without quotes, brackets, a port or a zone.
-fn parse_node(node: &[u8]) -> Option<IpAddr> {
+pub fn parse_node(node: &[u8]) -> Option<IpAddr> {
     let node = str::from_utf8(node).ok()?.trim_matches('"');
     let unzoned = |text: &str| text.split('%').next()?.parse::<IpAddr>().ok();
     let address = match node.strip_prefix('[') {

@@ -29,6 +29,12 @@ impl Quota {
     }
 }
 
+impl From<&Quota> for crate::config::Rate {
+    fn from(quota: &Quota) -> Self {
+        Self { count: quota.count, period: std::time::Duration::from_micros(quota.period) }
+    }
+}
+
 /// What a budget says to a charge.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Reading {

@@ -12,6 +12,7 @@ mod key;
 mod ledger;
 mod meter;
 mod policy;
+mod quotas;
 mod request;
 mod router;
 mod runs;
@@ -25,18 +26,19 @@ mod verdict;
 use std::net::IpAddr;
 
 pub use bans::{Ban, Bans};
-pub use bots::{BotStatus, lies_under};
+pub use bots::{BotStatus, Crawlers, lies_under};
 pub use buckets::Layer;
 pub use charging::{Answer, Ask, Mode, Reach, Step};
-pub use client::{Listed, Source, network_label, sha256, subnet};
+pub use client::{Listed, Source, network_label, parse_node, sha256, subnet};
 pub use key::{Digest, Key};
 pub use meter::{Meter, Quota, Reading};
 pub use policy::{Identity, Policy, Size};
-pub use request::{Header, Request};
+pub use quotas::Balance;
+pub use request::{Header, Request, split_once};
 pub use runs::Tally;
 pub use table::{Entry, Table};
 pub use time::{Micros, SECOND, micros, seconds_up, timestamp};
-pub use verdict::{Decision, Verdict};
+pub use verdict::{Budget, Decision, Verdict};
 
 use crate::config::Config;
 
@@ -140,12 +142,17 @@ impl Engine {
         self.buckets.tracked()
     }
 
+    /// Where a key's budget lies in the node's table.
+    fn slot(&self, size: &Size, key: &Key) -> u64 {
+        self.hasher.hash_one((&size.identity, key.bytes()))
+    }
+
     fn clean_since(&self, client: ipnet::IpNet, now: Micros) -> Micros {
         self.bans.get(client, now).map_or(0, |ban| ban.until)
     }
 }
 
 /// Whether automatic bans can fall on this request's sender and stop it.
-fn bannable(policy: &Policy, who: &Identity) -> bool {
+pub fn bannable(policy: &Policy, who: &Identity) -> bool {
     policy.bans.enabled && who.key.is_none() && !who.is_verified_bot() && who.source != Source::SilentProxy
 }

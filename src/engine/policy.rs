@@ -21,7 +21,7 @@ pub struct Policy {
     pub routes: Vec<Route>,
     pub bans: config::Bans,
     pub shield: config::Shield,
-    router: Router,
+    pub router: Router,
 }
 
 pub struct Route {

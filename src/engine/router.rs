@@ -64,12 +64,19 @@ impl Router {
         found
     }
 
+    /// The key of a route's `match` that keeps it from taking the request.
+    pub fn mismatch(&self, route: usize, request: &Request<'_>) -> Option<&'static str> {
+        mismatch(&self.matches[route], self.folded.form, &without_dots(&unescaped(&request.path)), request)
+    }
+
     fn first(&self, index: &Index, path: &[u8], request: &Request<'_>) -> Option<usize> {
         let mut best = usize::MAX;
         let ends = path.iter().enumerate().filter(|(_, b)| **b == b'/').map(|(at, _)| at).chain([path.len()]);
         for candidates in ends.take(index.depth + 1).filter_map(|end| index.routes.get(&path[..end])) {
             let mut earlier = candidates.iter().copied().take_while(|route| *route < best);
-            best = earlier.find(|route| takes(&self.matches[*route], index.form, path, request)).unwrap_or(best);
+            best = earlier
+                .find(|route| mismatch(&self.matches[*route], index.form, path, request).is_none())
+                .unwrap_or(best);
         }
         (best != usize::MAX).then_some(best)
     }
@@ -104,9 +111,9 @@ fn patterns(rule: &Match) -> impl Iterator<Item = &PathPattern> {
     rule.paths.iter().chain(&rule.exact).flat_map(|patterns| patterns.iter())
 }
 
-fn takes(rule: &Match, form: fn(&PathPattern) -> &[u8], path: &[u8], request: &Request<'_>) -> bool {
-    fn any<T>(given: Option<&[T]>, matches: impl Fn(&T) -> bool) -> bool {
-        given.is_none_or(|values| values.iter().any(matches))
+fn mismatch(rule: &Match, form: fn(&PathPattern) -> &[u8], path: &[u8], request: &Request<'_>) -> Option<&'static str> {
+    fn unless<T>(key: &'static str, given: Option<&[T]>, matches: impl Fn(&T) -> bool) -> Option<&'static str> {
+        given.is_some_and(|values| !values.iter().any(matches)).then_some(key)
     }
     let whole = |pattern: &[u8]| {
         segments(pattern).count() == segments(path).count()
@@ -114,10 +121,10 @@ fn takes(rule: &Match, form: fn(&PathPattern) -> &[u8], path: &[u8], request: &R
     };
     let ends_with =
         |suffix: &[u8]| path.len().checked_sub(suffix.len()).is_some_and(|at| path[at..].eq_ignore_ascii_case(suffix));
-    any(rule.methods.as_deref(), |method| method.matches(request.method))
-        && any(rule.paths.as_deref(), |pattern| matches_prefix(form(pattern), path))
-        && any(rule.exact.as_deref(), |pattern| whole(form(pattern)))
-        && any(rule.extensions.as_deref(), |extension| ends_with(extension.0.as_bytes()))
-        && any(rule.hosts.as_deref(), |host| host.matches(request.host()))
-        && any(rule.query.as_deref(), |name| request.parameter(name).is_some())
+    unless("paths", rule.paths.as_deref(), |pattern| matches_prefix(form(pattern), path))
+        .or_else(|| unless("exact", rule.exact.as_deref(), |pattern| whole(form(pattern))))
+        .or_else(|| unless("methods", rule.methods.as_deref(), |method| method.matches(request.method)))
+        .or_else(|| unless("extensions", rule.extensions.as_deref(), |extension| ends_with(extension.0.as_bytes())))
+        .or_else(|| unless("hosts", rule.hosts.as_deref(), |host| host.matches(request.host())))
+        .or_else(|| unless("query", rule.query.as_deref(), |name| request.parameter(name).is_some()))
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Live, Node};
 use crate::dns::{Flight, Lookup};
-use crate::engine::{BotStatus, Decision, Identity, Micros, Reach, Request, Source, Step, Verdict};
+use crate::engine::{BotStatus, Decision, Identity, Micros, Request, Source, Step, Verdict};
 
 impl Node {
     pub async fn judge(&self, live: &Arc<Live>, request: &Request<'_>, who: &mut Identity, mut now: Micros) -> Verdict {
@@ -48,8 +48,7 @@ impl Node {
     }
 
     async fn decide(&self, live: &Live, request: &Request<'_>, who: &Identity, now: &mut Micros) -> Verdict {
-        let reach = self.fleet.as_ref().map_or(Reach::Alone, |fleet| fleet.reach());
-        match (self.engine.decide(&live.policy, request, who, reach, *now), &self.fleet) {
+        match (self.engine.decide(&live.policy, request, who, self.reach(), *now), &self.fleet) {
             (Step::Done(verdict), _) | (Step::DoneAndReport(verdict), None) => verdict,
             (Step::DoneAndReport(verdict), Some(fleet)) => {
                 fleet.report_soon();

@@ -1,14 +1,16 @@
 //! Everything that a reload swaps as one.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 
 use super::budget::OriginBudget;
+use super::quotas::KeyUse;
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::dns::Resolver;
-use crate::engine::{BotStatus, Policy};
+use crate::engine::{BotStatus, Micros, Policy};
 use crate::observe::{AccessLog, LimitMetrics, Metrics, RouteMetrics};
 use crate::upstream::Pool;
 
@@ -21,6 +23,9 @@ pub struct Live {
     pub pools: Vec<Arc<Pool>>,
     /// One for each pool.
     pub budgets: Vec<Arc<OriginBudget>>,
+    /// One for each listed key. Keys with one name share theirs.
+    pub key_use: Vec<Arc<KeyUse>>,
+    pub loaded_at: Micros,
     pub access_log: Option<Arc<AccessLog>>,
     pub(super) resolver: Resolver,
     pub(super) limit_metrics: Vec<LimitMetrics>,
@@ -68,7 +73,13 @@ impl Live {
                 .and_then(|live| Some(live.budgets[live.pools.iter().position(|old| old.name == pool.name)?].clone()));
             kept.unwrap_or_else(|| OriginBudget::new(clock))
         };
+        let before = previous.into_iter().flat_map(|live| live.policy.clients.holders.iter().zip(&live.key_use));
+        let mut uses: HashMap<_, _> = before.map(|(holder, used)| (&holder.name, used.clone())).collect();
+        let key_use =
+            policy.clients.holders.iter().map(|holder| uses.entry(&holder.name).or_default().clone()).collect();
         Ok(Live {
+            key_use,
+            loaded_at: clock.now(),
             budgets: pools.iter().map(budget).collect(),
             resolver: Resolver::new(&config.bots),
             limit_metrics: policy

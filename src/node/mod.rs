@@ -3,6 +3,7 @@
 mod budget;
 mod judge;
 mod live;
+mod quotas;
 mod reload;
 mod scrape;
 mod shield;
@@ -14,10 +15,11 @@ use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-pub use budget::Permit;
+pub use budget::{BudgetState, Permit};
 use ipnet::IpNet;
 pub use live::Live;
 use parking_lot::Mutex;
+pub use quotas::{KeyEntry, QuotaEntry};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
@@ -26,10 +28,10 @@ use crate::clock::Clock;
 use crate::config::Config;
 use crate::dns::Lookups;
 use crate::engine::shield::{Keys, Shield};
-use crate::engine::{Ban, Engine, Policy, micros, network_label, seconds_up};
+use crate::engine::{Ban, Engine, Policy, Reach, micros, network_label, seconds_up};
 use crate::fleet::{Fleet, News};
 use crate::journal::Journal;
-use crate::observe::Metrics;
+use crate::observe::{Metrics, Recent, TopClients};
 use crate::secrets::Secrets;
 use crate::tls::{Certificates, Loaded};
 
@@ -54,7 +56,9 @@ pub struct Node {
     lookups: Arc<Lookups>,
     /// The runtime of everything that is not client traffic.
     control: Handle,
-    config_path: Option<PathBuf>,
+    pub config_path: Option<PathBuf>,
+    pub recent: Recent,
+    pub top_clients: TopClients,
     reloading: tokio::sync::Mutex<()>,
     draining: AtomicBool,
 }
@@ -99,6 +103,8 @@ impl Node {
             secrets: Mutex::new(secrets),
             live: ArcSwap::from_pointee(live),
             lookups: Lookups::new(),
+            recent: Recent::new(),
+            top_clients: TopClients::default(),
             control: Handle::current(),
             reloading: tokio::sync::Mutex::new(()),
             draining: AtomicBool::new(false),
@@ -129,6 +135,10 @@ impl Node {
     /// A quick look, which spares the shared count that `live` must raise.
     pub fn with_live<R>(&self, look: impl FnOnce(&Live) -> R) -> R {
         look(&self.live.load())
+    }
+
+    pub fn reach(&self) -> Reach {
+        self.fleet.as_ref().map_or(Reach::Alone, |fleet| fleet.reach())
     }
 
     pub fn is_draining(&self) -> bool {

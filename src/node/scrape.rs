@@ -22,7 +22,7 @@ impl Node {
             .for_each(|gauges| gauges.reset());
         for pool in &live.pools {
             for server in &pool.servers {
-                let well = server.endpoints.load().iter().any(|endpoint| endpoint.is_well(now));
+                let well = server.is_well(now);
                 metrics
                     .upstream_healthy
                     .with_label_values(&[pool.name.as_str(), &server.origin.to_string()])

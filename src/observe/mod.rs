@@ -4,7 +4,11 @@ mod access_log;
 mod lines;
 mod metrics;
 mod process_log;
+mod recent;
+mod top_clients;
 
 pub use access_log::{AccessLog, Asked, Record};
 pub use metrics::{CacheResult, Closed, LimitMetrics, Metrics, RouteMetrics, ShieldOutcome};
 pub use process_log::ProcessLog;
+pub use recent::{GIST_BYTES, Gist, Recent, Refusal};
+pub use top_clients::TopClients;

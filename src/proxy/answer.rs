@@ -31,6 +31,10 @@ pub enum Reply {
         status: u16,
         html: String,
     },
+    Json {
+        status: u16,
+        json: String,
+    },
     Preflight {
         method: Vec<u8>,
         headers: Vec<u8>,
@@ -42,7 +46,10 @@ impl Reply {
         match self {
             Reply::Refusal if exchange.verdict.decision == Decision::Shed => 503,
             Reply::Refusal => 429,
-            Reply::Status(status) | Reply::Page { status, .. } | Reply::Redirect { status, .. } => *status,
+            Reply::Status(status)
+            | Reply::Json { status, .. }
+            | Reply::Page { status, .. }
+            | Reply::Redirect { status, .. } => *status,
             Reply::Preflight { .. } => 200,
         }
     }
@@ -94,6 +101,10 @@ fn render(exchange: &mut Exchange, reply: &Reply, now: Micros, mut put: impl FnM
         put("Retry-After", itoa::Buffer::new().format(wait).as_bytes());
     }
     match reply {
+        Reply::Json { json, .. } => {
+            put("Content-Type", b"application/json");
+            body.extend_from_slice(json.as_bytes());
+        }
         Reply::Page { html, .. } => {
             put("Content-Type", b"text/html; charset=utf-8");
             body.extend_from_slice(html.as_bytes());

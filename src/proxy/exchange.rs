@@ -14,7 +14,7 @@ use super::upload::Upload;
 use crate::config::{Route, RouteCache};
 use crate::engine::{Decision, Identity, Micros, Request, Source, Verdict, timestamp};
 use crate::node::{Live, Node};
-use crate::observe::{Asked, Record};
+use crate::observe::{Asked, Gist, Record, Refusal};
 use crate::upstream::Pool;
 
 /// Logged when the connection ended before an answer began, as nginx does.
@@ -44,6 +44,7 @@ pub struct Exchange {
     /// The shield's `Set-Cookie` for this client.
     pub cookie: Option<String>,
     counted: bool,
+    pub gist: Gist,
     /// The node's own request to refresh the cache, which is nobody's and leaves no record.
     pub refreshing: bool,
     /// Its place among the requests that leaky buckets hold.
@@ -102,6 +103,7 @@ impl Exchange {
             standing: None,
             cookie: None,
             counted: false,
+            gist: Gist::new(),
             refreshing: false,
             paced: None,
             asked: None,
@@ -161,8 +163,30 @@ impl Exchange {
 
     /// Counts the decision, once nothing can change it.
     pub fn count(&mut self) {
-        if !std::mem::replace(&mut self.counted, true) && !self.refreshing {
-            self.live.route_metrics(self.who.route()).count(self.verdict.decision).inc();
+        if std::mem::replace(&mut self.counted, true) || self.refreshing {
+            return;
+        }
+        let (policy, verdict) = (&self.live.policy, &self.verdict);
+        self.live.route_metrics(self.who.route()).count(verdict.decision).inc();
+        if let Some(key) = self.who.key.filter(|_| self.who.route().is_some()) {
+            self.live.key_use[key].count(verdict.decision == Decision::Allowed);
+        }
+        if verdict.decision != Decision::Allowed {
+            let refused = verdict
+                .standing
+                .and_then(|(budget, _)| verdict.refusals.iter().find(|(limit, _)| *limit == budget.limit));
+            self.node.recent.note(Refusal {
+                id: self.id.0.clone(),
+                at: self.started,
+                address: self.who.address,
+                gist: std::mem::take(&mut self.gist),
+                decision: verdict.decision,
+                route: self.who.route().map(|route| policy.routes[route].name.clone()),
+                limit: refused.map(|(limit, layer)| (policy.limits[*limit].name.clone(), *layer)),
+                api_key: policy.holder(&self.who).map(|holder| holder.name.clone()),
+                class: self.standing.map(|standing| standing.rank.class.as_str()),
+                retry_at: verdict.retry_at,
+            });
         }
     }
 

@@ -11,5 +11,6 @@ mod reception;
 mod shielding;
 mod stored;
 mod upload;
+mod usage;
 
 pub use gate::{Door, Entrance, Gate};

@@ -14,7 +14,7 @@ use crate::cache::Object;
 use crate::config::{Balance, BanAction, ShieldMode};
 use crate::engine::shield::SOLUTION_PATH;
 use crate::engine::{Decision, Key, Request, SECOND, Verdict};
-use crate::observe::{Asked, Closed};
+use crate::observe::{Asked, Closed, GIST_BYTES};
 use crate::upstream::Pool;
 
 /// Requests that leaky buckets may hold at once. Further ones are shed.
@@ -47,6 +47,11 @@ impl Gate {
         let is_solution = *request.path == *SOLUTION_PATH
             && request.method == "POST"
             && self.node.shield_mode() != ShieldMode::Disabled;
+        let is_usage = request.is_read()
+            && live.config.api_keys.usage_path.as_ref().is_some_and(|path| path.written == *request.path);
+        if is_usage {
+            who.routes.clear();
+        }
         // A redirect or a solution spends nothing: the request that follows it will.
         let routes =
             if redirect.is_some() || is_solution { std::mem::take(&mut who.routes) } else { Default::default() };
@@ -58,18 +63,26 @@ impl Gate {
             verdict = Verdict { decision: Decision::Shed, retry_at: started + SECOND, ..verdict };
         }
 
+        self.node.top_clients.note(who.client, request, verdict.decision != Decision::Allowed, started);
         let id = RequestId::of(request, trusted);
         let mut exchange =
             Exchange::new(self.node.clone(), live, id, (request.peer, caller.secure), who, verdict, started);
         exchange.head_only = request.method == "HEAD";
         exchange.prefers_html = request.prefers_html();
         exchange.paced = paced.flatten();
+        for part in [request.method.as_bytes(), b" ", &request.path] {
+            exchange.gist.extend_from_slice(&part[..part.len().min(GIST_BYTES - exchange.gist.len())]);
+        }
         exchange.asked = exchange.live.access_log.is_some().then(|| Box::new(Asked::new(request)));
         exchange.cors_origin = cors_origin(&exchange, request);
 
         match exchange.verdict.decision {
             Decision::Allowed => match redirect {
                 Some(reply) => Reception::Answer(exchange, reply, true),
+                None if is_usage => {
+                    let reply = Box::pin(super::usage::answer(&exchange, request)).await;
+                    Reception::Answer(exchange, reply, true)
+                }
                 None if is_solution => {
                     let reply = Box::pin(exchange.redeem(request)).await;
                     Reception::Answer(exchange, reply, true)

@@ -185,6 +185,9 @@ impl Pool {
 }
 
 impl Server {
+    pub fn is_well(&self, now: Micros) -> bool {
+        self.endpoints.load().iter().any(|endpoint| endpoint.is_well(now))
+    }
     /// Weighted rendezvous hashing: the highest score wins, so a server that leaves moves only its own keys.
     fn score(&self, hash: u64) -> f64 {
         let mut mixed = hash ^ self.seed;

@@ -2,5 +2,7 @@
 
 mod fleet;
 mod front_door;
+mod operator;
 mod policy;
+mod policy_trial;
 mod support;

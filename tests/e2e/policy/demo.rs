@@ -9,7 +9,7 @@ use super::GOOGLEBOT;
 use crate::support::{Browser, Node, tanggul};
 
 fn demo() -> Node {
-    let arguments = ["demo", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"];
+    let arguments = ["demo", "--quiet", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"];
     let node = Node::launch(tanggul().args(arguments), Arc::new(TempDir::new().unwrap()));
     node.await_log("Ctrl-C");
     node

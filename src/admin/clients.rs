@@ -1,0 +1,157 @@
+//! `/api/v1/clients`, `/api/v1/keys` and `/api/v1/requests`.
+
+use std::collections::HashSet;
+use std::net::IpAddr;
+
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+
+use super::bans::BanEntry;
+use super::{failure, json};
+use crate::engine::{Decision, Layer, Listed, network_label, seconds_up, timestamp};
+use crate::node::{KeyEntry, Node, QuotaEntry};
+use crate::observe::Refusal;
+use crate::plain_http::Response;
+
+const TOP_CLIENTS: usize = 20;
+/// The list of keys has the busiest this many. Any key can be asked for by name.
+const MAX_LISTED_KEYS: usize = 100;
+
+#[derive(Serialize)]
+pub struct TopEntry {
+    client: String,
+    requests: u64,
+    refused: u64,
+    path: String,
+    user_agent: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ClientEntry {
+    /// An address, a network that counts as one client, or a key's name.
+    pub client: String,
+    pub tier: Option<String>,
+    /// `allow` or `deny`, if it is on a list.
+    pub listed: Option<String>,
+    pub bans: Vec<BanEntry>,
+    pub quotas: Vec<QuotaEntry>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RefusalEntry {
+    pub request_id: String,
+    pub time: jiff::Timestamp,
+    pub client: IpAddr,
+    pub api_key: Option<String>,
+    /// The start of its method and path.
+    pub request: String,
+    pub route: Option<String>,
+    pub decision: String,
+    pub limit: Option<String>,
+    pub retry_after_seconds: Option<u64>,
+    pub why: String,
+}
+
+pub fn top(node: &Node) -> Vec<TopEntry> {
+    let top = node.top_clients.top(TOP_CLIENTS, node.clock.now()).into_iter();
+    top.map(|(client, seen)| TopEntry {
+        client: network_label(client),
+        requests: seen.requests,
+        refused: seen.refused,
+        path: seen.path,
+        user_agent: seen.user_agent,
+    })
+    .collect()
+}
+
+pub async fn keys(node: &Node) -> Vec<KeyEntry> {
+    let live = node.live();
+    let (holders, mut seen) = (&live.policy.clients.holders, HashSet::new());
+    let mut keys: Vec<usize> =
+        (0..holders.len()).filter(|key| seen.insert((&holders[*key].name, &holders[*key].tier))).collect();
+    keys.sort_by_cached_key(|key| std::cmp::Reverse(live.key_use[*key].requests()));
+    join_all(keys.into_iter().take(MAX_LISTED_KEYS).map(|key| node.key_entry(&live, key, false))).await
+}
+
+/// `text` is an address or the name of a key.
+pub async fn client(node: &Node, text: &str) -> Result<Response, Response> {
+    let live = node.live();
+    let clients = &live.policy.clients;
+    let Some(address) = crate::config::network(text.trim()).ok().map(|net| net.addr()) else {
+        let key = clients.holders.iter().position(|holder| holder.name.as_str() == text.trim());
+        let key = node
+            .key_entry(
+                &live,
+                key.ok_or_else(|| failure(404, "that is neither an address nor the name of a listed key"))?,
+                false,
+            )
+            .await;
+        return Ok(json(
+            200,
+            &ClientEntry { client: key.name, tier: key.tier, listed: None, bans: Vec::new(), quotas: key.quotas },
+        ));
+    };
+    let listed =
+        clients.listed(address).map(|listed| if listed == Listed::Allow { "allow" } else { "deny" }.to_owned());
+    let bans = node
+        .engine
+        .bans
+        .in_force(node.clock.now())
+        .into_iter()
+        .filter(|ban| ban.client.contains(&address))
+        .map(BanEntry::from)
+        .collect();
+    Ok(json(
+        200,
+        &ClientEntry {
+            client: network_label(clients.group(address)),
+            tier: None,
+            listed,
+            bans,
+            quotas: node.quotas_of(&live, address).await,
+        },
+    ))
+}
+
+pub fn refusal(node: &Node, id: &str) -> Result<Response, Response> {
+    let unknown = || {
+        failure(
+            404,
+            "this node remembers no refusal with that id: it was allowed, is too old, or went to another node; the access log has every request",
+        )
+    };
+    let refusal = node.recent.find(id.trim()).ok_or_else(unknown)?;
+    let entry = RefusalEntry {
+        why: why(node, &refusal),
+        request_id: id.trim().to_owned(),
+        time: timestamp(refusal.at / 1000 * 1000),
+        client: refusal.address,
+        api_key: refusal.api_key.map(|name| name.to_string()),
+        request: String::from_utf8_lossy(&refusal.gist).into_owned(),
+        route: refusal.route.map(|name| name.to_string()),
+        decision: refusal.decision.as_str().to_owned(),
+        limit: refusal.limit.map(|(name, _)| name.to_string()),
+        retry_after_seconds: refusal.retry_at.checked_sub(refusal.at).map(seconds_up),
+    };
+    Ok(json(200, &entry))
+}
+
+fn why(node: &Node, refusal: &Refusal) -> String {
+    match (refusal.decision, &refusal.limit, refusal.class) {
+        (Decision::Limited, Some((limit, Layer::Local)), _) => format!("it had used up the limit `{limit}`, by this node's own count"),
+        (Decision::Limited, Some((limit, Layer::Global)), _) => format!("it had used up the limit `{limit}`, by the fleet's count in Redis"),
+        (Decision::Banned, ..) => {
+            let records = node.engine.bans.records(node.clock.now());
+            let cause = match records.iter().find(|ban| ban.client.contains(&refusal.address) && ban.until == refusal.retry_at) {
+                Some(ban) if ban.is_automatic() => format!(", at step {}, for ignoring the limit `{}`", ban.step, ban.reason),
+                Some(ban) => format!(", by an operator's ban on {}: {}", network_label(ban.client), ban.reason),
+                None => String::new(),
+            };
+            format!("it was banned until {:.0}{cause}", timestamp(refusal.retry_at))
+        }
+        (Decision::Denied, ..) => "its address is on `access.deny`".to_owned(),
+        (Decision::Challenged, _, class) => format!("the shield was raised and took it for a {}, so its browser was set a challenge", class.unwrap_or("stranger")),
+        (_, _, Some(class)) => format!("the origin's budget was full, and the shield had it in the class `{class}`"),
+        _ => "the origin's budget or a leaky bucket's queue was full, or a limit with `on_redis_failure: refuse` could not reach Redis".to_owned(),
+    }
+}

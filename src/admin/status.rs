@@ -1,0 +1,146 @@
+//! `/api/v1/status` and `/api/v1/reload`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::shield::{self, ShieldState};
+use super::{failure, json};
+use crate::engine::{Decision, Reach, SECOND, timestamp};
+use crate::node::{Live, Node};
+use crate::observe::CacheResult;
+use crate::plain_http::Response;
+
+/// Counts are since the node started.
+#[derive(Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub uptime_seconds: u64,
+    /// `None` for the built-in policy.
+    pub config: Option<String>,
+    pub loaded_at: jiff::Timestamp,
+    pub draining: bool,
+    pub connections: i64,
+    pub decisions: BTreeMap<String, u64>,
+    pub routes: Vec<RouteStatus>,
+    pub bans_active: usize,
+    pub tarpit_held: i64,
+    pub tracked_keys: usize,
+    /// `up`, `down` or `none`.
+    pub redis: String,
+    pub shield: ShieldState,
+    pub cache: CacheStatus,
+    pub upstreams: Vec<UpstreamStatus>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RouteStatus {
+    pub name: String,
+    pub decisions: BTreeMap<String, u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CacheStatus {
+    pub bytes: usize,
+    pub memory: u64,
+    pub entries: usize,
+    pub results: BTreeMap<String, u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct UpstreamStatus {
+    pub name: String,
+    /// `None` while there is no cap.
+    pub budget: Option<usize>,
+    pub in_flight: usize,
+    pub waiting: usize,
+    pub errors: u64,
+    pub servers: Vec<ServerStatus>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ServerStatus {
+    pub url: String,
+    pub healthy: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ReloadOutcome {
+    /// As `tanggul check` prints them.
+    pub warnings: String,
+    pub needs_restart: Vec<String>,
+}
+
+pub fn status(node: &Node) -> Status {
+    let (live, metrics, now) = (node.live(), &node.metrics, node.clock.now());
+    let routes = routes(&live);
+    let total = |decision: Decision| (decision.as_str().to_owned(), metrics.total(decision));
+    Status {
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        uptime_seconds: node.clock.uptime().as_secs(),
+        config: node.config_path.as_ref().map(|path| path.display().to_string()),
+        loaded_at: timestamp(live.loaded_at / SECOND * SECOND),
+        draining: node.is_draining(),
+        connections: metrics.connections_open.get(),
+        decisions: Decision::ALL.map(total).into(),
+        routes,
+        bans_active: node.engine.bans.count_in_force(now),
+        tarpit_held: metrics.tarpit_held.get(),
+        tracked_keys: node.engine.tracked_keys(),
+        redis: match node.reach() {
+            Reach::Alone => "none",
+            Reach::Up => "up",
+            Reach::Down => "down",
+        }
+        .to_owned(),
+        shield: shield::state(node),
+        cache: CacheStatus {
+            bytes: node.cache.bytes(),
+            memory: node.started_with.cache.memory.0,
+            entries: node.cache.entries(),
+            results: CacheResult::ALL
+                .iter()
+                .map(|result| (result.as_str().to_owned(), metrics.cache(*result).get()))
+                .collect(),
+        },
+        upstreams: upstreams(&live, now),
+    }
+}
+
+pub async fn reload(node: &Node) -> Result<Response, Response> {
+    let reloaded = node.reload().await.map_err(|report| {
+        failure(422, &format!("the running configuration stays:\n{}", report.to_string().trim_end()))
+    })?;
+    let needs_restart = reloaded.needs_restart.into_iter().map(str::to_owned).collect();
+    Ok(json(200, &ReloadOutcome { warnings: reloaded.warnings.to_string(), needs_restart }))
+}
+
+fn routes(live: &Live) -> Vec<RouteStatus> {
+    let decisions = |route: usize| {
+        Decision::ALL
+            .map(|decision| (decision.as_str().to_owned(), live.route_metrics(Some(route)).count(decision).get()))
+    };
+    live.policy
+        .routes
+        .iter()
+        .enumerate()
+        .map(|(index, route)| RouteStatus { name: route.name.to_string(), decisions: decisions(index).into() })
+        .collect()
+}
+
+fn upstreams(live: &Live, now: u64) -> Vec<UpstreamStatus> {
+    let upstream =
+        |(pool, budget): (&std::sync::Arc<crate::upstream::Pool>, crate::node::BudgetState)| UpstreamStatus {
+            name: pool.name.to_string(),
+            budget: budget.limit,
+            in_flight: budget.in_flight,
+            waiting: budget.waiting,
+            errors: pool.errors.get(),
+            servers: pool
+                .servers
+                .iter()
+                .map(|server| ServerStatus { url: server.origin.to_string(), healthy: server.is_well(now) })
+                .collect(),
+        };
+    live.pools.iter().zip(live.budgets.iter().map(|budget| budget.state())).map(upstream).collect()
+}

@@ -1,0 +1,176 @@
+//! `tanggul explain`: what one request would meet, by the engine of live traffic.
+
+use super::arguments::Explain;
+use super::table::{pairs, table};
+use crate::config::path::{unescaped, without_dots};
+use crate::config::{Config, KeyPart, Rate};
+use crate::engine::{BotStatus, Engine, Header, Identity, Listed, Policy, Request, Source, network_label, subnet};
+
+/// Routes before the chosen one whose reason for not matching is shown.
+const MAX_PASSED_OVER: usize = 20;
+
+pub fn explain(config: &Config, arguments: &Explain) -> Result<String, String> {
+    let url = arguments.url.trim();
+    let target = if url.starts_with('/') || url.contains("://") { url.to_owned() } else { format!("http://{url}") };
+    let headers = arguments.headers.iter().map(|line| {
+        let (name, value) = line.split_once(':').ok_or("write a header as --header 'Name: value'")?;
+        Ok(Header { name: name.trim(), value: value.trim().as_bytes() })
+    });
+    let headers: Vec<Header<'_>> = headers.collect::<Result<_, String>>()?;
+    let method = arguments.method.to_ascii_uppercase();
+    if !method.bytes().all(|b| b.is_ascii_alphabetic()) {
+        return Err("the method comes first, as in: GET https://news.example/search".to_owned());
+    }
+    let request = Request::new(arguments.ip, &method, target.as_bytes(), &headers)
+        .ok_or("write the URL like https://news.example/search?q=x, or /search")?;
+    let policy = Policy::new(config);
+    let mut who = policy.identify(&request);
+    if let Some((_, status @ BotStatus::Unknown)) = who.bot.as_mut().filter(|_| arguments.verified) {
+        *status = BotStatus::Verified;
+    }
+    let mut facts = client(config, &policy, &request, &who);
+    facts.extend(routes(config, &policy, &request, &who));
+    let outcome = match (who.listed, who.route()) {
+        (Some(Listed::Deny), _) => "It is denied with a 403, before any limit.".to_owned(),
+        (_, None) => "No route takes it, so it gets a 404.".to_owned(),
+        (Some(Listed::Allow), _) => "It skips every limit and ban.".to_owned(),
+        (None, Some(_)) => limits(config, &policy, &request, &who),
+    };
+    Ok(format!("{}\n\n{outcome}", pairs(facts)))
+}
+
+fn client(config: &Config, policy: &Policy, request: &Request<'_>, who: &Identity) -> Vec<(&'static str, String)> {
+    let (header, key_header) = (policy.clients.header().as_str(), config.api_keys.header.as_str());
+    let source = match who.source {
+        Source::Peer if request.header(header).is_some() => {
+            format!("the peer; it is no trusted proxy, so its {header} is ignored")
+        }
+        Source::Peer => "the peer".to_owned(),
+        Source::Header => format!("named in {header} by the trusted proxy {}", request.peer),
+        Source::SilentProxy => format!("a trusted proxy that named no usable client in {header}"),
+    };
+    let mut facts = vec![("Client", format!("{} ({source})", network_label(who.client)))];
+    facts.extend(
+        who.listed
+            .map(|list| ("Access", format!("on access.{}", if list == Listed::Allow { "allow" } else { "deny" }))),
+    );
+    match policy.holder(who) {
+        Some(holder) => facts.push(("API key", holder.name.to_string())),
+        None if request.header(key_header).is_some() => {
+            facts.push(("API key", format!("the one in {key_header} is not listed, so the client is anonymous")))
+        }
+        None => {}
+    }
+    facts.extend(who.bot.map(|(crawler, status)| {
+        let known = match status {
+            BotStatus::Verified => "verified",
+            BotStatus::Failed => "its address is not in the range file, so it is an ordinary client",
+            BotStatus::Unknown => {
+                "DNS is not asked here, so it is shown as an ordinary client; --verified shows the other case"
+            }
+        };
+        ("Crawler", format!("claims to be {}: {known}", policy.crawlers.all[crawler].name))
+    }));
+    facts.push(("Tier", policy.tier(who).unwrap_or("none: the base sizes apply").to_owned()));
+    facts
+}
+
+fn routes(config: &Config, policy: &Policy, request: &Request<'_>, who: &Identity) -> Vec<(&'static str, String)> {
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    let folded = text(&without_dots(&unescaped(&request.path)));
+    let mut facts = vec![(
+        "Path",
+        if folded.as_bytes() == &*request.path {
+            folded
+        } else {
+            format!("{} goes to the origin, and is matched as {folded}", text(&request.path))
+        },
+    )];
+    let named = |route: usize| format!("{} (line {})", policy.routes[route].name, config.routes[route].at.line);
+    let earlier = who.route().unwrap_or(policy.routes.len());
+    if earlier > MAX_PASSED_OVER {
+        facts.push(("Passed over", format!("{} routes, and then", earlier - MAX_PASSED_OVER)));
+    }
+    for route in earlier.saturating_sub(MAX_PASSED_OVER)..earlier {
+        facts.extend(
+            policy
+                .router
+                .mismatch(route, request)
+                .map(|key| ("Passed over", format!("{}: not among its `{key}`", named(route)))),
+        );
+    }
+    if let Some(route) = who.route() {
+        let cached = if config.routes[route].cache_options().is_some() { ", through the cache" } else { "" };
+        facts.push((
+            "Route",
+            format!("{}, the first that matches; upstream {}{cached}", named(route), *config.routes[route].upstream),
+        ));
+    }
+    facts.extend(
+        who.routes.iter().skip(1).map(|route| {
+            ("Also", format!("the limits of {}, since an origin may read the path that way", named(*route)))
+        }),
+    );
+    facts
+}
+
+fn limits(config: &Config, policy: &Policy, request: &Request<'_>, who: &Identity) -> String {
+    let charges = Engine::new(config, false).charges(policy, request, who);
+    let rows = charges.iter().map(|charge| {
+        let (limit, size) = (charge.budget.limit(policy), charge.budget.size(policy));
+        let rate = Rate::from(&size.quota);
+        let burst =
+            if size.quota.algorithm.has_burst() { format!(", burst {}", size.quota.capacity) } else { String::new() };
+        let notes = [
+            (limit.dry_run, "dry run"),
+            (limit.global && config.redis.is_some() && !limit.batched, "fleet-wide, exact"),
+            (limit.global && config.redis.is_some() && limit.batched, "fleet-wide, batched"),
+            (!limit.count_status.is_empty(), "only some statuses count"),
+            (limit.bans && !limit.dry_run && crate::engine::bannable(policy, who), "refusals can earn a ban"),
+        ];
+        [
+            limit.name.to_string(),
+            size.tier.as_ref().map_or("base".to_owned(), ToString::to_string),
+            format!("{rate}{burst}, {}", size.quota.algorithm.as_str()),
+            charge.cost.to_string(),
+            limit.key.iter().map(|part| key(part, policy, request, who)).collect::<Vec<_>>().join(" + "),
+            notes.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note).collect::<Vec<_>>().join("; "),
+        ]
+    });
+    let met = who.routes.iter().flat_map(|route| &policy.routes[*route].limits);
+    let exempt: Vec<&str> = met
+        .filter(|limit| charges.iter().all(|charge| charge.budget.limit != **limit))
+        .map(|limit| policy.limits[*limit].name.as_str())
+        .collect();
+    let limits = if charges.is_empty() {
+        "It meets no limit.".to_owned()
+    } else {
+        table(["LIMIT", "TIER", "SIZE", "COST", "KEY", "NOTES"], rows)
+    };
+    if exempt.is_empty() {
+        limits
+    } else {
+        format!("{limits}\n\nAs a verified crawler it is exempt from: {}.", exempt.join(", "))
+    }
+}
+
+/// A value that the client chose is never shown: it may be a credential.
+fn key(part: &KeyPart, policy: &Policy, request: &Request<'_>, who: &Identity) -> String {
+    let address = network_label(who.client);
+    let chosen = |kind: &str, name: &str, present: bool| {
+        if present { format!("{kind}:{name}") } else { format!("{address} (it has no {kind} {name})") }
+    };
+    match part {
+        KeyPart::Client => {
+            format!("client {}", policy.holder(who).map_or(address.clone(), |holder| holder.name.to_string()))
+        }
+        KeyPart::Ip => format!("ip {address}"),
+        KeyPart::Subnet => format!("subnet {}", subnet(who.address)),
+        KeyPart::All => "all".to_owned(),
+        KeyPart::Header(name) => {
+            chosen("header", name.as_str(), request.header(name.as_str()).is_some_and(|value| !value.is_empty()))
+        }
+        KeyPart::Cookie(name) => chosen("cookie", name, request.cookie(name).is_some_and(|value| !value.is_empty())),
+        KeyPart::Query(name) => chosen("query", name, request.parameter(name).is_some_and(|value| !value.is_empty())),
+    }
+}

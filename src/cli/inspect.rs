@@ -1,0 +1,116 @@
+//! `tanggul status`, `reload`, `quota` and `why`.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+
+use super::arguments::Admin;
+use super::client::segment;
+use super::table::{pairs, table};
+use crate::admin::{ClientEntry, RefusalEntry, ReloadOutcome, Status};
+use crate::config::printable;
+use crate::engine::Decision;
+
+pub fn status(admin: &Admin) -> Result<(), String> {
+    admin.show("GET", "status", None, |status: Status| {
+        let (cache, shield) = (&status.cache, &status.shield);
+        let served = |result: &str| cache.results.get(result).copied().unwrap_or(0);
+        let hits = (served("hit") + served("stale")) * 100 / cache.results.values().sum::<u64>().max(1);
+        let uptime = humantime::format_duration(Duration::from_secs(status.uptime_seconds));
+        let summary = pairs([
+            (
+                "Version",
+                format!("{}, up for {uptime}{}", status.version, if status.draining { ", draining" } else { "" }),
+            ),
+            ("Policy", format!("{}, loaded at {}", status.config.as_deref().unwrap_or("built in"), status.loaded_at)),
+            ("Connections", status.connections.to_string()),
+            ("Bans", format!("{} in force, {} requests in the tarpit", status.bans_active, status.tarpit_held)),
+            ("Redis", status.redis.clone()),
+            ("Shield", format!("{}, {}", shield.mode, if shield.active { "raised" } else { "down" })),
+            ("Cache", format!("{} of {}, {hits}% hits", ByteSize(cache.bytes as u64), ByteSize(cache.memory))),
+        ]);
+        let routes = status.routes.iter().map(|route| {
+            let [a, b, c, d, e, f] =
+                Decision::ALL.map(|decision| route.decisions.get(decision.as_str()).unwrap_or(&0).to_string());
+            [route.name.clone(), a, b, c, d, e, f]
+        });
+        let servers = status.upstreams.iter().flat_map(|upstream| {
+            let budget = upstream.budget.map_or("no cap".to_owned(), |budget| {
+                format!("{} of {budget}, {} waiting", upstream.in_flight, upstream.waiting)
+            });
+            upstream.servers.iter().map(move |server| {
+                [
+                    upstream.name.clone(),
+                    server.url.clone(),
+                    if server.healthy { "up" } else { "DOWN" }.to_owned(),
+                    budget.clone(),
+                ]
+            })
+        });
+        let mut parts = vec![
+            summary,
+            table(["ROUTE", "ALLOWED", "LIMITED", "BANNED", "DENIED", "CHALLENGED", "SHED"], routes),
+            table(["UPSTREAM", "SERVER", "HEALTH", "BUDGET"], servers),
+        ];
+        if !shield.signatures.is_empty() {
+            let percent = |share: f64| format!("{:.1}%", share * 100.0);
+            let rows = shield.signatures.iter().map(|signature| {
+                [percent(signature.share_of_excess), percent(signature.share_of_usual), signature.description.clone()]
+            });
+            parts.push(table(["OF EXCESS", "OF USUAL", "SIGNATURE"], rows));
+        }
+        parts.join("\n\n")
+    })
+}
+
+pub fn reload(admin: &Admin) -> Result<(), String> {
+    admin.show("POST", "reload", None, |outcome: ReloadOutcome| {
+        let warnings: String = outcome.warnings.lines().map(|line| printable(line) + "\n").collect();
+        match &outcome.needs_restart[..] {
+            [] => format!("{warnings}Reloaded."),
+            keys => format!(
+                "{warnings}Reloaded. These changes need a restart or an upgrade: {}.",
+                printable(&keys.join(", "))
+            ),
+        }
+    })
+}
+
+pub fn quota(admin: &Admin, client: &str) -> Result<(), String> {
+    admin.show("GET", &format!("clients/{}", segment(client)), None, |entry: ClientEntry| {
+        let mut facts = vec![("Client", entry.client)];
+        facts.extend(entry.tier.map(|tier| ("Tier", tier)));
+        facts.extend(entry.listed.map(|list| ("Listed", format!("on access.{list}"))));
+        facts.extend(
+            entry
+                .bans
+                .iter()
+                .map(|ban| ("Banned", format!("as {} until {}: {}", ban.client, ban.expires_at, ban.reason))),
+        );
+        let rows = entry.quotas.into_iter().map(|quota| {
+            let more = if quota.reset_seconds == 0 { "-".to_owned() } else { format!("{}s", quota.reset_seconds) };
+            [
+                quota.limit + if quota.dry_run { " (dry run)" } else { "" },
+                quota.rate,
+                format!("{} of {}", quota.remaining, quota.capacity),
+                more,
+                quota.source,
+            ]
+        });
+        format!("{}\n\n{}", pairs(facts), table(["LIMIT", "RATE", "LEFT", "MORE IN", "COUNTED BY"], rows))
+    })
+}
+
+pub fn why(admin: &Admin, id: &str) -> Result<(), String> {
+    admin.show("GET", &format!("requests/{}", segment(id)), None, |entry: RefusalEntry| {
+        let key = entry.api_key.map(|name| format!(", with the key of {name}")).unwrap_or_default();
+        pairs([
+            ("Request", entry.request),
+            ("Time", entry.time.to_string()),
+            ("Client", format!("{}{key}", entry.client)),
+            ("Route", entry.route.unwrap_or("none".to_owned())),
+            ("Decision", entry.decision),
+            ("Why", entry.why),
+        ])
+    })
+}

@@ -1,0 +1,118 @@
+//! Clients' present quotas, and API keys' use.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Live, Node};
+use crate::config::{KeyPart, Rate};
+use crate::engine::{Identity, Micros, Reach, SECOND, Source, seconds_up};
+
+/// A key's holder sets off at most one look at Redis in this time.
+const HOLDER_ASKS_EVERY: Micros = SECOND / 20;
+
+/// One key's requests on this node since it started. Kept by name across reloads.
+#[derive(Default)]
+pub struct KeyUse {
+    allowed: AtomicU64,
+    refused: AtomicU64,
+    next_look: AtomicU64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct QuotaEntry {
+    pub limit: String,
+    pub rate: String,
+    /// The burst, or the window's count.
+    pub capacity: u32,
+    pub remaining: u32,
+    /// Until more quota arrives. 0 when none is spent.
+    pub reset_seconds: u64,
+    /// `fleet` if Redis gave the figure, and `node` if it is this node's own.
+    pub source: String,
+    pub dry_run: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct KeyEntry {
+    pub name: String,
+    pub tier: Option<String>,
+    pub allowed: u64,
+    pub refused: u64,
+    pub quotas: Vec<QuotaEntry>,
+}
+
+impl KeyUse {
+    pub fn count(&self, allowed: bool) {
+        (if allowed { &self.allowed } else { &self.refused }).fetch_add(1, Relaxed);
+    }
+
+    pub fn requests(&self) -> u64 {
+        self.allowed.load(Relaxed) + self.refused.load(Relaxed)
+    }
+}
+
+impl Node {
+    /// An anonymous client's quotas in every limit that needs no more than its address.
+    pub async fn quotas_of(&self, live: &Live, address: IpAddr) -> Vec<QuotaEntry> {
+        self.quotas(live, &identity(live, address, None), |part| !part.client_chooses(), true).await
+    }
+
+    /// A key's use and its own quotas. `by_holder` bounds what the asking can cost Redis.
+    pub async fn key_entry(&self, live: &Live, key: usize, by_holder: bool) -> KeyEntry {
+        let (holder, used, now) = (&live.policy.clients.holders[key], &live.key_use[key], self.clock.now());
+        let may_ask = !by_holder
+            || used
+                .next_look
+                .fetch_update(Relaxed, Relaxed, |next| (next < now + SECOND).then(|| next.max(now) + HOLDER_ASKS_EVERY))
+                .is_ok();
+        let who = identity(live, Ipv4Addr::UNSPECIFIED.into(), Some(key));
+        KeyEntry {
+            name: holder.name.to_string(),
+            tier: holder.tier.as_ref().map(ToString::to_string),
+            allowed: used.allowed.load(Relaxed),
+            refused: used.refused.load(Relaxed),
+            quotas: self.quotas(live, &who, |part| *part == KeyPart::Client, may_ask).await,
+        }
+    }
+
+    async fn quotas(&self, live: &Live, who: &Identity, known: fn(&KeyPart) -> bool, may_ask: bool) -> Vec<QuotaEntry> {
+        let balances = self.engine.balances(&live.policy, who, known, self.clock.now());
+        let asks: Vec<_> = balances.iter().filter_map(|balance| balance.ask.clone()).collect();
+        let answers =
+            match self.fleet.as_ref().filter(|fleet| may_ask && fleet.reach() == Reach::Up && !asks.is_empty()) {
+                Some(fleet) => fleet.ask(asks).await,
+                None => None,
+            };
+        let mut answers = answers.into_iter().flatten();
+        let entry = |balance: crate::engine::Balance| {
+            let (limit, quota) = (balance.budget.limit(&live.policy), balance.budget.size(&live.policy).quota);
+            let global = balance.ask.and_then(|_| answers.next());
+            let reading = global.map_or(balance.reading, |answer| answer.reading);
+            QuotaEntry {
+                limit: limit.name.to_string(),
+                rate: Rate::from(&quota).to_string(),
+                capacity: quota.capacity,
+                remaining: reading.remaining,
+                reset_seconds: seconds_up(reading.wait),
+                source: if global.is_some() { "fleet" } else { "node" }.to_owned(),
+                dry_run: limit.dry_run,
+            }
+        };
+        balances.into_iter().map(entry).collect()
+    }
+}
+
+fn identity(live: &Live, address: IpAddr, key: Option<usize>) -> Identity {
+    let clients = &live.policy.clients;
+    Identity {
+        address,
+        client: clients.group(address),
+        source: Source::Peer,
+        listed: clients.listed(address),
+        key,
+        bot: None,
+        routes: Default::default(),
+    }
+}

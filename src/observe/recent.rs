@@ -1,0 +1,59 @@
+//! The latest refusals, so that an operator can ask about a request id that a reader has quoted.
+
+use std::collections::VecDeque;
+use std::net::IpAddr;
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use crate::config::Name;
+use crate::engine::{Decision, Layer, Micros};
+
+/// Clients are spread over the rings, so that one that hammers pushes out few refusals but its own.
+const RINGS: usize = 128;
+const RING_SIZE: usize = 256;
+pub const GIST_BYTES: usize = 96;
+
+/// The start of a request's method and path.
+pub type Gist = SmallVec<[u8; GIST_BYTES]>;
+
+#[derive(Clone)]
+pub struct Refusal {
+    pub id: SmallVec<[u8; 32]>,
+    pub at: Micros,
+    pub address: IpAddr,
+    pub gist: Gist,
+    pub decision: Decision,
+    pub route: Option<Name>,
+    pub limit: Option<(Name, Layer)>,
+    pub api_key: Option<Name>,
+    /// The client's class, if the shield was raised.
+    pub class: Option<&'static str>,
+    pub retry_at: Micros,
+}
+
+pub struct Recent {
+    rings: Vec<Mutex<VecDeque<Refusal>>>,
+    hasher: ahash::RandomState,
+}
+
+impl Recent {
+    pub fn new() -> Self {
+        Recent { rings: (0..RINGS).map(|_| Mutex::default()).collect(), hasher: ahash::RandomState::new() }
+    }
+
+    pub fn note(&self, refusal: Refusal) {
+        let mut ring = self.rings[self.hasher.hash_one(crate::engine::subnet(refusal.address)) as usize % RINGS].lock();
+        if ring.len() == RING_SIZE {
+            ring.pop_front();
+        }
+        ring.push_back(refusal);
+    }
+
+    pub fn find(&self, id: &str) -> Option<Refusal> {
+        let newest = |ring: &Mutex<VecDeque<Refusal>>| {
+            ring.lock().iter().rev().find(|refusal| *refusal.id == *id.as_bytes()).cloned()
+        };
+        self.rings.iter().filter_map(newest).max_by_key(|refusal| refusal.at)
+    }
+}

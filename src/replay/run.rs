@@ -1,0 +1,173 @@
+//! One policy's way through a log.
+
+use std::collections::HashMap;
+
+use ipnet::IpNet;
+use smallvec::SmallVec;
+
+use super::line::{Field, Logged};
+use crate::config::{Config, Name};
+use crate::engine::{
+    BotStatus, Budget, Decision, Engine, Header, Identity, Meter, Micros, Policy, Quota, Reach, Request, Step, Verdict,
+};
+
+/// A capacity that no client reaches, at which a meter shows how much it would have needed.
+const BOTTOMLESS: u32 = 1 << 24;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Client {
+    Network(IpNet),
+    Key(Name),
+}
+
+/// Kept only for a client that was refused, or would have been but for a dry run.
+#[derive(Default)]
+pub struct Refused {
+    pub decisions: [u64; Decision::ALL.len()],
+    /// By the limit's index.
+    pub limits: SmallVec<[(usize, u64); 2]>,
+    pub bans: u32,
+    pub highest_step: u32,
+    pub crawler: Option<Name>,
+}
+
+#[derive(Default)]
+pub struct Seen {
+    pub requests: u64,
+    pub refused: Option<Box<Refused>>,
+}
+
+/// The most that one key has needed of one budget.
+pub struct Need {
+    pub budget: Budget,
+    pub peak: u32,
+    meter: Meter,
+}
+
+pub struct Run {
+    pub policy: Policy,
+    engine: Engine,
+    keys: HashMap<Name, usize>,
+    trust_crawlers: bool,
+    pub decisions: [u64; Decision::ALL.len()],
+    pub unrouted: u64,
+    pub from_silent_proxies: u64,
+    pub refusals: Vec<u64>,
+    pub clients: HashMap<Client, Seen, ahash::RandomState>,
+    pub needs: HashMap<u64, Need, ahash::RandomState>,
+}
+
+impl Run {
+    pub fn new(config: &Config, trust_crawlers: bool) -> Self {
+        let policy = Policy::new(config);
+        Run {
+            engine: Engine::new(config, false),
+            keys: policy
+                .clients
+                .holders
+                .iter()
+                .enumerate()
+                .map(|(index, holder)| (holder.name.clone(), index))
+                .collect(),
+            refusals: vec![0; policy.limits.len()],
+            decisions: Default::default(),
+            unrouted: 0,
+            from_silent_proxies: 0,
+            clients: HashMap::default(),
+            needs: HashMap::default(),
+            policy,
+            trust_crawlers,
+        }
+    }
+
+    /// `claim` names the crawler that a User-Agent claims to be, whether or not the policy verifies it.
+    pub fn replay(
+        &mut self,
+        logged: &Logged,
+        host: &[u8],
+        claim: impl Fn(&[u8]) -> Option<Name>,
+        now: Micros,
+    ) -> Decision {
+        let header = self.policy.clients.header().clone();
+        let host = Some(logged.field(Field::Host)).filter(|own| !own.is_empty()).unwrap_or(host);
+        let headers = [
+            ("host", host),
+            ("user-agent", logged.field(Field::UserAgent)),
+            (header.as_str(), logged.field(Field::Forwarded)),
+        ];
+        let headers = headers.map(|(name, value)| Header { name, value });
+        let Some(request) = Request::new(logged.peer, logged.method(), logged.field(Field::Target), &headers) else {
+            return Decision::Allowed;
+        };
+        let mut who = self.policy.identify(&request);
+        who.key = str::from_utf8(logged.field(Field::ApiKey))
+            .ok()
+            .filter(|name| !name.is_empty())
+            .and_then(|name| self.keys.get(&Name(name.into())).copied());
+        if let Some((_, status @ BotStatus::Unknown)) =
+            who.bot.as_mut().filter(|_| self.trust_crawlers || !logged.field(Field::Bot).is_empty())
+        {
+            *status = BotStatus::Verified;
+        }
+
+        self.note_needs(&request, &who, logged.status, now);
+        let mut verdict = match self.engine.decide(&self.policy, &request, &who, Reach::Alone, now) {
+            Step::Done(verdict) | Step::DoneAndReport(verdict) => verdict,
+            Step::Ask(pending, _) => self.engine.settle(&self.policy, *pending, None, now),
+        };
+        let ban = self.engine.conclude(&self.policy, &who, &mut verdict, now);
+        self.engine.release(&self.policy, &mut verdict, logged.status, now);
+
+        self.decisions[verdict.decision as usize] += 1;
+        self.unrouted += u64::from(who.route().is_none());
+        self.from_silent_proxies += u64::from(who.source == crate::engine::Source::SilentProxy);
+        let client =
+            self.policy.holder(&who).map_or(Client::Network(who.client), |holder| Client::Key(holder.name.clone()));
+        let seen = self.clients.entry(client).or_default();
+        seen.requests += 1;
+        if verdict.decision != Decision::Allowed || !verdict.refusals.is_empty() {
+            let refused = seen.refused.get_or_insert_default();
+            refused.note(&verdict, ban.map(|ban| ban.step));
+            refused.crawler = refused
+                .crawler
+                .take()
+                .or_else(|| who.bot.map(|(crawler, _)| self.policy.crawlers.all[crawler].name.clone()))
+                .or_else(|| claim(logged.field(Field::UserAgent)));
+            verdict.refusals.iter().for_each(|(limit, _)| self.refusals[*limit] += 1);
+        }
+        verdict.decision
+    }
+
+    /// Spends from a twin of each budget that never refuses.
+    fn note_needs(&mut self, request: &Request<'_>, who: &Identity, status: u16, now: Micros) {
+        for charge in self.engine.charges(&self.policy, request, who).iter().filter(|_| who.listed.is_none()) {
+            let counted = &charge.budget.limit(&self.policy).count_status;
+            let quota = Quota { capacity: BOTTOMLESS, ..charge.budget.size(&self.policy).quota };
+            let need = self.needs.entry(charge.slot).or_insert_with(|| Need {
+                budget: charge.budget,
+                peak: 0,
+                meter: Meter::new(quota.algorithm),
+            });
+            let reading = need.meter.charge(&quota, charge.cost, now, counted.is_empty() || counted.contains(&status));
+            need.peak = need.peak.max(BOTTOMLESS - reading.remaining);
+        }
+    }
+}
+
+impl Refused {
+    pub fn turned_away(&self) -> u64 {
+        self.decisions.iter().sum::<u64>() - self.decisions[Decision::Allowed as usize]
+    }
+
+    fn note(&mut self, verdict: &Verdict, ban_step: Option<u32>) {
+        self.decisions[verdict.decision as usize] += 1;
+        self.bans += u32::from(ban_step.is_some());
+        self.highest_step = self.highest_step.max(ban_step.unwrap_or(0));
+        for (limit, _) in &verdict.refusals {
+            match self.limits.iter_mut().find(|(own, _)| own == limit) {
+                Some((_, count)) => *count += 1,
+                None => self.limits.push((*limit, 1)),
+            }
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! The admin API, its commands, the dashboard and the shipped monitoring.

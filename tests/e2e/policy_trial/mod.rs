@@ -1,0 +1,1 @@
+//! `tanggul explain` and `tanggul replay`.
