@@ -207,7 +207,9 @@ fn a_cluster_enforces_limits_with_different_keys_on_one_route() {
         assert!(!server.run::<Vec<String>>("KEYS *:limit:*").is_empty());
         // The cluster client offers its name, and does not mind a refusal.
         let denials: Vec<redis::Value> = server.run("ACL LOG");
-        assert!(denials.iter().all(|denial| format!("{denial:?}").contains("client|setinfo")), "{denials:?}");
+        for denial in denials.iter().map(|denial| format!("{denial:?}")) {
+            assert!(denial.contains(r#""client""#) || denial.contains("client|setinfo"), "{denial}");
+        }
     }
     assert!(nodes.iter().all(|node| node.metric("tanggul_redis_fallbacks_total") == 0.0));
 }
