@@ -17,17 +17,19 @@ const CODINGS: [&str; 3] = ["gzip", "br", "zstd"];
 /// Fields are kept apart by line feeds, which none of them can hold.
 #[derive(Clone)]
 pub struct Locator {
-    /// Host, target, then scheme and port, then the keyed headers.
+    /// Host, target, then scheme and port, the route, and the keyed headers.
     bytes: Vec<u8>,
     host_end: usize,
     target_end: usize,
 }
 
 impl Locator {
-    pub fn new(request: &Request<'_>, secure: bool, trusted: bool, options: &RouteCache) -> Self {
+    /// The route is part of it, since a parameter that the key leaves out may be what chose the route.
+    /// Without `options` the whole query is kept.
+    pub fn new(request: &Request<'_>, secure: bool, trusted: bool, route: &str, options: Option<&RouteCache>) -> Self {
         let host = request.host();
         let mut bytes = Vec::with_capacity(
-            request.authority.len() + request.path.len() + request.query.map_or(0, <[u8]>::len) + 16,
+            request.authority.len() + request.path.len() + request.query.map_or(0, <[u8]>::len) + route.len() + 16,
         );
         bytes.extend(host.iter().map(u8::to_ascii_lowercase));
         bytes.push(b'\n');
@@ -38,6 +40,8 @@ impl Locator {
         let as_written =
             if host.iter().any(u8::is_ascii_uppercase) { request.authority } else { &request.authority[host.len()..] };
         bytes.extend_from_slice(as_written);
+        bytes.push(b'\n');
+        bytes.extend_from_slice(route.as_bytes());
         for name in KEYED_HEADERS.iter().filter(|_| trusted) {
             bytes.push(b'\n');
             push_value(&mut bytes, request.headers, name);
@@ -72,12 +76,17 @@ impl Locator {
         }
         varied
     }
+
+    pub(super) fn shrink(&mut self) {
+        self.bytes = self.bytes.clone();
+    }
 }
 
 /// Appends a path with the query parameters that `options` let through.
-pub fn push_target(out: &mut Vec<u8>, path: &[u8], query: Option<&[u8]>, options: &RouteCache) {
+pub fn push_target(out: &mut Vec<u8>, path: &[u8], query: Option<&[u8]>, options: Option<&RouteCache>) {
     out.extend_from_slice(path);
     let kept = |pair: &&[u8]| {
+        let Some(options) = options else { return true };
         let name: Vec<u8> = percent_decode(pair.split(|b| *b == b'=').next().unwrap_or_default()).collect();
         let among = |patterns: &[String]| patterns.iter().any(|pattern| glob(pattern.as_bytes(), &name));
         !among(&options.drop_query) && options.keep_query.as_deref().is_none_or(among)
@@ -107,16 +116,24 @@ fn push_value(out: &mut Vec<u8>, headers: &[Header<'_>], name: &str) {
     if name == "accept-encoding" {
         return out.extend_from_slice(accepted_codings(headers).as_bytes());
     }
-    if items(headers, "connection").any(|item| item.eq_ignore_ascii_case(name.as_bytes())) {
-        return;
-    }
+    // CGI and its heirs read `Accept_Language` as `Accept-Language`.
+    let fold = |b: u8| if b == b'_' { b'-' } else { b.to_ascii_lowercase() };
+    let lines = headers.iter().filter(|header| {
+        header.name.bytes().map(fold).eq(name.bytes().map(fold))
+            && !items(headers, "connection").any(|item| item.eq_ignore_ascii_case(header.name.as_bytes()))
+    });
     if name == "cookie" {
-        let lines = headers.iter().filter(|header| header.name.eq_ignore_ascii_case(name)).map(|header| header.value);
-        return out.extend_from_slice(&without_own_cookies(lines));
+        return out.extend_from_slice(&without_own_cookies(lines.map(|header| header.value)));
     }
-    for item in items(headers, name) {
-        out.push(b',');
-        out.extend_from_slice(item);
+    for header in lines {
+        if !header.name.eq_ignore_ascii_case(name) {
+            out.push(b'\r');
+            out.extend(header.name.bytes().map(|b| b.to_ascii_lowercase()));
+        }
+        for item in header.value.split(|b| *b == b',') {
+            out.push(b',');
+            out.extend_from_slice(item.trim_ascii());
+        }
     }
 }
 

@@ -6,9 +6,14 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
 
+/// Freed memory goes back to the system each time this part of the limit has been let go.
+const TRIM_EVERY: usize = 32;
+
 pub struct Memory {
     used: AtomicUsize,
     limit: usize,
+    /// Bytes let go since the allocator last gave memory back to the system.
+    released: AtomicUsize,
 }
 
 /// Bytes that count against the limit until this is dropped.
@@ -30,7 +35,7 @@ pub fn footprint(bytes: usize) -> usize {
 
 impl Memory {
     pub fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Memory { used: AtomicUsize::new(0), limit })
+        Arc::new(Memory { used: AtomicUsize::new(0), limit, released: AtomicUsize::new(0) })
     }
 
     pub fn used(&self) -> usize {
@@ -43,7 +48,20 @@ impl Memory {
         Lease { memory: self.clone(), bytes }
     }
 
+    /// The allocator keeps freed pages for seconds, which in a flood of misses is many times the limit.
+    /// That saves page faults, so it is stopped only once the cache is half full and turning over.
+    fn trim(&self) {
+        let due = |released| (released >= self.limit / TRIM_EVERY).then_some(0);
+        if self.released.fetch_update(Relaxed, Relaxed, due).is_ok() {
+            if self.used() > self.limit / 2 {
+                mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
+            }
+            mimalloc::collect(true);
+        }
+    }
+
     pub fn buffer(self: &Arc<Self>, capacity: usize) -> Option<Buffer> {
+        self.trim();
         let bytes = footprint(capacity);
         self.used.fetch_update(Relaxed, Relaxed, |used| (used + bytes <= self.limit).then_some(used + bytes)).ok()?;
         Some(Buffer { bytes: Vec::with_capacity(capacity), lease: Lease { memory: self.clone(), bytes } })
@@ -59,6 +77,7 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.memory.used.fetch_sub(self.bytes, Relaxed);
+        self.memory.released.fetch_add(self.bytes, Relaxed);
     }
 }
 
@@ -71,6 +90,14 @@ impl Buffer {
         }
         self.bytes.extend_from_slice(chunk);
         true
+    }
+
+    /// What there is, with the chunk that did not fit. It is counted until it has been sent.
+    pub fn overflow(mut self, chunk: &[u8]) -> Bytes {
+        self.bytes.reserve_exact(chunk.len());
+        self.bytes.extend_from_slice(chunk);
+        self.lease = self.lease.memory.charge(footprint(self.bytes.capacity()));
+        Bytes::from_owner(self)
     }
 
     /// The body, and the memory that it takes.

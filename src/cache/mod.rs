@@ -13,7 +13,7 @@ mod visit;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use locator::{KEYED_HEADERS, Locator, accepted_codings};
+pub use locator::{KEYED_HEADERS, Locator};
 use memory::Memory;
 pub use object::{Fitness, Object};
 use pingora::cache::lock::CacheLock;
@@ -27,7 +27,9 @@ use crate::clock::Clock;
 use crate::config::{self, RouteCache};
 use crate::engine::{Header, Micros, SECOND};
 
-/// The share of the memory that stored objects may take. The rest is for fills in progress, and for
+/// This much of `cache.memory`, or an eighth if that is less, is left for the allocator's part-used pages.
+const ALLOCATOR_SLACK: usize = 12 << 20;
+/// The share of the remainder that stored objects may take. The rest is for fills in progress, and for
 /// evicted bodies that are still being sent.
 const STORED_SHARE: f64 = 0.85;
 /// The share of that which is for objects asked for more than once. New ones pass through the rest.
@@ -81,7 +83,8 @@ pub enum Found {
 impl Cache {
     /// Pingora wants its storage to live for ever, so make only one.
     pub fn leak(config: &config::Cache, clock: Clock) -> Result<&'static Self, String> {
-        let (limit, max_object) = (config.memory.0 as usize, config.max_object() as usize);
+        let (memory, max_object) = (config.memory.0 as usize, config.max_object() as usize);
+        let limit = memory - ALLOCATOR_SLACK.min(memory / 8);
         let capacity = (limit as f64 * STORED_SHARE) as usize;
         // Each shard has room for many of the largest objects.
         let shards = 1 << (capacity / (max_object.max(1) * 12)).clamp(1, 64).ilog2();
@@ -140,28 +143,19 @@ impl Cache {
 
     /// A URL is purged as each of `routes` would have stored it. A prefix takes a pass over every object.
     pub fn purge<'a>(&self, purge: &Purge, routes: impl Iterator<Item = &'a RouteCache>) {
-        let mut targets = vec![purge.target.clone()];
-        if let Some((path, query)) = purge.target.split_once('?').filter(|_| !purge.prefix) {
-            for options in routes {
-                let mut target = Vec::new();
-                locator::push_target(&mut target, path.as_bytes(), Some(query.as_bytes()), options);
-                targets.extend(String::from_utf8(target).ok().filter(|target| !targets.contains(target)));
-            }
+        if let Some(host) = purge.host.as_ref().filter(|_| !purge.prefix) {
+            return self.invalidate(host.as_bytes(), purge.target.as_bytes(), routes);
         }
-        for target in targets {
-            if let Some(host) = purge.host.as_ref().filter(|_| !purge.prefix) {
-                self.purges.stamp(format!("{host}\n{target}").as_bytes());
-                continue;
-            }
-            let purge = Purge { target, ..purge.clone() };
+        for target in spellings(purge.target.as_bytes(), routes.filter(|_| !purge.prefix)) {
+            let purge = Purge { target: String::from_utf8_lossy(&target).into_owned(), ..purge.clone() };
             self.purges.note_sweep(purge.clone());
             self.slots.retain(|_, slot| !matches!(slot, Slot::Object(object) if purge.covers(&object.locator)));
         }
     }
 
-    /// Forgets a URL that an unsafe request has changed.
-    pub fn invalidate(&self, locator: &Locator) {
-        self.purges.stamp(locator.url());
+    /// Forgets one URL, as each of `routes` would have stored it.
+    pub fn invalidate<'a>(&self, host: &[u8], target: &[u8], routes: impl Iterator<Item = &'a RouteCache>) {
+        spellings(target, routes).iter().for_each(|target| self.purges.stamp(&[host, b"\n", target].concat()));
     }
 
     pub fn bytes(&self) -> usize {
@@ -188,11 +182,12 @@ impl Cache {
         }
     }
 
-    /// Also drops the expired object that the uncacheable response has replaced.
-    fn mark_uncacheable(&self, locator: &Locator, now: Micros) {
+    /// Also drops the stale object, unless the response may have been `for_one_client` alone.
+    fn mark_uncacheable(&self, locator: &Locator, for_one_client: bool, now: Micros) {
         match self.slots.peek(&self.key(locator)) {
             Some(Slot::Varies(_)) => {}
             Some(Slot::Object(object)) if object.fitness(now) == Fitness::Fresh => {}
+            Some(Slot::Object(object)) if for_one_client && object.is_of_use(now) => {}
             Some(Slot::Pass(until)) if until > now + PASS_FOR / 2 => {}
             _ => self.slots.insert(self.key(locator), Slot::Pass(now + PASS_FOR)),
         }
@@ -208,4 +203,18 @@ impl Cache {
     fn key(&self, locator: &Locator) -> u64 {
         self.hasher.hash_one(locator.bytes())
     }
+}
+
+/// A target as it is, and as each route's query rules leave it.
+fn spellings<'a>(target: &[u8], routes: impl Iterator<Item = &'a RouteCache>) -> Vec<Vec<u8>> {
+    let mut all = vec![target.to_vec()];
+    let Some(mark) = memchr::memchr(b'?', target) else { return all };
+    for options in routes {
+        let mut kept = Vec::new();
+        locator::push_target(&mut kept, &target[..mark], Some(&target[mark + 1..]), Some(options));
+        if !all.contains(&kept) {
+            all.push(kept);
+        }
+    }
+    all
 }

@@ -83,7 +83,8 @@ impl Draft {
     }
 
     pub fn complete(self, (body, body_footprint): (Bytes, usize), memory: &Arc<Memory>) -> Arc<Object> {
-        let Draft { locator, status, fields, terms, purges_before } = self;
+        let Draft { mut locator, status, fields, terms, purges_before } = self;
+        locator.shrink();
         let names: usize = terms.vary.iter().map(|name| name.len() + 40).sum();
         let lease = memory.charge(OVERHEAD + footprint(locator.bytes().len()) + footprint(fields.len()) + names);
         let (refresh_at, failing_until) = Default::default();
@@ -114,6 +115,11 @@ impl Object {
             Some(_) if self.covers_error(now) && now < self.failing_until.load(Relaxed) => Fitness::StandIn,
             Some(_) => Fitness::Expired,
         }
+    }
+
+    /// Whether it may still be served without the origin's word, if only in place of an error.
+    pub fn is_of_use(&self, now: Micros) -> bool {
+        now < self.terms.fresh_until + self.terms.while_revalidating.max(self.terms.if_error)
     }
 
     pub fn covers_error(&self, now: Micros) -> bool {

@@ -2,8 +2,8 @@
 
 use std::time::SystemTime;
 
-use http::HeaderMap;
 use http::header::{AGE, CONTENT_ENCODING, CONTENT_TYPE, DATE, ETAG, EXPIRES, LAST_MODIFIED, SET_COOKIE, VARY};
+use http::{HeaderMap, StatusCode};
 use pingora::cache::cache_control::CacheControl;
 
 use crate::config::RouteCache;
@@ -13,6 +13,7 @@ use crate::engine::{Micros, SECOND, micros};
 const CACHEABLE_BY_DEFAULT: [u16; 8] = [200, 203, 204, 300, 301, 308, 404, 410];
 /// Tanggul sets these for each client, so a response that varies by one is for that client alone.
 const PER_CLIENT: [&str; 5] = ["*", "x-forwarded-for", "x-real-ip", "x-request-id", "forwarded"];
+const MAX_LIFETIME: Micros = 10 * 365 * 86_400 * SECOND;
 const MAX_VARY_NAMES: usize = 16;
 
 /// What of a request bears on whether its response may be shared.
@@ -32,6 +33,8 @@ pub struct Terms {
     pub if_error: Micros,
     /// The origin has not forbidden serving it stale.
     pub may_be_stale: bool,
+    /// It could answer another request when it arrived, so it is worth waiting for.
+    pub shareable: bool,
     /// The origin allows it for authorised requests.
     pub public: bool,
     /// The request headers that it varies by, in lower case and sorted.
@@ -54,6 +57,9 @@ impl Terms {
         }
         let targeted = CacheControl::from_headers_named("cdn-cache-control", headers)
             .filter(|own| KNOWN.iter().any(|name| own.has_key(name)));
+        let surrogate = surrogate_directives(headers);
+        let surrogate_age = surrogate.iter().find_map(|directive| directive.strip_prefix("max-age="));
+        let surrogate_age = surrogate_age.filter(|_| targeted.is_none()).map(|age| delta_seconds(age).unwrap_or(0));
         let expires = headers.contains_key(EXPIRES) && targeted.is_none();
         let control = targeted.or_else(|| CacheControl::from_headers_named("cache-control", headers));
         let says = |name: &str| control.as_ref().is_some_and(|control| control.has_key(name));
@@ -62,12 +68,15 @@ impl Terms {
             read(control.as_ref()?).unwrap_or(Some(0)).map(|seconds| u64::from(seconds) * SECOND)
         };
         let public = says("public") || says("s-maxage") || says("must-revalidate");
-        if says("no-store") || says("private") || (asker.authorised && !public) {
+        let no_store = says("no-store") || surrogate.iter().any(|directive| directive == "no-store");
+        let unknown = StatusCode::from_u16(status).ok()?.canonical_reason().is_none();
+        if no_store || says("private") || (asker.authorised && !public) || (unknown && says("must-understand")) {
             return None;
         }
 
         let date = http_date(headers, &DATE);
         let stated = (says("no-cache").then_some(0))
+            .or(surrogate_age)
             .or_else(|| seconds(CacheControl::s_maxage))
             .or_else(|| seconds(CacheControl::max_age))
             .or_else(|| {
@@ -79,7 +88,7 @@ impl Terms {
         let pragma = control.is_none()
             && headers.get("pragma").is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"no-cache"));
         let by_default = options.ttl.filter(|_| impersonal && !pragma && CACHEABLE_BY_DEFAULT.contains(&status));
-        let lifetime = stated.or(by_default.map(|ttl| micros(*ttl)))?;
+        let lifetime = stated.or(by_default.map(|ttl| micros(*ttl)))?.min(MAX_LIFETIME);
 
         // `Date` has whole seconds, so up to one of them is no sign of age. Nor is the time that a
         // slow origin took, unless a cache before it says so: a short lifetime would be over on arrival.
@@ -90,12 +99,14 @@ impl Terms {
         // `s-maxage` forbids staleness too, but not the kinds that the origin asks for beside it.
         let ours = |window| if says("s-maxage") || lifetime == 0 { 0 } else { micros(window) };
         let window = |stated: Option<Micros>, default| if may_be_stale { stated.unwrap_or(ours(default)) } else { 0 };
+        let while_revalidating = window(seconds(CacheControl::stale_while_revalidate), options.stale_while_revalidate);
         let terms = Terms {
             born,
             fresh_until: born + lifetime,
-            while_revalidating: window(seconds(CacheControl::stale_while_revalidate), options.stale_while_revalidate),
+            while_revalidating,
             if_error: window(seconds(CacheControl::stale_if_error), options.stale_if_error),
             may_be_stale: may_be_stale && !says("s-maxage") && lifetime > 0,
+            shareable: now < born + lifetime + while_revalidating,
             public,
             vary: vary(headers)?,
         };
@@ -109,7 +120,7 @@ const KNOWN: [&str; 7] = ["max-age", "s-maxage", "no-store", "no-cache", "privat
 
 /// Other statuses answer something about one request, such as its credentials or its size, and
 /// storing one would let that request spoil the page for everyone.
-fn is_about_the_resource(status: u16) -> bool {
+pub fn is_about_the_resource(status: u16) -> bool {
     !matches!(status, ..200 | 206 | 304 | 400 | 401 | 406..=408 | 411..=417 | 421 | 428 | 429 | 431 | 600..)
 }
 
@@ -118,11 +129,22 @@ fn http_date(headers: &HeaderMap, name: &http::HeaderName) -> Option<Micros> {
     date.duration_since(SystemTime::UNIX_EPOCH).ok().map(micros)
 }
 
-/// The first value, if it is a whole number.
+/// The first value. One that cannot be read may hide any age, so it makes the response stale.
 fn age(headers: &HeaderMap) -> Option<Micros> {
-    let first = headers.get(AGE)?.to_str().ok()?.split(',').next()?.trim();
-    let is_number = !first.is_empty() && first.bytes().all(|b| b.is_ascii_digit());
-    is_number.then(|| first.parse::<u64>().unwrap_or(u64::MAX).saturating_mul(SECOND))
+    let first = headers.get(AGE)?.to_str().ok().and_then(|line| line.split(',').next());
+    Some(first.and_then(|first| delta_seconds(first.trim())).unwrap_or(Micros::MAX))
+}
+
+fn delta_seconds(text: &str) -> Option<Micros> {
+    let is_number = !text.is_empty() && text.bytes().all(|b| b.is_ascii_digit());
+    is_number.then(|| u64::from(text.parse().unwrap_or(u32::MAX)) * SECOND)
+}
+
+/// The directives of `Surrogate-Control`, in lower case, but for those that name a device.
+fn surrogate_directives(headers: &HeaderMap) -> Vec<String> {
+    let lines = headers.get_all("surrogate-control").iter().filter_map(|line| line.to_str().ok());
+    let directives = lines.flat_map(|line| line.split(',')).filter(|directive| !directive.contains(';'));
+    directives.map(|directive| directive.trim().to_ascii_lowercase()).collect()
 }
 
 fn vary(headers: &HeaderMap) -> Option<Vec<String>> {

@@ -12,24 +12,26 @@ use pingora::cache::lock::CacheKeyLockImpl;
 use pingora::cache::{CacheKey, CacheMeta, CacheOptionOverrides, HttpCache, NoCacheReason, RespCacheable};
 use pingora::http::ResponseHeader;
 
+use super::locator::accepted_codings;
 use super::memory::Buffer;
 use super::object::{Draft, Object};
-use super::terms::{Asker, Terms};
-use super::{Cache, Found, Locator};
+use super::terms::{Asker, Terms, is_about_the_resource};
+use super::{Cache, FILL_PATIENCE, Fitness, Found, Locator};
 use crate::config::RouteCache;
-use crate::engine::{Header, Micros};
+use crate::engine::{Header, Micros, micros};
 
 /// How often a request waits for another's fill before it goes to the origin by itself.
 const MAX_WAITS: usize = 6;
 /// A 304 cannot change these, since they describe the bytes that are stored.
-const FIXED_BY_THE_BODY: [&str; 5] =
-    ["content-length", "content-encoding", "content-range", "content-md5", "transfer-encoding"];
+const FIXED_BY_THE_BODY: [&str; 6] =
+    ["etag", "content-length", "content-encoding", "content-range", "content-md5", "transfer-encoding"];
 
 pub struct Visit {
     cache: &'static Cache,
     locator: Locator,
     asker: Asker,
     headers: HeaderMap,
+    began: Micros,
     state: Mutex<State>,
 }
 
@@ -39,6 +41,8 @@ struct State {
     object: Option<Arc<Object>>,
     variant: Option<Locator>,
     lookups: u32,
+    /// The object is the fill that this request waited for.
+    awaited: bool,
     /// When the origin was asked, and how many purges there had been.
     asked: (Micros, u64),
     draft: Option<Draft>,
@@ -62,7 +66,14 @@ impl Visit {
         let mut options = CacheOptionOverrides::default();
         options.max_lock_retries = Some(MAX_WAITS);
         session.enable(cache, None, None, coalesce.then_some(&cache.lock as &CacheKeyLockImpl), Some(options));
-        Arc::new(Visit { cache, locator, asker, headers, state: Mutex::new(State { variant, ..State::default() }) })
+        Arc::new(Visit {
+            cache,
+            locator,
+            asker,
+            headers,
+            began: cache.clock.now(),
+            state: Mutex::new(State { variant, ..State::default() }),
+        })
     }
 
     /// What Pingora locks by. It carries the visit to the storage.
@@ -81,6 +92,29 @@ impl Visit {
         self.state.lock().lookups > 1
     }
 
+    /// What the object that was found is good for, given how this request came by it.
+    pub fn fitness(&self, now: Micros) -> Option<Fitness> {
+        let state = self.state.lock();
+        let object = state.object.as_ref()?;
+        let origin_hangs = state.lookups > 1 && now.saturating_sub(self.began) > micros(FILL_PATIENCE) / 2;
+        Some(match object.fitness(now) {
+            // A slow body can outlast a short lifetime, and each waiter would then fetch it in turn.
+            Fitness::Expired if state.awaited && object.terms.shareable => Fitness::Fresh,
+            Fitness::Expired if origin_hangs && object.covers_error(now) => Fitness::StandIn,
+            fitness => fitness,
+        })
+    }
+
+    /// Whether what is being stored is of no use to the requests that wait for it.
+    pub fn fills_for_nobody(&self) -> bool {
+        self.state.lock().draft.as_ref().is_some_and(|draft| !draft.terms.shareable)
+    }
+
+    /// The `Accept-Encoding` that the response will be stored under.
+    pub fn codings(&self) -> String {
+        accepted_codings(&self.header_list())
+    }
+
     pub fn ask_origin(&self) {
         self.state.lock().asked = (self.cache.clock.now(), self.cache.purges.count());
     }
@@ -95,7 +129,8 @@ impl Visit {
         let Some(terms) = terms.filter(|_| length.is_none_or(|length| length <= self.cache.max_object)) else {
             // A failure, or an answer to credentials, says nothing of what others will get.
             if status < 500 && !self.asker.authorised {
-                self.cache.mark_uncacheable(state.variant.as_ref().unwrap_or(&self.locator), now);
+                let for_one_client = !is_about_the_resource(status) || (self.asker.has_cookies && status < 400);
+                self.cache.mark_uncacheable(state.variant.as_ref().unwrap_or(&self.locator), for_one_client, now);
             }
             return RespCacheable::Uncacheable(NoCacheReason::OriginNotCache);
         };
@@ -131,20 +166,25 @@ impl Visit {
         self.state.lock().buffer.is_some()
     }
 
-    /// As much of `range` of the body as has been gathered.
+    /// As much of `range` of the body as has been gathered. Once the fill is over, it is given only once.
     pub fn gathered(&self, range: Range<usize>) -> Bytes {
-        let state = self.state.lock();
+        let mut state = self.state.lock();
         let clamp = |len: usize| range.start.min(len)..range.end.min(len);
         match &state.buffer {
             Some(buffer) => Bytes::copy_from_slice(&buffer.as_ref()[clamp(buffer.as_ref().len())]),
-            None => state.filled.slice(clamp(state.filled.len())),
+            None => {
+                let filled = std::mem::take(&mut state.filled);
+                filled.slice(clamp(filled.len()))
+            }
         }
     }
 
     pub(super) fn look_up(&self) -> Option<Arc<Object>> {
         let (found, variant) = self.cache.find(&self.locator, &self.header_list(), self.asker, self.cache.clock.now());
         let mut state = self.state.lock();
-        state.object = if let Found::Object(object) = found { Some(object) } else { None };
+        let object = if let Found::Object(object) = found { Some(object) } else { None };
+        state.awaited = state.lookups > 0 && object.as_ref().map(Arc::as_ptr) != state.object.as_ref().map(Arc::as_ptr);
+        state.object = object;
         state.variant = variant;
         state.lookups += 1;
         state.object.clone()
@@ -159,9 +199,9 @@ impl Visit {
             return true;
         }
         if buffer.as_ref().len() + chunk.len() > self.cache.max_object {
-            self.cache.mark_uncacheable(state.variant.as_ref().unwrap_or(&self.locator), self.cache.clock.now());
+            self.cache.mark_uncacheable(state.variant.as_ref().unwrap_or(&self.locator), false, self.cache.clock.now());
         }
-        state.filled = Bytes::from_owner(buffer);
+        (state.draft, state.filled) = (None, buffer.overflow(chunk));
         false
     }
 

@@ -11,16 +11,18 @@ use http::{HeaderMap, HeaderName};
 use pingora::cache::{CachePhase, ForcedFreshness, NoCacheReason, RespCacheable};
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::proxy::{RangeType, Session, range_header_filter};
+use pingora::{Error, ErrorType};
 
 use super::exchange::Exchange;
-use crate::cache::{Asker, Fitness, Found, KEYED_HEADERS, Locator, Object, Visit, accepted_codings};
+use crate::cache::{Asker, Fitness, Found, KEYED_HEADERS, Locator, Object, Visit};
 use crate::config::RouteCache;
 use crate::config::path::glob;
-use crate::engine::{Header, Micros, Request, SECOND};
+use crate::engine::{Micros, Request, SECOND};
 use crate::observe::CacheResult;
 
-/// Headers by which frameworks let a request name another URL or method.
-const OVERRIDES: [&str; 8] = [
+/// Headers by which frameworks let a request name another URL or method, and one that is written anew.
+const OVERRIDES: [&str; 9] = [
+    "accept-encoding",
     "x-original-url",
     "x-rewrite-url",
     "x-original-host",
@@ -33,7 +35,7 @@ const OVERRIDES: [&str; 8] = [
 const MAX_RANGES: usize = 16;
 /// What an HTTP/1 socket takes without blocking, however slowly its client reads.
 const UNBLOCKED_BYTES: usize = 64 << 10;
-/// A response that is still arriving after this long is a stream, and is not held back.
+/// A response of unknown length that is still arriving after this long is a stream, and is not held back.
 const HOLD_BACK_FOR: Micros = SECOND;
 
 pub struct Caching {
@@ -47,6 +49,8 @@ pub struct Caching {
     visit: Option<Arc<Visit>>,
     not_modified: Option<HeaderMap>,
     held_back: Option<HeldBack>,
+    /// The client has been told 304, whatever the origin goes on to send.
+    bodiless: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -77,19 +81,24 @@ pub struct Consulted {
 
 impl Caching {
     pub fn consult(exchange: &Exchange, request: &Request<'_>, has_body: bool) -> Option<(Box<Self>, Consulted)> {
-        let (options, now) = (exchange.cache_options()?, exchange.started);
-        let mut caching = Box::new(Caching::new(exchange, request, options));
         let mut consulted = Consulted { hit: None, refresh: None };
+        // A write may take a route that does not cache, and still change what another route has stored.
+        if !request.is_read() && !matches!(request.method, "OPTIONS" | "TRACE") {
+            caching_routes(exchange).next()?;
+            return Some((
+                Box::new(Caching { plan: Plan::Unsafe, ..Caching::new(exchange, request, None) }),
+                consulted,
+            ));
+        }
+        let (options, now) = (exchange.cache_options()?, exchange.started);
+        let mut caching = Box::new(Caching::new(exchange, request, Some(options)));
         let has = |names: &[&str]| {
             request.headers.iter().any(|header| names.iter().any(|name| header.name.eq_ignore_ascii_case(name)))
         };
         let personal =
             |(name, _): (&[u8], _)| options.bypass_cookies.iter().any(|pattern| glob(pattern.as_bytes(), name));
-        if !request.is_read() {
-            caching.plan = if matches!(request.method, "OPTIONS" | "TRACE") { Plan::Around } else { Plan::Unsafe };
-            return Some((caching, consulted));
-        }
-        if has_body
+        if !request.is_read()
+            || has_body
             || has(&["upgrade", "if-match", "if-unmodified-since"])
             || (caching.asker.has_cookies && request.cookies().any(personal))
         {
@@ -98,10 +107,11 @@ impl Caching {
 
         let plain = !has(&["range", "if-none-match", "if-modified-since"]);
         let (found, variant) = exchange.node.cache.find(&caching.locator, request.headers, caching.asker, now);
-        let uncacheable = matches!(found, Found::Uncacheable);
+        let uncacheable = matches!(found, Found::Uncacheable) || caching.asker.authorised;
         (caching.variant, caching.result) = (variant, CacheResult::Miss);
         caching.found = if let Found::Object(object) = found { Some(object) } else { None };
-        caching.plan = Plan::Through { coalesce: !uncacheable && !caching.asker.authorised };
+        let shareable = caching.found.as_ref().is_none_or(|object| object.terms.shareable);
+        caching.plan = Plan::Through { coalesce: !uncacheable && shareable };
         match caching.found.as_ref().map(|object| (object, object.fitness(now))) {
             Some((object, fitness)) if fitness != Fitness::Expired => {
                 consulted.refresh =
@@ -132,12 +142,13 @@ impl Caching {
         })
     }
 
-    fn new(exchange: &Exchange, request: &Request<'_>, options: &RouteCache) -> Self {
+    fn new(exchange: &Exchange, request: &Request<'_>, options: Option<&RouteCache>) -> Self {
+        let route = exchange.who.route().map_or("", |route| exchange.live.policy.routes[route].name.as_str());
         let authorised =
             request.header("authorization").or(request.header(exchange.live.config.api_keys.header.as_str())).is_some();
         Caching {
             result: CacheResult::Bypass,
-            locator: Locator::new(request, exchange.secure, exchange.is_from_proxy(), options),
+            locator: Locator::new(request, exchange.secure, exchange.is_from_proxy(), route, options),
             variant: None,
             asker: Asker { authorised, has_cookies: request.has_cookies() },
             plan: Plan::Around,
@@ -145,6 +156,7 @@ impl Caching {
             visit: None,
             not_modified: None,
             held_back: None,
+            bodiless: false,
         }
     }
 
@@ -178,7 +190,7 @@ impl Caching {
     }
 
     pub fn on_found(&mut self, refreshing: bool, now: Micros) -> Option<ForcedFreshness> {
-        self.result = match self.object()?.fitness(now) {
+        self.result = match self.visit.as_ref()?.fitness(now)? {
             Fitness::Fresh => CacheResult::Hit,
             Fitness::Refreshable | Fitness::StandIn if !refreshing => CacheResult::Stale,
             _ => CacheResult::Expired,
@@ -196,25 +208,19 @@ impl Caching {
         };
         let unkeyed: Vec<HeaderName> = request.headers.keys().filter(unkeyed).cloned().collect();
         unkeyed.iter().for_each(|name| _ = request.remove_header(name));
-        let headers: Vec<Header<'_>> = request
-            .headers
-            .iter()
-            .map(|(name, value)| Header { name: name.as_str(), value: value.as_bytes() })
-            .collect();
-        let codings = accepted_codings(&headers);
-        request.insert_header("Accept-Encoding", codings)
+        request.insert_header("Accept-Encoding", visit.codings())
     }
 
     pub fn on_origin_response(&mut self, response: &ResponseHeader, exchange: &Exchange) {
         match (self.plan, response.status.as_u16()) {
             (Plan::Through { .. }, 304) => self.not_modified = Some(response.headers.clone()),
             (Plan::Unsafe, 200..400) => {
-                exchange.node.cache.invalidate(&self.locator);
+                exchange.node.cache.invalidate(self.locator.host(), self.locator.target(), caching_routes(exchange));
                 let named = ["location", "content-location"]
                     .into_iter()
                     .filter_map(|name| response.headers.get(name)?.to_str().ok());
                 for purge in named.filter_map(|reference| self.same_host(reference)) {
-                    exchange.node.cache.purge(&purge, exchange.cache_options().into_iter());
+                    exchange.node.cache.purge(&purge, caching_routes(exchange));
                 }
             }
             _ => {}
@@ -231,8 +237,12 @@ impl Caching {
     }
 
     /// Whether the stale copy is served in place of the origin's failure.
-    pub fn stand_in(&mut self, now: Micros) -> bool {
+    pub fn stand_in(&mut self, session: &mut Session, error: &Error, now: Micros) -> bool {
         let Some(object) = self.object().filter(|object| object.covers_error(now)) else { return false };
+        // Pingora closes the client's connection after any failure but a status, so the client is told.
+        if !matches!(error.etype(), ErrorType::HTTPStatus(_)) {
+            session.set_keepalive(None);
+        }
         object.note_failure(now);
         self.result = CacheResult::Stale;
         true
@@ -251,13 +261,16 @@ impl Caching {
         let start = if let RangeType::Single(range) = &range { Some(range.start) } else { None };
         // A range that has been sent whole would end the request before the fill.
         let free_bytes = if session.is_http2() || start.is_some() { 0 } else { UNBLOCKED_BYTES };
-        let until = if start.is_some() { Micros::MAX } else { now + HOLD_BACK_FOR };
+        let until = if response.headers.contains_key("content-length") { Micros::MAX } else { now + HOLD_BACK_FOR };
         self.held_back =
             self.is_filling().then(|| HeldBack { unsent: start.unwrap_or(0)..start.unwrap_or(0), free_bytes, until });
         range
     }
 
     pub fn hold_back(&mut self, body: &mut Option<Bytes>, now: Micros) {
+        if self.bodiless {
+            *body = None;
+        }
         let (Some(held), Some(visit)) = (&mut self.held_back, &self.visit) else { return };
         let chunk = body.take().unwrap_or_default();
         let before = held.unsent.clone();
@@ -266,23 +279,25 @@ impl Caching {
             return;
         }
         let unsent = std::mem::replace(&mut held.unsent, before.end + chunk.len()..before.end + chunk.len());
-        *body = Some(match before.is_empty() {
-            true => chunk,
-            false => match visit.gathered(unsent.clone()) {
-                all if all.len() == unsent.len() => all,
-                // The fill was given up at this chunk.
-                most => [most, chunk].concat().into(),
-            },
-        });
+        if visit.is_filling() {
+            *body = Some(if before.is_empty() { chunk } else { visit.gathered(unsent) });
+        } else {
+            *body = Some(visit.gathered(unsent));
+            self.held_back = None;
+        }
     }
 
     /// Adds `Age` and `Cache-Status` to a response that went through Pingora.
     pub fn prepare_response(
         &mut self,
-        session: &Session,
+        session: &mut Session,
         response: &mut ResponseHeader,
         now: Micros,
     ) -> pingora::Result<()> {
+        self.bodiless = response.status == 304;
+        if self.visit.as_ref().is_some_and(|visit| visit.fills_for_nobody()) {
+            session.cache.release_write_lock(NoCacheReason::OriginNotCache);
+        }
         if matches!(session.cache.phase(), CachePhase::RevalidatedNoCache(_)) {
             // The 304 was for this client alone, and Pingora has dropped what made it so.
             for cookie in self.not_modified.iter().flat_map(|fields| fields.get_all("set-cookie")) {
@@ -322,4 +337,8 @@ impl Caching {
         let url = url::Url::parse(&format!("http://{host}{target}")).ok()?.join(reference).ok()?;
         crate::cache::Purge::parse(url.as_str(), false).ok().filter(|purge| purge.host.as_deref() == Some(host))
     }
+}
+
+fn caching_routes(exchange: &Exchange) -> impl Iterator<Item = &RouteCache> {
+    exchange.live.config.routes.iter().filter_map(|route| route.cache_options())
 }

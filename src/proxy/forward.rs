@@ -194,12 +194,10 @@ impl ProxyHttp for Forwarder {
         ctx.caching().map_or(RangeType::None, |(caching, now)| caching.range(session, response, now))
     }
 
-    fn should_serve_stale(&self, _: &mut Session, ctx: &mut Context, error: Option<&Error>) -> bool {
-        let origin_failed = error.is_some_and(|error| *error.esource() == ErrorSource::Upstream);
-        if origin_failed {
-            ctx.origin_answered(true);
-        }
-        origin_failed && ctx.caching().is_some_and(|(caching, now)| caching.stand_in(now))
+    fn should_serve_stale(&self, session: &mut Session, ctx: &mut Context, error: Option<&Error>) -> bool {
+        let Some(error) = error.filter(|error| *error.esource() == ErrorSource::Upstream) else { return false };
+        ctx.origin_answered(true);
+        ctx.caching().is_some_and(|(caching, now)| caching.stand_in(session, error, now))
     }
 
     async fn upstream_peer(&self, _: &mut Session, ctx: &mut Context) -> Result<Box<HttpPeer>> {

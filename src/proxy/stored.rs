@@ -16,9 +16,9 @@ use crate::engine::Request;
 const PIECE: usize = 64 << 10;
 const MAX_REFRESHES: usize = 256;
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(120);
-/// What the client that set a refresh off had asked for itself, or said about its connection.
-const NOT_REPEATED: [&str; 8] =
-    ["host", "range", "if-range", "if-none-match", "if-modified-since", "content-length", "expect", "te"];
+/// What is written anew, and what the client that set a refresh off had asked for itself.
+const NOT_REPEATED: [&str; 9] =
+    ["host", "cookie", "range", "if-range", "if-none-match", "if-modified-since", "content-length", "expect", "te"];
 
 /// Appends the HTTP/1.1 head, and returns the body to send after it.
 pub fn write_h1<'o>(out: &mut Vec<u8>, exchange: &mut Exchange, object: &'o Object, keep_alive: bool) -> &'o [u8] {
@@ -80,7 +80,9 @@ pub async fn send(session: &mut ServerSession, exchange: &mut Exchange, object: 
 
 fn cache_headers(exchange: &Exchange, object: &Object, now: u64, mut put: impl FnMut(&'static str, &[u8])) {
     put("Age", itoa::Buffer::new().format(object.age(now)).as_bytes());
-    if object.status == 200 && memchr::memmem::find(&object.fields, b"anges: ").is_none() {
+    let origin_says = memchr::memmem::find(&object.fields, b"anges: ").is_some()
+        && object.lines().any(|(name, _)| name.eq_ignore_ascii_case(b"accept-ranges"));
+    if object.status == 200 && !origin_says {
         put("Accept-Ranges", b"bytes");
     }
     exchange.caching.iter().for_each(|caching| put("Cache-Status", caching.status(false, now).as_bytes()));
@@ -99,6 +101,11 @@ impl Gate {
             .filter(|header| !NOT_REPEATED.iter().any(|name| header.name.eq_ignore_ascii_case(name)))
         {
             head.extend_from_slice(&[header.name.as_bytes(), b": ", header.value, b"\r\n"].concat());
+        }
+        // HTTP/2 may split cookies over many fields, and HTTP/1.1 may not.
+        let cookies: Vec<&[u8]> = request.header_lines("cookie").collect();
+        if !cookies.is_empty() {
+            head.extend_from_slice(&[b"Cookie: ", &cookies.join(&b"; "[..])[..], b"\r\n"].concat());
         }
         head.extend_from_slice(b"\r\n");
         let (gate, exchange) = (self.clone(), exchange.for_refresh());
