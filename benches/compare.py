@@ -1,0 +1,168 @@
+#!/usr/bin/env python3
+"""Compares Tanggul with nginx and HAProxy on loopback, by CPU time for a request.
+
+Each proxy has one core to itself. The load, the origin and Redis share another. Every case runs in
+alternating rounds, and the medians are printed. scripts/bench installs what it needs and runs it.
+"""
+
+import argparse
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from compare_cases import Case, cases
+from rig import LOOPBACK, cpu_seconds, free_port, metric, nginx, resident_kib, serving
+
+CONNECTIONS = 64
+PATH = "/articles/1"
+# From here up, a number of clients means that each asks once, however long that takes.
+ONCE_EACH = 1_000_000
+LONGEST_RUN = 120
+REPORT = """
+function done(summary, latency)
+  local errors = summary.errors
+  io.write(string.format('{"requests": %d, "not_2xx": %d, "broken": %d, "p99": %d}\\n', summary.requests,
+    errors.status, errors.connect + errors.read + errors.write + errors.timeout, latency:percentile(99)))
+end
+"""
+CLIENTS_IN_TURN = """
+local sent = 0
+function request()
+  sent = sent + 1
+  if %(once)s and sent == %(clients)d then wrk.thread:stop(); io.stderr:write("all sent\\n") end
+  local n = sent %% %(clients)d
+  return "GET %(path)s HTTP/1.1\\r\\nHost: localhost\\r\\nX-Forwarded-For: 10." .. math.floor(n / 65536) .. "."
+    .. math.floor(n / 256) %% 256 .. "." .. n %% 256 .. "\\r\\n\\r\\n"
+end
+"""
+
+
+@dataclass
+class Sample:
+    cpu_us: float
+    p99_ms: float
+    resident_mib: float
+
+
+@dataclass
+class Bench:
+    binary: str
+    folder: Path
+    cores: tuple[str, str]
+    ports: dict[str, int]
+    seconds: int
+
+    def sample(self, case: Case, proxy: str, config: str) -> Sample:
+        ports = self.ports | {"PORT": free_port(), "ADMIN": free_port()}
+        config = re.sub(r"(?<=:)(PORT|ADMIN|ORIGIN|REDIS)\b", lambda name: str(ports[name[0]]), config)
+        (self.folder / "proxy.cfg").write_text(config + "\n")
+        command = {
+            "tanggul": [self.binary, "run", "-c", "proxy.cfg"],
+            "nginx": nginx(self.folder, "proxy", config),
+            "haproxy": ["haproxy", "-db", "-f", "proxy.cfg"],
+        }[proxy]
+        with serving(["taskset", "-c", self.cores[0], *command], ports["PORT"], self.folder / "proxy.log") as process:
+            if case.load != ONCE_EACH:
+                self.load(case, ports["PORT"], 1)
+            before = cpu_seconds(process.pid)
+            requests, not_2xx, p99_us = self.load(case, ports["PORT"], self.seconds)
+            cpu = cpu_seconds(process.pid) - before
+            if not requests or abs(not_2xx - (requests if case.status == 429 else 0)) > requests / 100:
+                sys.exit(f"{case.name}, {proxy}: {not_2xx} of {requests} answers were not 2xx; {case.status} was meant")
+            if proxy == "tanggul" and metric(ports["ADMIN"], "redis_fallbacks_total"):
+                sys.exit(f"{case.name}: some requests got no answer from Redis")
+            return Sample(cpu * 1e6 / requests, p99_us / 1000, resident_kib(process.pid) / 1024)
+
+    def load(self, case: Case, port: int, seconds: int) -> tuple[int, int, float]:
+        """Requests answered, those that were not 2xx, and the 99th percentile in microseconds."""
+        url = f"{'https' if case.load in ('tls', 'h2') else 'http'}://{LOOPBACK}:{port}{PATH}"
+        pinned = ["taskset", "-c", self.cores[1]]
+        if case.load == "h2":
+            log = self.folder / "h2load.log"
+            log.unlink(missing_ok=True)
+            streams = ["-c", "8", "-m", str(CONNECTIONS // 8)]
+            command = [*pinned, "h2load", *streams, "-D", str(seconds), "--log-file", str(log), url]
+            subprocess.run(command, check=True, capture_output=True, timeout=LONGEST_RUN)
+            rows = [line.split("\t") for line in log.read_text().splitlines()]
+            times = sorted(int(row[2]) for row in rows)
+            return len(rows), sum(row[1] != "200" for row in rows), times[len(times) * 99 // 100]
+        once, script = case.load == ONCE_EACH, REPORT
+        if isinstance(case.load, int):
+            script += CLIENTS_IN_TURN % {"clients": case.load, "path": PATH, "once": str(once).lower()}
+        (self.folder / "load.lua").write_text(script)
+        close = ["-H", "Connection: close"] if case.load == "close" else []
+        command = [*pinned, "wrk", "-t1", f"-c{CONNECTIONS}", f"-d{LONGEST_RUN if once else seconds}s", *close]
+        with subprocess.Popen([*command, "-s", "load.lua", url], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as wrk:
+            if once and wrk.stderr and wrk.stderr.readline():
+                wrk.send_signal(2)
+            result = json.loads(wrk.communicate()[0].splitlines()[-1])
+        return result["requests"], result["not_2xx"] + result["broken"], result["p99"]
+
+
+def contenders(case: Case) -> dict[str, str]:
+    configs = {"nginx": case.nginx, "haproxy": case.haproxy, "tanggul": case.tanggul}
+    return {proxy: config for proxy, config in configs.items() if config}
+
+
+def report(chosen: list[Case], samples: dict[tuple[str, str], list[Sample]]) -> None:
+    """A ratio is the median of each round's, so that a slow spell of the machine touches both its sides."""
+    print("| Case | Proxy | CPU for a request | Ratio | p99 | Memory |\n|---|---|--:|--:|--:|--:|")
+    for case in chosen:
+        for proxy in contenders(case):
+            own = samples[case.name, proxy]
+            base = samples.get((case.base, "tanggul") if case.base else (case.name, "nginx"), own)
+            ratio = statistics.median(a.cpu_us / b.cpu_us for a, b in zip(own, base, strict=False))
+            print(
+                f"| {case.name} | {proxy} | {statistics.median(sample.cpu_us for sample in own):.1f} µs "
+                f"| {ratio:.2f}{f' × {case.base}' if case.base else ''} "
+                f"| {statistics.median(sample.p99_ms for sample in own):.1f} ms "
+                f"| {statistics.median(sample.resident_mib for sample in own):.0f} MiB |"
+            )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("binary")
+    parser.add_argument("cases", nargs="*", help="words from the names of the cases to run; default: all")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=int, default=3)
+    arguments = parser.parse_intermixed_args()
+    cores = [str(core) for core in sorted(os.sched_getaffinity(0))]
+    if len(cores) < 2:
+        sys.exit("this needs two cores")
+    binary = str(Path(arguments.binary).resolve())
+    chosen = [case for case in cases() if not arguments.cases or any(word in case.name for word in arguments.cases)]
+    chosen = [case for case in cases() if case in chosen or any(case.name == other.base for other in chosen)]
+
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        os.chdir(folder)
+        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=localhost"]
+        pem = subprocess.run(["openssl", "req", "-x509", *key, "-keyout", "-"], check=True, capture_output=True).stdout
+        (folder / "site.pem").write_bytes(pem)
+        ports = {"ORIGIN": free_port(), "REDIS": free_port()}
+        origin = nginx(folder, "origin", f"server {{ listen {LOOPBACK}:{ports['ORIGIN']}; return 200 {'x' * 1024}; }}")
+        redis = ["redis-server", "--bind", LOOPBACK, "--port", str(ports["REDIS"]), "--save", ""]
+        for name, command in {"ORIGIN": origin, "REDIS": redis}.items():
+            stack.enter_context(serving(["taskset", "-c", cores[-1], *command], ports[name], folder / f"{name}.log"))
+
+        bench = Bench(binary, folder, (cores[0], cores[-1]), ports, arguments.seconds)
+        samples: dict[tuple[str, str], list[Sample]] = {}
+        for number in range(arguments.rounds):
+            print(f"round {number + 1} of {arguments.rounds}", file=sys.stderr)
+            # A million requests are long enough to need no second round.
+            for case in (case for case in chosen if number == 0 or case.load != ONCE_EACH):
+                for proxy, config in list(contenders(case).items())[:: -1 if number % 2 else 1]:
+                    samples.setdefault((case.name, proxy), []).append(bench.sample(case, proxy, config))
+        report(chosen, samples)
+
+
+if __name__ == "__main__":
+    main()
