@@ -21,7 +21,7 @@ pub struct OriginBudget {
 /// A place in flight, given back when it is dropped.
 pub struct Permit {
     budget: Arc<OriginBudget>,
-    slot: Option<Slot>,
+    slot: Slot,
 }
 
 /// A place in the queue, left when it is dropped.
@@ -49,7 +49,7 @@ impl OriginBudget {
         };
         let admission = self.budget.lock().request(route, rank, raised, waker, self.clock.now());
         match admission {
-            Admission::Now(slot) => Some(Permit { budget: self.clone(), slot: Some(slot) }),
+            Admission::Now(slot) => Some(Permit { budget: self.clone(), slot }),
             Admission::Refused => None,
             Admission::Wait(turn) => {
                 let _queued = Queued(self, turn);
@@ -74,31 +74,30 @@ impl OriginBudget {
         BudgetState { limit: budget.reported_limit(), in_flight: budget.in_flight(), waiting: budget.waiting() }
     }
 
-    /// Outside the lock. The place of a request that has just given up goes on to the next.
-    fn wake(self: &Arc<Self>, mut woken: SmallVec<[(Waker, Slot); 2]>) {
-        while let Some((waker, slot)) = woken.pop() {
-            if let Err(mut unwanted) = waker.send(Permit { budget: self.clone(), slot: Some(slot) }) {
-                unwanted.slot = None;
-                self.budget.lock().release(slot, self.clock.now(), |waker, slot| woken.push((waker, slot)));
-            }
+    /// Outside the lock, which the permit of a request that has just given up takes as it is dropped.
+    fn wake(self: &Arc<Self>, woken: SmallVec<[(Waker, Slot); 2]>) {
+        for (waker, slot) in woken {
+            let _ = waker.send(Permit { budget: self.clone(), slot });
         }
     }
 }
 
 impl Permit {
+    /// Notes whether the client is still sending its body.
+    pub fn uploading(&self, uploading: bool) {
+        self.budget.budget.lock().uploading(self.slot, uploading);
+    }
+
     /// `timed` is false where the client had a hand in how long the answer took.
     pub fn answered(&self, failed: bool, timed: bool) {
-        self.slot
-            .into_iter()
-            .for_each(|slot| self.budget.budget.lock().answered(slot, failed, timed, self.budget.clock.now()));
+        self.budget.budget.lock().answered(self.slot, failed, timed, self.budget.clock.now());
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let Some(slot) = self.slot else { return };
         let mut woken = SmallVec::new();
-        self.budget.budget.lock().release(slot, self.budget.clock.now(), |waker, slot| woken.push((waker, slot)));
+        self.budget.budget.lock().release(self.slot, self.budget.clock.now(), |waker, slot| woken.push((waker, slot)));
         self.budget.wake(woken);
     }
 }

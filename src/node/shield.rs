@@ -107,6 +107,7 @@ impl Node {
             self.tick_shield(Strain {
                 demand: each.iter().map(|strain| strain.demand).sum(),
                 strained: each.iter().any(|strain| strain.strained),
+                backlog_ticks: each.iter().map(|strain| strain.backlog_ticks).max().unwrap_or(0),
             });
         }
     }

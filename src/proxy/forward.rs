@@ -154,6 +154,7 @@ impl ProxyHttp for Forwarder {
         };
         exchange.count();
         ctx.permit = permit;
+        ctx.permit.iter().filter(|_| !session.is_body_empty()).for_each(|permit| permit.uploading(true));
         // Others may be waiting for this fill, so it goes on when its own client hangs up.
         if session.cache.enabled() && session.cache.is_cache_lock_writer() {
             session.set_abort_on_close(false);
@@ -230,6 +231,7 @@ impl ProxyHttp for Forwarder {
         ended: bool,
         ctx: &mut Context,
     ) -> Result<()> {
+        ctx.permit.iter().filter(|_| ended).for_each(|permit| permit.uploading(false));
         let exchange = ctx.exchange()?;
         if let Some(upload) = exchange.upload.as_ref().filter(|_| !session.was_upgraded()) {
             upload.forwarded(body.as_ref().map_or(0, Bytes::len), ended);
@@ -249,7 +251,7 @@ impl ProxyHttp for Forwarder {
     ) -> Result<()> {
         headers::remove_hop_by_hop(response);
         match response.status.as_u16() {
-            101 => ctx.permit = None,
+            101 => ctx.permit.take().into_iter().for_each(|permit| permit.answered(false, false)),
             ..200 => {}
             status => ctx.origin_answered(matches!(status, 502..=504)),
         }

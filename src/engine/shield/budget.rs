@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use slab::Slab;
 
-use super::capacity::{Capacity, Tick};
+use super::capacity::{Capacity, TELLING_FAILURES, Tick};
 use super::readers::{Class, Rank};
 use crate::engine::time::{Micros, SECOND};
 
@@ -12,8 +12,11 @@ const MAX_WAITING: usize = 4096;
 /// A request that has waited this long shows a standing queue, and not just a burst.
 const STANDING_WAIT: Micros = SECOND / 10;
 /// A response that is still being sent this long after its head is a stream, or has a slow reader.
-/// It stops counting, or a few such could hold the whole budget.
+/// It stops counting, or a few such could hold the whole budget. So does an upload that takes this long.
 const STREAM_AFTER: Micros = 2 * SECOND;
+/// The origin goes on with a request whose client has left, so it keeps its place for twice its route's
+/// usual latency, and at most this long. Otherwise hanging up would be a way around the budget.
+const LONGEST_ABANDONED: Micros = 2 * SECOND;
 /// A route that takes longer than this gives its places back too rarely to be let have them all.
 const SLOW_ROUTE: Micros = SECOND / 5;
 const ROUTE_ACTIVE_FOR: Micros = 10 * SECOND;
@@ -48,6 +51,8 @@ pub enum Admission {
 pub struct Strain {
     pub demand: u32,
     pub strained: bool,
+    /// The age of the origin's backlog, which may have begun well before it counted as strain.
+    pub backlog_ticks: usize,
 }
 
 /// `W` is whatever wakes a waiting request. One that is pushed out of the queue is dropped.
@@ -73,6 +78,8 @@ struct Flight {
     answered: Option<Micros>,
     /// Its latency will say what the route usually takes.
     at_ease: bool,
+    abandoned: bool,
+    uploading: bool,
 }
 
 struct Route<W> {
@@ -156,6 +163,13 @@ impl<W> Budget<W> {
         self.refused |= self.dequeue(turn).is_some();
     }
 
+    /// Notes whether the client is still sending its body.
+    pub fn uploading(&mut self, slot: Slot, uploading: bool) {
+        if let Some(flight) = self.flights.get_mut(slot.0).filter(|flight| flight.number == slot.1) {
+            flight.uploading = uploading;
+        }
+    }
+
     /// Notes the head of the origin's answer, or that there is none. `timed` is false where the
     /// client had a hand in how long it took.
     pub fn answered(&mut self, slot: Slot, failed: bool, timed: bool, now: Micros) {
@@ -167,36 +181,46 @@ impl<W> Budget<W> {
         flight.answered = Some(now);
         let Some(route) = self.routes.get_mut(&flight.route).filter(|_| !failed) else {
             self.tick.failures += 1;
+            if self.tick.failures >= TELLING_FAILURES {
+                self.capacity.end_trial(now);
+            }
             return;
         };
         let latency = now.saturating_sub(flight.started) as f64;
         if timed && (flight.at_ease || route.usual_latency.is_none()) {
-            // Quick to follow while a limit is in force: a sample at ease then means that the limit
-            // has fallen to its floor, because the origin is slower than it was thought to be.
-            route.samples = (route.samples + 1).min(if self.tick.limited { 8 } else { 256 });
+            // Quick to follow at the limit's floor: it got there because the origin is slower than it was thought to be.
+            let memory = if self.tick.limited && self.capacity.is_at_floor() { 4 } else { 256 };
+            route.samples = (route.samples + 1).min(memory);
             let usual = route.usual_latency.get_or_insert(latency);
             *usual += (latency - *usual) / f64::from(route.samples);
         }
         self.tick.answers += 1;
-        self.tick.work += route.usual_latency.unwrap_or(latency) as Micros;
+        let work = route.usual_latency.unwrap_or(latency);
+        self.tick.work += work;
+        self.tick.work_squared += work * work;
     }
 
-    /// Gives a place back, and hands each place that is now free to `wake`.
+    /// Gives a place back, and hands each place that is now free to `wake`. The place of a request that
+    /// the origin has not answered comes free in a later tick.
     pub fn release(&mut self, slot: Slot, now: Micros, wake: impl FnMut(W, Slot)) {
-        if self.flights.get(slot.0).is_some_and(|flight| flight.number == slot.1) {
+        let Some(flight) = self.flights.get_mut(slot.0).filter(|flight| flight.number == slot.1) else { return };
+        flight.abandoned = flight.answered.is_none();
+        if !flight.abandoned {
             self.land(slot.0);
             self.admit_waiting(now, wake);
         }
     }
 
     pub fn tick(&mut self, calm: bool, now: Micros, wake: impl FnMut(W, Slot)) -> Strain {
-        let streams: Vec<usize> = self
-            .flights
-            .iter()
-            .filter(|(_, flight)| flight.answered.is_some_and(|at| now > at + STREAM_AFTER))
-            .map(|(key, _)| key)
-            .collect();
-        streams.into_iter().for_each(|key| self.land(key));
+        let is_over = |flight: &Flight| match flight.answered {
+            Some(at) => now > at + STREAM_AFTER,
+            None if flight.abandoned => {
+                now >= flight.started + self.twice_usual(flight).unwrap_or(Micros::MAX).min(LONGEST_ABANDONED)
+            }
+            None => flight.uploading && now > flight.started + STREAM_AFTER,
+        };
+        let over: Vec<usize> = self.flights.iter().filter(|(_, flight)| is_over(flight)).map(|(key, _)| key).collect();
+        over.into_iter().for_each(|key| self.land(key));
         self.routes.retain(|_, route| {
             route.in_flight > 0 || !route.queue.is_empty() || now < route.last_asked + ROUTE_KEPT_FOR
         });
@@ -207,13 +231,14 @@ impl<W> Budget<W> {
             .min()
             .unwrap_or(Micros::MAX);
 
-        let is_overdue = |flight: &Flight| {
-            let usual = self.routes.get(&flight.route).and_then(|route| route.usual_latency);
+        let awaited =
+            || self.flights.iter().map(|(_, flight)| flight).filter(|flight| !flight.abandoned && !flight.uploading);
+        let is_overdue = |flight: &&Flight| {
             flight.answered.is_none()
-                && usual.is_some_and(|usual| now > flight.started + 2 * usual as Micros + SECOND / 20)
+                && self.twice_usual(flight).is_some_and(|long| now > flight.started + long + SECOND / 20)
         };
-        let overdue = self.flights.iter().filter(|(_, flight)| is_overdue(flight)).count() as u32;
-        let tick = Tick { in_flight: self.flights.len() as u32, overdue, ..std::mem::take(&mut self.tick) };
+        let (in_flight, overdue) = (awaited().count() as u32, awaited().filter(is_overdue).count() as u32);
+        let tick = Tick { in_flight, overdue, ..std::mem::take(&mut self.tick) };
         let found_binds = self.capacity.limit().is_some() && self.capacity.limit() == self.limit();
         let distressed = self.capacity.tick(
             Tick { limited: found_binds && (tick.limited || self.waiting.0 > 0), ..tick },
@@ -224,7 +249,12 @@ impl<W> Budget<W> {
 
         let mut waiters = self.routes.values().flat_map(|route| route.queue.values());
         let standing = waiters.any(|(since, _)| now >= since + STANDING_WAIT);
-        Strain { demand: tick.demand, strained: std::mem::take(&mut self.refused) || standing || distressed }
+        let strained = std::mem::take(&mut self.refused) || standing || distressed;
+        Strain { demand: tick.demand, strained, backlog_ticks: self.capacity.backlog_ticks() }
+    }
+
+    fn twice_usual(&self, flight: &Flight) -> Option<Micros> {
+        Some(2 * self.routes.get(&flight.route)?.usual_latency? as Micros)
     }
 
     fn has_room(&self, route: &Route<W>) -> bool {
@@ -233,7 +263,7 @@ impl<W> Budget<W> {
             Some(..SLOW_ROUTE) => limit,
             _ if !self.rules.has_several_routes => limit,
             // Half of a limit that was found is the origin's queue, where a quick request would sit behind slow ones.
-            Some(latency) if Some(limit) != self.rules.max_concurrent && self.fastest < latency / 2 => limit * 2 / 5,
+            Some(latency) if Some(limit) != self.rules.max_concurrent && self.fastest < latency / 2 => limit / 3,
             _ => limit - limit.div_ceil(4),
         };
         self.flights.len() < limit && route.in_flight < share.max(1)
@@ -275,10 +305,16 @@ impl<W> Budget<W> {
         self.numbered += 1;
         self.routes.entry(route).and_modify(|route| route.in_flight += 1);
         let at_ease = self.flights.len() < self.capacity.at_ease();
-        Slot(
-            self.flights.insert(Flight { number: self.numbered, route, started: now, answered: None, at_ease }),
-            self.numbered,
-        )
+        let flight = Flight {
+            number: self.numbered,
+            route,
+            started: now,
+            answered: None,
+            at_ease,
+            abandoned: false,
+            uploading: false,
+        };
+        Slot(self.flights.insert(flight), self.numbered)
     }
 
     fn land(&mut self, key: usize) {

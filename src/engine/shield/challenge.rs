@@ -18,12 +18,13 @@ const PROGRAM_SEGMENTS: [&[u8]; 8] =
     [b"api", b"feed", b"feeds", b"rss", b"atom", b"graphql", b"wp-json", b".well-known"];
 const PROGRAM_ENDINGS: [&[u8]; 6] = [b".txt", b".xml", b".rss", b".atom", b".json", b".ics"];
 
-/// A challenge that has been redeemed, kept until it would have expired.
+/// A challenge that has been redeemed, kept until it would have expired. In a full table the oldest go first,
+/// so that filling it shuts nobody out.
 pub(super) struct Redeemed(Micros);
 
 impl Entry for Redeemed {
     fn worth(&self, now: Micros) -> f32 {
-        if now < self.0 { f32::INFINITY } else { 0.0 }
+        self.0.saturating_sub(now) as f32
     }
 }
 

@@ -188,7 +188,7 @@ impl Shield {
     /// `strain` is the sum over every upstream.
     pub fn tick(&self, strain: Strain, mode: ShieldMode, now: Micros) -> Vec<Event> {
         let (mut state, mut events) = (self.state.lock(), Vec::new());
-        let change = state.pressure.tick(strain.demand, strain.strained, now);
+        let change = state.pressure.tick(strain, now);
         let raised = mode == ShieldMode::Always || (mode != ShieldMode::Disabled && state.pressure.is_raised());
         match (self.raised.swap(raised, Relaxed), raised) {
             (false, true) => {

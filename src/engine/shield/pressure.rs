@@ -3,11 +3,13 @@
 use std::collections::VecDeque;
 
 use super::capacity::median;
-use super::{TICK, TICKS_IN_A_SECOND};
+use super::{Strain, TICK, TICKS_IN_A_SECOND};
 use crate::engine::time::{Micros, SECOND};
 
 /// It rises when this many of the last second's ticks were strained.
 const STRAINED_TO_RISE: u32 = 7;
+/// Soon after a flood it takes fewer, since the next wave is expected.
+const STRAINED_TO_RISE_AGAIN: u32 = 3;
 /// It stands down after this long without strain, and twice as long each time that it has had to
 /// rise again soon after.
 const FIRST_QUIET: Micros = 10 * SECOND;
@@ -42,7 +44,7 @@ impl Pressure {
         self.raised
     }
 
-    pub fn tick(&mut self, demand: u32, strained: bool, now: Micros) -> Option<Change> {
+    pub fn tick(&mut self, Strain { demand, strained, backlog_ticks }: Strain, now: Micros) -> Option<Change> {
         self.strain = (self.strain << 1 | u32::from(strained)) & ((1 << TICKS_IN_A_SECOND) - 1);
         // A lone strained tick is a burst, which ordinary traffic has too.
         if self.strain.count_ones() > 2 {
@@ -55,13 +57,13 @@ impl Pressure {
         }
         self.history.push_front(demand);
         self.history.truncate(HISTORY);
-        if self.strain.count_ones() < STRAINED_TO_RISE {
+        let again = self.stood_down_at > 0 && now < self.stood_down_at + SOON;
+        if self.strain.count_ones() < if again { STRAINED_TO_RISE_AGAIN } else { STRAINED_TO_RISE } {
             return None;
         }
         self.raised = true;
-        let again = self.stood_down_at > 0 && now < self.stood_down_at + SOON;
         self.quiet_needed = if again { (self.quiet_needed * 2).min(LONGEST_QUIET) } else { FIRST_QUIET };
-        let ticks = self.ticks_of_flood();
+        let ticks = self.ticks_of_flood().max(backlog_ticks.min((LOOK_BACK / TICK) as usize));
         self.history.drain(..ticks.min(self.history.len()));
         Some(Change::Rose { onset: now.saturating_sub((ticks as u64 + 1) * TICK) })
     }

@@ -102,6 +102,30 @@ impl Sample {
     }
 }
 
+/// How many samples have each combination of traits, and one of them.
+type Counts<'s> = HashMap<(u8, Traits), (usize, &'s Sample), ahash::RandomState>;
+
+/// Counts the combinations of traits that are each `common` alone. No other combination can be.
+fn combinations<'s>(samples: &[&'s Sample], common: impl Fn(usize) -> bool) -> Counts<'s> {
+    let mut values: [Vec<u64>; 5] = std::array::from_fn(|bit| samples.iter().map(|one| one.traits.0[bit]).collect());
+    for values in &mut values {
+        values.sort_unstable();
+        *values = values.chunk_by(u64::eq).filter(|run| common(run.len())).map(|run| run[0]).collect();
+    }
+    let (mut alike, mut counts) = (Counts::default(), Counts::default());
+    for sample in samples {
+        let bits = (0..values.len()).filter(|bit| values[*bit].contains(&sample.traits.0[*bit]));
+        let mask = bits.map(|bit| 1 << bit).sum();
+        alike.entry((mask, sample.traits.masked(mask))).or_insert((0, sample)).0 += 1;
+    }
+    for ((widest, traits), (count, sample)) in alike {
+        for mask in (1..=widest).filter(|mask| mask & !widest == 0) {
+            counts.entry((mask, traits.masked(mask))).or_insert((0, sample)).0 += count;
+        }
+    }
+    counts
+}
+
 fn header_names<'a>(request: &Request<'a>) -> impl Iterator<Item = &'a str> {
     request
         .headers
@@ -181,17 +205,12 @@ impl Baseline {
     /// Of the combinations that cover about as much as any, the one that is rarest in calm traffic,
     /// and then the simplest.
     fn best(&self, present: &[&Sample], share: impl Fn(usize) -> f64, now: Micros) -> Option<Signature> {
-        let mut counts: HashMap<(u8, Traits), (usize, &Sample), ahash::RandomState> = HashMap::default();
-        for (sample, mask) in
-            present.iter().flat_map(|sample| (1..1 << TRAIT_NAMES.len()).map(move |mask| (*sample, mask)))
-        {
-            counts.entry((mask, sample.traits.masked(mask))).or_insert((0, sample)).0 += 1;
-        }
-        let candidates = counts.into_iter().filter(|(_, (count, _))| share(*count) >= MIN_COVERAGE).filter_map(
+        let too_usual = (self.samples.len() as f64 * MAX_USUAL_SHARE).ceil() as usize;
+        let common = |count| share(count) >= MIN_COVERAGE;
+        let candidates = combinations(present, common).into_iter().filter(|(_, (count, _))| common(*count)).filter_map(
             |((mask, traits), (count, sample))| {
-                let usual = self.samples.iter().filter(|usual| usual.masked(mask) == traits).count();
-                (usual as f64 / (self.samples.len() as f64) < MAX_USUAL_SHARE)
-                    .then_some((mask, traits, count, usual, sample))
+                let usual = self.samples.iter().filter(|usual| usual.masked(mask) == traits).take(too_usual).count();
+                (usual < too_usual).then_some((mask, traits, count, usual, sample))
             },
         );
         let candidates: Vec<_> = candidates.collect();

@@ -1,1 +1,0 @@
-//! The shield in virtual time.
