@@ -6,4 +6,5 @@ mod front_door;
 mod operator;
 mod policy;
 mod policy_trial;
+mod shield;
 mod support;

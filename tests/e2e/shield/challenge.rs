@@ -1,0 +1,90 @@
+//! The proof-of-work page and its solutions.
+
+use super::{Site, cookie_of, is_challenge, page, press};
+use crate::support::{Browser, Node, RedisServer};
+
+const EASY: &str = "shield: {mode: always, challenge_bits: 8}";
+
+/// Fetches a challenge, and returns the target that redeems it.
+fn solve(node: &Node, from: &str) -> String {
+    let html = page(node, "/", from).send().text();
+    let challenge = &html.split_once("const challenge = \"").unwrap().1[..64];
+    let bytes = hex::decode(challenge).unwrap();
+    let solves = |puzzle: u32, nonce: u32| {
+        let input = [&bytes[..], &puzzle.to_be_bytes(), &nonce.to_be_bytes()].concat();
+        ring::digest::digest(&ring::digest::SHA256, &input).as_ref()[0] == 0
+    };
+    let nonces: Vec<_> =
+        (0..8).map(|puzzle| (0..u32::MAX).find(|nonce| solves(puzzle, *nonce)).unwrap().to_string()).collect();
+    format!("/.tanggul/pass?challenge={challenge}&nonces={}", nonces.join("."))
+}
+
+#[test]
+fn chromium_solves_the_challenge_under_pressure_and_returns_to_the_page() {
+    let (site, mut browser) = (Site::start(), Browser::start());
+    let node = site.node_with_budget("max_concurrent: 1, max_wait: 25s", "shield: {mode: auto}");
+    let url = format!("http://news.test:{}/story?id=7", node.listeners[0].port());
+    press(&node);
+
+    browser.call("Page.navigate", serde_json::json!({"url": url}));
+
+    node.await_metric(r#"tanggul_shield_solutions_total{result="accepted"}"#, 1.0);
+    site.open();
+    browser.until("document.querySelector('h1')?.textContent == 'News'");
+    assert_eq!(browser.evaluate("location.href"), url);
+    assert_eq!(node.metric(r#"tanggul_requests_total{decision="challenged"}"#), 1.0);
+    assert!(node.metric(r#"tanggul_shield_requests_total{class="vouched",outcome="admitted"}"#) >= 1.0);
+}
+
+#[test]
+fn the_page_shows_its_progress_and_loads_nothing_else() {
+    let (site, mut browser) = (Site::start(), Browser::start());
+    let node = site.node("shield: {mode: always, challenge_bits: 24}");
+
+    browser.open(&format!("http://{}/", node.listeners[0]));
+
+    browser.screenshot("challenge");
+    assert_eq!(browser.evaluate("document.querySelector('progress').max"), 8);
+    assert_eq!(browser.evaluate("performance.getEntriesByType('resource').length"), 0);
+}
+
+#[test]
+fn a_solution_earns_its_own_client_one_pass() {
+    let site = Site::start();
+    let node = site.node(EASY);
+    let solution = node.request("POST", &solve(&node, "127.0.0.2"));
+
+    let [thief, owner, again] = ["127.0.0.3", "127.0.0.2", "127.0.0.2"].map(|from| solution.clone().from(from).send());
+
+    assert_eq!([thief.status, owner.status, again.status], [403, 200, 403]);
+    assert_eq!(site.origin.count(), 0);
+    assert_eq!(page(&node, "/", "127.0.0.2").header("Cookie", &cookie_of(&owner)).status(), 200);
+    assert_eq!(node.metric(r#"tanggul_shield_solutions_total{result="rejected"}"#), 2.0);
+}
+
+#[test]
+fn a_solution_is_redeemed_once_in_the_whole_fleet_and_its_pass_works_everywhere() {
+    let (site, redis) = (Site::start(), RedisServer::start());
+    let [first, second] = [(); 2].map(|()| site.node(&format!("{EASY}\nredis: {{url: {}, timeout: 5s}}", redis.url())));
+    let solution = solve(&first, "127.0.0.2");
+
+    let [redeemed, again] = [&second, &first].map(|node| node.request("POST", &solution).from("127.0.0.2").send());
+
+    assert_eq!([redeemed.status, again.status], [200, 403]);
+    assert_eq!(page(&first, "/", "127.0.0.2").header("Cookie", &cookie_of(&redeemed)).status(), 200);
+}
+
+#[test]
+fn a_challenge_is_never_stored_and_a_route_can_do_without() {
+    let site = Site::start();
+    let routes =
+        "routes: [{match: {paths: [/embed]}, upstream: site, challenge: false}, {upstream: site, cache: true}]";
+    let node = Node::start(&site.origin, &format!("{EASY}\n{routes}"));
+
+    let challenge = page(&node, "/cached", "127.0.0.2").send();
+
+    assert!(is_challenge(&challenge) && challenge.number("retry-after") >= 1);
+    assert_eq!(challenge.header("cache-control"), Some("no-store"));
+    assert_eq!(node.get("/cached").status(), 200);
+    assert_eq!(page(&node, "/embed", "127.0.0.2").status(), 200);
+}
