@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
@@ -148,11 +148,12 @@ struct Writer {
 
 impl Writer {
     fn run(mut self, orders: &Receiver<Order>) {
-        let mut failing = false;
+        let (mut failing, mut tried) = (false, Instant::now());
         loop {
             let result = match orders.recv_timeout(RETRY) {
-                // While the disk fails, the table is written whole at each quiet spell instead.
-                Ok(Order::Append(_)) if failing => continue,
+                // While the disk fails, the table is written whole now and then instead.
+                Ok(Order::Append(_)) if failing && tried.elapsed() < RETRY => continue,
+                Ok(Order::Append(_)) if failing => self.catch_up(),
                 Ok(Order::Append(ban)) => self.append(&ban),
                 Ok(Order::Settle { stop, done }) => {
                     let result = self.catch_up().and_then(|()| self.file.as_ref().map_or(Ok(()), File::sync_data));
@@ -173,7 +174,7 @@ impl Writer {
                     );
                 }
             }
-            failing = result.is_err();
+            (failing, tried) = (result.is_err(), Instant::now());
         }
     }
 

@@ -3,6 +3,8 @@
 //! This library exists for the `tanggul` binary and its benchmarks, and is no API.
 
 mod admin;
+#[doc(hidden)]
+pub mod bench;
 mod cache;
 mod cli;
 mod clock;

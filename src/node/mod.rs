@@ -35,6 +35,7 @@ use crate::observe::{Metrics, Recent, TopClients};
 use crate::secrets::Secrets;
 use crate::tls::{Certificates, Loaded};
 
+/// Beyond a whole table of bans, which a starting node takes in before it reads any news.
 const MAX_QUEUED_NEWS: usize = 256;
 const CERTIFICATE_POLL: Duration = Duration::from_secs(1);
 
@@ -83,7 +84,7 @@ impl Node {
             .collect();
         let live = Live::build(config.clone(), Policy::new(&config), None, &metrics, clock).await?;
         let secrets = config.state_dir.as_deref().map_or_else(Secrets::generate, Secrets::open)?;
-        let (news, inbox) = mpsc::channel(MAX_QUEUED_NEWS);
+        let (news, inbox) = mpsc::channel(MAX_QUEUED_NEWS + config.bans.max_tracked.get());
         let fleet = match &config.redis {
             Some(redis) => Some(
                 Fleet::join(redis, config.bans.max_tracked.get(), engine.clone(), metrics.clone(), clock, news).await,

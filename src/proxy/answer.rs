@@ -10,7 +10,7 @@ use pingora::http::ResponseHeader;
 use pingora::protocols::http::ServerSession;
 
 use super::exchange::Exchange;
-use super::headers::own_headers;
+use super::headers::{own_headers, write_field};
 use crate::engine::{Decision, Micros, SECOND, seconds_up};
 use crate::html;
 use crate::observe::Closed;
@@ -60,11 +60,7 @@ pub fn write_h1(out: &mut Vec<u8>, exchange: &mut Exchange, reply: &Reply, keep_
     let now = exchange.node.clock.now();
     out.reserve(768);
     start_h1(out, reply.status(exchange), keep_alive, now);
-    let body = render(exchange, reply, now, |name, value| {
-        for part in [name.as_bytes(), b": ", value, b"\r\n"] {
-            out.extend_from_slice(part);
-        }
-    });
+    let body = render(exchange, reply, now, |name, value| write_field(out, name.as_bytes(), value));
     out.extend_from_slice(b"\r\n");
     out.extend_from_slice(&body);
 }

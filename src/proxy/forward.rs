@@ -293,7 +293,7 @@ impl ProxyHttp for Forwarder {
         if let Some(caching) = &mut exchange.caching {
             caching.prepare_response(session, response, exchange.node.clock.now())?;
         }
-        headers::prepare_response(exchange, response, version)
+        headers::prepare_response(exchange, response, session)
     }
 
     fn response_body_filter(

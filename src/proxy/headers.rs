@@ -6,9 +6,11 @@ use http::header::{CONNECTION, COOKIE, HOST, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderName, HeaderValue, Version};
 use pingora::Result;
 use pingora::http::{RequestHeader, ResponseHeader};
+use pingora::protocols::http::ServerSession;
 use smallvec::SmallVec;
 
 use super::exchange::Exchange;
+use super::gate::Lent;
 use crate::config::{HeaderStyle, ResetStyle};
 use crate::engine::shield::without_own_cookies;
 use crate::engine::{Source, seconds_up};
@@ -154,21 +156,42 @@ pub fn remove_hop_by_hop(response: &mut ResponseHeader) {
     doomed.iter().for_each(|name| _ = response.remove_header(name));
 }
 
-pub fn prepare_response(exchange: &Exchange, response: &mut ResponseHeader, client_version: Version) -> Result<()> {
+pub fn prepare_response(exchange: &Exchange, response: &mut ResponseHeader, session: &ServerSession) -> Result<()> {
     response.set_version(Version::HTTP_11);
-    if client_version == Version::HTTP_10 {
+    if session.req_header().version == Version::HTTP_10 {
         // It cannot read chunks, so the end of the connection ends the body.
         response.remove_header(&TRANSFER_ENCODING);
     }
-    own_headers(exchange, |name, value| match name {
-        "Set-Cookie" => drop(response.append_header(name, value)),
-        _ => drop(response.insert_header(name, value)),
-    });
-    if let Some(edits) = exchange.route().map(|route| &route.response_headers) {
+    let edits = exchange.route().map(|route| &route.response_headers).filter(|edits| !edits.is_empty());
+    let clashes = |name: &HeaderName| {
+        ["x-ratelimit", "ratelimit", "x-request-id"].iter().any(|own| name.as_str().starts_with(own))
+    };
+    let only_adds = edits.is_none() && !response.status.is_informational() && !response.headers.keys().any(clashes);
+    match session.stream().and_then(|stream| stream.as_ref().as_any().downcast_ref::<Lent>()).filter(|_| only_adds) {
+        Some(wire) => {
+            let mut fields = Vec::with_capacity(256);
+            own_headers(exchange, |name, value| write_field(&mut fields, name.as_bytes(), value));
+            wire.add_fields(fields);
+        }
+        None => own_headers(exchange, |name, value| match name {
+            "Set-Cookie" => drop(response.append_header(name, value)),
+            _ => drop(response.insert_header(name, value)),
+        }),
+    }
+    if let Some(edits) = edits {
         edits.remove.iter().for_each(|name| _ = response.remove_header(&name.value));
         edits.set.iter().try_for_each(|(name, value)| response.insert_header(&name.value, value))?;
     }
     Ok(())
+}
+
+/// Appends one HTTP/1 header line.
+#[inline]
+pub fn write_field(out: &mut Vec<u8>, name: &[u8], value: &[u8]) {
+    out.extend_from_slice(name);
+    out.extend_from_slice(b": ");
+    out.extend_from_slice(value);
+    out.extend_from_slice(b"\r\n");
 }
 
 fn text(arguments: std::fmt::Arguments<'_>) -> Text {

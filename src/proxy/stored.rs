@@ -38,9 +38,7 @@ pub fn write_h1<'o>(out: &mut Vec<u8>, exchange: &mut Exchange, object: &'o Obje
     if edits.is_none() {
         out.extend_from_slice(&object.fields);
     }
-    let mut line = |name: &[u8], value: &[u8]| {
-        [name, b": ", value, b"\r\n"].into_iter().for_each(|part| out.extend_from_slice(part))
-    };
+    let mut line = |name: &[u8], value: &[u8]| headers::write_field(out, name, value);
     let mut put = |name: &[u8], value: &[u8]| {
         if edits.is_none_or(|edits| !edits.touches(name)) {
             line(name, value);
@@ -66,7 +64,7 @@ pub async fn send(session: &mut ServerSession, exchange: &mut Exchange, object: 
     let mut head = object.head()?;
     exchange.answered(object.status);
     cache_headers(exchange, object, exchange.node.clock.now(), |name, value| _ = head.append_header(name, value));
-    headers::prepare_response(exchange, &mut head, session.req_header().version)?;
+    headers::prepare_response(exchange, &mut head, session)?;
     session.write_response_header(Box::new(head)).await?;
     let mut body = if exchange.head_only { Default::default() } else { object.body.clone() };
     while !body.is_empty() {

@@ -15,9 +15,6 @@ use crate::observe::Metrics;
 
 /// How long an address that refused a connection is passed over while others are well.
 const SHUN_FOR: Micros = 2 * SECOND;
-/// What the kernel may hold of one origin's answer; Linux doubles it. Left to grow, the buffers behind
-/// a few thousand slow readers use up the TCP memory of the whole machine.
-const RECEIVE_BUFFER: usize = 64 << 10;
 
 pub struct Pool {
     pub name: Name,
@@ -171,7 +168,9 @@ impl Pool {
         peer.options.read_timeout = Some(*config.read_timeout);
         peer.options.write_timeout = Some(*config.write_timeout);
         peer.options.idle_timeout = Some(*config.idle_timeout);
-        peer.options.tcp_recv_buf = Some(RECEIVE_BUFFER);
+        // The kernel doubles what it is asked for.
+        peer.options.tcp_recv_buf =
+            Some((config.receive_buffer.0 / 2).min(i32::MAX as u64) as usize).filter(|size| *size > 0);
         peer.options.verify_cert = config.tls.verify;
         peer.options.verify_hostname = config.tls.verify;
         if let Some(ca) = &config.tls.ca {

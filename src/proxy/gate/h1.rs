@@ -6,13 +6,12 @@ use std::sync::Arc;
 use bytes::{Buf, BytesMut};
 use parking_lot::Mutex;
 use pingora::protocols::http::ServerSession;
-use pingora_timeout::timeout;
 
+use super::alarm::Alarm;
 use super::door::{Doing, Seat};
 use super::head::{self, Framing, Head};
 use super::wire::{Lent, Wire};
 use super::{Caller, Gate};
-use crate::config::Connections;
 use crate::engine::Request;
 use crate::observe::Closed;
 use crate::proxy::answer::{self, Reply};
@@ -22,9 +21,9 @@ use crate::proxy::stored;
 use crate::proxy::upload::{PRELUDE_BYTES, Upload};
 
 pub async fn serve(gate: &Arc<Gate>, caller: &Caller, mut wire: Wire, seat: &Arc<Seat>) {
-    let mut first = true;
+    let (mut first, mut alarm) = (true, Alarm::default());
     loop {
-        let received = match read_head(gate, &mut wire, seat, std::mem::take(&mut first)).await {
+        let received = match read_head(gate, &mut wire, seat, &mut alarm, std::mem::take(&mut first)).await {
             Ok(bytes) => receive(gate, caller, &bytes)
                 .await
                 .map(|(reception, framing)| (reception, framing, bytes))
@@ -83,19 +82,25 @@ pub async fn serve(gate: &Arc<Gate>, caller: &Caller, mut wire: Wire, seat: &Arc
 }
 
 /// `Err(None)` means that the client has gone.
-async fn read_head(gate: &Gate, wire: &mut Wire, seat: &Seat, first: bool) -> Result<BytesMut, Option<Closed>> {
-    let limits = |read: fn(&Connections) -> _| gate.node.with_live(|live| read(&live.config.connections));
+async fn read_head(
+    gate: &Gate,
+    wire: &mut Wire,
+    seat: &Seat,
+    alarm: &mut Alarm,
+    first: bool,
+) -> Result<BytesMut, Option<Closed>> {
+    let (idle_wait, wait, most) = gate.node.with_live(|live| {
+        let limits = &live.config.connections;
+        (*limits.idle_timeout, *limits.header_timeout, limits.max_header_size.0 as usize)
+    });
     if wire.unread.is_empty() && !first {
         seat.set(Doing::Idle);
-        let wait = limits(|limits| *limits.idle_timeout);
-        timeout(wait, wire.fill()).await.map_err(|_| Closed::Idle)?.then_some(()).ok_or(None)?;
+        alarm.within(idle_wait, wire.fill()).await.ok_or(Closed::Idle)?.then_some(()).ok_or(None)?;
     } else if !first {
         // Pipelined requests must not keep the thread to themselves.
         tokio::task::consume_budget().await;
     }
-    let (wait, most) = gate.node.with_live(|live| {
-        (*live.config.connections.header_timeout, live.config.connections.max_header_size.0 as usize)
-    });
+
     let gather = async {
         let mut searched = 0;
         loop {
@@ -117,7 +122,7 @@ async fn read_head(gate: &Gate, wire: &mut Wire, seat: &Seat, first: bool) -> Re
             wire.fill().await.then_some(()).ok_or(None)?;
         }
     };
-    let bytes = timeout(wait, gather).await.unwrap_or(Err(Some(Closed::HeaderTimeout)));
+    let bytes = alarm.within(wait, gather).await.unwrap_or(Err(Some(Closed::HeaderTimeout)));
     seat.set(Doing::Busy);
     match bytes {
         // A browser's spare connection that was never used gets no 408, which it might take for

@@ -1,5 +1,6 @@
 //! The first thing that a client meets: connection limits, the PROXY header, TLS, and deadlines.
 
+mod alarm;
 mod door;
 mod frames;
 mod h1;
@@ -28,6 +29,7 @@ use tokio::runtime::Handle;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
+pub use wire::Lent;
 use wire::{Link, Wire};
 
 use super::forward::{Forwarder, MAX_ATTEMPTS};

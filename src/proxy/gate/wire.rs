@@ -38,13 +38,22 @@ pub struct Wire {
     pub unread: BytesMut,
     pub unsent: Vec<u8>,
     sent: usize,
+    /// Header lines to add to the next final response's head.
+    added_fields: Vec<u8>,
     /// How much of the present request's body is still to come. `None` when only Pingora can tell.
     pub body_left: Option<u64>,
 }
 
 impl Wire {
     pub fn new(link: Link) -> Self {
-        Wire { link, unread: BytesMut::new(), unsent: Vec::new(), sent: 0, body_left: Some(0) }
+        Wire {
+            link,
+            unread: BytesMut::new(),
+            unsent: Vec::new(),
+            sent: 0,
+            added_fields: Vec::new(),
+            body_left: Some(0),
+        }
     }
 
     /// Reads more into `unread`. False at the end of the stream.
@@ -124,6 +133,14 @@ impl Wire {
 /// next one, and the gate still has the connection however Pingora leaves it.
 pub struct Lent(pub Arc<Mutex<Wire>>);
 
+impl Lent {
+    /// Adds header lines to the response that Pingora is about to write. That is much cheaper than
+    /// adding them to its header map, which is two tables that each must grow for them.
+    pub fn add_fields(&self, fields: Vec<u8>) {
+        self.0.lock().added_fields = fields;
+    }
+}
+
 impl AsyncRead for Lent {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let wire = &mut *self.0.lock();
@@ -158,6 +175,16 @@ impl AsyncRead for Lent {
 impl AsyncWrite for Lent {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         let wire = &mut *self.0.lock();
+        // Pingora writes a head in one piece. An interim one may still come before the final one.
+        if !wire.added_fields.is_empty()
+            && let Some(fields) = buf.strip_suffix(b"\r\n").filter(|_| !matches!(buf.get(9..12), Some([b'1', ..])))
+        {
+            wire.unsent.reserve(READ_CHUNK);
+            [fields, &std::mem::take(&mut wire.added_fields), b"\r\n"]
+                .into_iter()
+                .for_each(|part| wire.unsent.extend_from_slice(part));
+            return Poll::Ready(Ok(buf.len()));
+        }
         if wire.unsent.len() + buf.len() > GATHER_BYTES {
             ready!(wire.poll_send(cx))?;
             if buf.len() > GATHER_BYTES {
