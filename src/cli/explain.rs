@@ -5,20 +5,20 @@ use super::table::{pairs, table};
 use crate::config::path::{unescaped, without_dots};
 use crate::config::{Config, KeyPart, Rate};
 use crate::engine::{BotStatus, Engine, Header, Identity, Listed, Policy, Request, Source, network_label, subnet};
+use crate::replay::asks_for_usage;
 
 /// Routes before the chosen one whose reason for not matching is shown.
 const MAX_PASSED_OVER: usize = 20;
 
 pub fn explain(config: &Config, arguments: &Explain) -> Result<String, String> {
-    let url = arguments.url.trim();
-    let target = if url.starts_with('/') || url.contains("://") { url.to_owned() } else { format!("http://{url}") };
+    let target = target(arguments.url.trim());
     let headers = arguments.headers.iter().map(|line| {
         let (name, value) = line.split_once(':').ok_or("write a header as --header 'Name: value'")?;
         Ok(Header { name: name.trim(), value: value.trim().as_bytes() })
     });
     let headers: Vec<Header<'_>> = headers.collect::<Result<_, String>>()?;
     let method = arguments.method.to_ascii_uppercase();
-    if !method.bytes().all(|b| b.is_ascii_alphabetic()) {
+    if method.is_empty() || !method.bytes().all(|b| b.is_ascii_alphabetic() || b == b'-') {
         return Err("the method comes first, as in: GET https://news.example/search".to_owned());
     }
     let request = Request::new(arguments.ip, &method, target.as_bytes(), &headers)
@@ -29,14 +29,33 @@ pub fn explain(config: &Config, arguments: &Explain) -> Result<String, String> {
         *status = BotStatus::Verified;
     }
     let mut facts = client(config, &policy, &request, &who);
-    facts.extend(routes(config, &policy, &request, &who));
+    if arguments.verified && who.bot.is_none() {
+        facts.push(("Crawler", "the User-Agent names none in bots.verify, so --verified changes nothing".to_owned()));
+    }
+    facts.extend((!request.host().is_empty()).then(|| ("Host", String::from_utf8_lossy(request.host()).into_owned())));
+    let is_usage = asks_for_usage(config.api_keys.usage_path.as_ref(), &request);
+    if !is_usage {
+        facts.extend(routes(config, &policy, &request, &who));
+    }
     let outcome = match (who.listed, who.route()) {
         (Some(Listed::Deny), _) => "It is denied with a 403, before any limit.".to_owned(),
+        _ if is_usage => "It is api_keys.usage_path, which the node answers itself, outside every route.".to_owned(),
         (_, None) => "No route takes it, so it gets a 404.".to_owned(),
         (Some(Listed::Allow), _) => "It skips every limit and ban.".to_owned(),
         (None, Some(_)) => limits(config, &policy, &request, &who),
     };
     Ok(format!("{}\n\n{outcome}", pairs(facts)))
+}
+
+/// What a client would send for a URL. The scheme may be left out, and a user and password are not sent.
+fn target(url: &str) -> String {
+    if url.starts_with('/') {
+        return url.to_owned();
+    }
+    let (scheme, rest) =
+        url.split_once("://").filter(|(scheme, _)| !scheme.contains(['/', '?'])).unwrap_or(("http", url));
+    let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
+    format!("{scheme}://{}", &rest[authority.rfind('@').map_or(0, |at| at + 1)..])
 }
 
 fn client(config: &Config, policy: &Policy, request: &Request<'_>, who: &Identity) -> Vec<(&'static str, String)> {

@@ -1,6 +1,7 @@
 //! `tanggul replay`.
 
 use std::fs::File;
+use std::io::IsTerminal;
 use std::path::Path;
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -25,13 +26,13 @@ pub fn run(arguments: &Replay) -> Result<(), Failure> {
     let against = arguments.against.as_deref().map(load).transpose()?.map(|(config, _)| config);
     // It draws only on a terminal.
     let progress = ProgressBar::no_length();
-    let logs: Vec<Log> = arguments.logs.iter().map(|path| open(path, &progress)).collect::<Result<_, _>>()?;
     let template = if arguments.logs.iter().all(|path| path.is_file()) {
         "{wide_bar} {bytes} of {total_bytes}, {eta} left"
     } else {
         "{spinner} {bytes} read"
     };
     progress.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()));
+    let logs: Vec<Log> = arguments.logs.iter().map(|path| open(path, &progress)).collect::<Result<_, _>>()?;
     let options = Options { window: arguments.window, host: &arguments.host, trust_crawlers: arguments.trust_crawlers };
     let report = replay::replay(&config, against.as_ref(), logs, &options);
     progress.finish_and_clear();
@@ -41,6 +42,7 @@ pub fn run(arguments: &Replay) -> Result<(), Failure> {
 
 fn open(path: &Path, progress: &ProgressBar) -> Result<Log, String> {
     let opened = match path.to_str() {
+        Some("-") if std::io::stdin().is_terminal() => return Err("name a log, or pipe one in".to_owned()),
         Some("-") => Log::open("standard input".to_owned(), progress.wrap_read(std::io::stdin())),
         _ => File::open(path).and_then(|file| {
             progress.set_length(progress.length().unwrap_or(0) + file.metadata()?.len());
@@ -72,6 +74,11 @@ fn for_people(report: &Report) -> String {
         trouble.late,
         "line",
         "came later than --window allows, and ran at the time that had been reached.",
+    ));
+    notes.extend(note(
+        trouble.jumps_back,
+        "jump",
+        "back in time: what followed ran as if it came next. Name the files instead of joining them.",
     ));
     notes.extend(note(
         outcome.unrouted,

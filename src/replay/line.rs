@@ -108,21 +108,16 @@ fn from_json(line: &[u8]) -> Result<Logged, &'static str> {
 
 /// `[vhost] address ident user [time] "request" status bytes ["referer" "agent" ...]`
 fn from_text(line: &[u8]) -> Result<Logged, &'static str> {
-    if line.contains(&0) {
-        return Err("it holds NUL bytes; if the log is UTF-16, save it as UTF-8");
+    match memchr::memchr2(0, b'\r', line).map(|at| line[at]) {
+        Some(0) => return Err("it holds NUL bytes; if the log is UTF-16, save it as UTF-8"),
+        Some(_) => return Err("it holds a carriage return; lines must end with a line feed"),
+        None => {}
     }
     // The time's bracket is the last before the request's quote: a user name may hold one too.
     let close = memchr::memmem::find(line, b"] \"").or_else(|| memchr::memchr(b']', line)).ok_or("it has no [time]")?;
     let open = memchr::memrchr(b'[', &line[..close]).ok_or("it has no [time]")?;
     let at = time(&line[open + 1..close]).ok_or("its time is not like [25/Dec/2026:08:30:00 +0700]")?;
-    let mut words = line[..open].split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
-    let (first, second) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-    let (host, peer) = match (parse_node(first.strip_suffix(b",").unwrap_or(first)), parse_node(second)) {
-        (Some(peer), _) if first.ends_with(b",") => (&b""[..], peer),
-        (_, Some(peer)) => (first, peer),
-        (Some(peer), None) => (&b""[..], peer),
-        (None, None) => return Err("it does not start with an IP address"),
-    };
+    let (host, peer) = sender(&line[..open]).ok_or("it does not start with an IP address")?;
 
     let mut rest = &line[close + 1..];
     let request = quoted(&mut rest).ok_or("it has no \"request\"")?;
@@ -137,6 +132,21 @@ fn from_text(line: &[u8]) -> Result<Logged, &'static str> {
     let (method, target) = request.split_at(memchr::memchr(b' ', &request).unwrap_or(request.len()));
     let target = memchr::memmem::rfind(target, b" HTTP/").map_or(target, |version| &target[..version]).trim_ascii();
     Ok(Logged::new(at, peer, status, [method, target, host, &agent, &forwarded, b"", b""]))
+}
+
+/// The virtual host, if there is one, and the address, from what stands before the time.
+fn sender(start: &[u8]) -> Option<(&[u8], IpAddr)> {
+    let words = || start.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+    let (first, second) = (words().next()?, words().nth(1).filter(|word| *word != b"-"));
+    // X-Forwarded-For, logged in place of the peer.
+    if let Some(client) = first.strip_suffix(b",").and_then(parse_node) {
+        return Some((b"", client));
+    }
+    if let Some(peer) = second.and_then(parse_node) {
+        return Some((first, peer));
+    }
+    // Syslog and `docker compose logs` put words of their own before `address ident user`.
+    Some((b"", parse_node(first).or_else(|| parse_node(words().nth_back(2)?))?))
 }
 
 /// Takes the next quoted field, undoing nginx's `\x22` and Apache's `\"`.

@@ -15,6 +15,7 @@ pub use input::Log;
 use report::{Change, Comparison};
 pub use report::{ClientRow, Outcome, Report};
 use run::Run;
+pub use run::asks_for_usage;
 
 use crate::config::{Bots, Config};
 use crate::engine::{Crawlers, micros, timestamp};
@@ -37,7 +38,8 @@ pub fn replay(config: &Config, against: Option<&Config>, logs: Vec<Log>, options
     };
     let (mut span, mut changes) = (None, BTreeMap::new());
     let trouble = input::in_order(logs, micros(options.window), |logged, now| {
-        span = Some((span.map_or(now, |(from, _)| from), now));
+        let (from, to) = span.unwrap_or((logged.at, logged.at));
+        span = Some((logged.at.min(from), logged.at.max(to)));
         let decision = first.replay(logged, options.host.as_bytes(), claim, now);
         if let Some(other) = second
             .as_mut()

@@ -6,13 +6,18 @@ use ipnet::IpNet;
 use smallvec::SmallVec;
 
 use super::line::{Field, Logged};
-use crate::config::{Config, Name};
+use crate::config::path::PathPattern;
+use crate::config::{Algorithm, Config, Name};
 use crate::engine::{
     BotStatus, Budget, Decision, Engine, Header, Identity, Meter, Micros, Policy, Quota, Reach, Request, Step, Verdict,
 };
 
 /// A capacity that no client reaches, at which a meter shows how much it would have needed.
 const BOTTOMLESS: u32 = 1 << 24;
+/// The same for a sliding log, which keeps every hit. It is well above any count that one may have.
+const BOTTOMLESS_LOG: u32 = 10_000;
+/// What nginx and Tanggul log when the client hung up. Live, that gives no deposit back.
+const HUNG_UP: u16 = 499;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Client {
@@ -48,6 +53,7 @@ pub struct Run {
     pub policy: Policy,
     engine: Engine,
     keys: HashMap<Name, usize>,
+    usage_path: Option<PathPattern>,
     trust_crawlers: bool,
     pub decisions: [u64; Decision::ALL.len()],
     pub unrouted: u64,
@@ -69,6 +75,7 @@ impl Run {
                 .enumerate()
                 .map(|(index, holder)| (holder.name.clone(), index))
                 .collect(),
+            usage_path: config.api_keys.usage_path.clone(),
             refusals: vec![0; policy.limits.len()],
             decisions: Default::default(),
             unrouted: 0,
@@ -100,14 +107,19 @@ impl Run {
             return Decision::Allowed;
         };
         let mut who = self.policy.identify(&request);
+        if asks_for_usage(self.usage_path.as_ref(), &request) {
+            who.routes.clear();
+        } else {
+            self.unrouted += u64::from(who.route().is_none());
+        }
         who.key = str::from_utf8(logged.field(Field::ApiKey))
             .ok()
             .filter(|name| !name.is_empty())
             .and_then(|name| self.keys.get(&Name(name.into())).copied());
-        if let Some((_, status @ BotStatus::Unknown)) =
-            who.bot.as_mut().filter(|_| self.trust_crawlers || !logged.field(Field::Bot).is_empty())
-        {
-            *status = BotStatus::Verified;
+        // Left unknown, a claim would keep an impostor's bans at the first step, as only a DNS outage does.
+        if let Some((_, status @ BotStatus::Unknown)) = &mut who.bot {
+            let vouched_for = self.trust_crawlers || !logged.field(Field::Bot).is_empty();
+            *status = if vouched_for { BotStatus::Verified } else { BotStatus::Failed };
         }
 
         self.note_needs(&request, &who, logged.status, now);
@@ -116,10 +128,11 @@ impl Run {
             Step::Ask(pending, _) => self.engine.settle(&self.policy, *pending, None, now),
         };
         let ban = self.engine.conclude(&self.policy, &who, &mut verdict, now);
-        self.engine.release(&self.policy, &mut verdict, logged.status, now);
+        if logged.status != HUNG_UP {
+            self.engine.release(&self.policy, &mut verdict, logged.status, now);
+        }
 
         self.decisions[verdict.decision as usize] += 1;
-        self.unrouted += u64::from(who.route().is_none());
         self.from_silent_proxies += u64::from(who.source == crate::engine::Source::SilentProxy);
         let client =
             self.policy.holder(&who).map_or(Client::Network(who.client), |holder| Client::Key(holder.name.clone()));
@@ -142,16 +155,24 @@ impl Run {
     fn note_needs(&mut self, request: &Request<'_>, who: &Identity, status: u16, now: Micros) {
         for charge in self.engine.charges(&self.policy, request, who).iter().filter(|_| who.listed.is_none()) {
             let counted = &charge.budget.limit(&self.policy).count_status;
-            let quota = Quota { capacity: BOTTOMLESS, ..charge.budget.size(&self.policy).quota };
+            let spends = counted.is_empty() || counted.contains(&status) || status == HUNG_UP;
+            let quota = charge.budget.size(&self.policy).quota;
+            let capacity = if quota.algorithm == Algorithm::SlidingLog { BOTTOMLESS_LOG } else { BOTTOMLESS };
+            let quota = Quota { capacity, ..quota };
             let need = self.needs.entry(charge.slot).or_insert_with(|| Need {
                 budget: charge.budget,
                 peak: 0,
                 meter: Meter::new(quota.algorithm),
             });
-            let reading = need.meter.charge(&quota, charge.cost, now, counted.is_empty() || counted.contains(&status));
-            need.peak = need.peak.max(BOTTOMLESS - reading.remaining);
+            let reading = need.meter.charge(&quota, charge.cost, now, spends);
+            need.peak = need.peak.max(capacity - reading.remaining);
         }
     }
+}
+
+/// The node answers such a request itself, outside every route.
+pub fn asks_for_usage(usage_path: Option<&PathPattern>, request: &Request<'_>) -> bool {
+    usage_path.is_some_and(|path| request.is_read() && path.written == *request.path)
 }
 
 impl Refused {
