@@ -9,7 +9,8 @@ use super::line::{Field, Logged};
 use crate::config::path::PathPattern;
 use crate::config::{Algorithm, Config, Name};
 use crate::engine::{
-    BotStatus, Budget, Decision, Engine, Header, Identity, Meter, Micros, Policy, Quota, Reach, Request, Step, Verdict,
+    BotStatus, Budget, Decision, Engine, Header, Identity, Meter, Micros, Policy, Quota, Reach, Request, SECOND, Step,
+    Verdict,
 };
 
 /// A capacity that no client reaches, at which a meter shows how much it would have needed.
@@ -34,6 +35,7 @@ pub struct Refused {
     pub bans: u32,
     pub highest_step: u32,
     pub crawler: Option<Name>,
+    last_limited: Option<Micros>,
 }
 
 #[derive(Default)]
@@ -127,6 +129,16 @@ impl Run {
             Step::Done(verdict) | Step::DoneAndReport(verdict) => verdict,
             Step::Ask(pending, _) => self.engine.settle(&self.policy, *pending, None, now),
         };
+        let client =
+            self.policy.holder(&who).map_or(Client::Network(who.client), |holder| Client::Key(holder.name.clone()));
+        let seen = self.clients.entry(client).or_default();
+        seen.requests += 1;
+        if verdict.decision == Decision::Limited && logged.at.is_multiple_of(SECOND) {
+            // By whole seconds, every client seems to wait out a Retry-After of 1, and none would be
+            // banned. One that is refused twice in a second is taken to have asked until its end.
+            let last = seen.refused.get_or_insert_default().last_limited.replace(now);
+            verdict.retry_at += if last == Some(now) { SECOND } else { 0 };
+        }
         let ban = self.engine.conclude(&self.policy, &who, &mut verdict, now);
         if logged.status != HUNG_UP {
             self.engine.release(&self.policy, &mut verdict, logged.status, now);
@@ -134,10 +146,6 @@ impl Run {
 
         self.decisions[verdict.decision as usize] += 1;
         self.from_silent_proxies += u64::from(who.source == crate::engine::Source::SilentProxy);
-        let client =
-            self.policy.holder(&who).map_or(Client::Network(who.client), |holder| Client::Key(holder.name.clone()));
-        let seen = self.clients.entry(client).or_default();
-        seen.requests += 1;
         if verdict.decision != Decision::Allowed || !verdict.refusals.is_empty() {
             let refused = seen.refused.get_or_insert_default();
             refused.note(&verdict, ban.map(|ban| ban.step));

@@ -16,8 +16,9 @@ fn collect_keys(schema: &Json, path: &str, keys: &mut BTreeSet<String>) {
         collect_keys(inner, &path, keys);
         keys.insert(path);
     }
-    let forms = schema["anyOf"].as_array().into_iter().flatten();
-    let inner = forms.chain([&schema["items"], &schema["additionalProperties"]]);
+    // Short forms come before the full one.
+    let full_form = schema["anyOf"].as_array().and_then(|forms| forms.last());
+    let inner = full_form.into_iter().chain([&schema["items"], &schema["additionalProperties"]]);
     inner.filter(|inner| inner.is_object()).for_each(|inner| collect_keys(inner, path, keys));
 }
 

@@ -41,6 +41,15 @@ fn it_names_who_is_limited_banned_or_denied_and_by_which_rule() {
 }
 
 #[test]
+fn whole_second_stamps_do_not_pass_a_hammer_off_as_a_client_that_waits() {
+    let trial = Trial::limited("1/s", "");
+    let each_second = |count| (0..10).map(|second| visits("192.0.2.1", second, count)).collect::<String>();
+    // The first refusal of the fourth second completes a run of 3 s.
+    assert_eq!(decisions(&trial.report(each_second(20), &[])), [4, 58, 138, 0]);
+    assert_eq!(decisions(&trial.report(each_second(2), &[])), [10, 10, 0, 0]);
+}
+
+#[test]
 fn a_dry_run_is_reported_but_refuses_nobody() {
     let report = Trial::limited("{rate: 3/m, dry_run: true}", "").report(visits("192.0.2.1", 0, 5), &[]);
     assert_eq!(decisions(&report), [5, 0, 0, 0]);
