@@ -171,7 +171,7 @@ pub enum KeyCommand {
 #[derive(Args)]
 pub struct Admin {
     /// The node's admin listener. Its token is read from TANGGUL_ADMIN_TOKEN
-    #[arg(long = "admin", global = true, value_name = "URL", default_value = "http://127.0.0.1:9480", value_parser = explained(Origin::parse))]
+    #[arg(id = "admin", long = "admin", global = true, value_name = "URL", default_value = "http://127.0.0.1:9480", value_parser = explained(Origin::parse))]
     pub url: Origin,
     /// Print JSON for scripts
     #[arg(long, global = true)]
@@ -203,4 +203,14 @@ pub enum BansCommand {
 /// Lets an argument be parsed as the same value in the file is, with the same help.
 fn explained<T>(parse: fn(&str) -> Result<T, Fault>) -> impl Fn(&str) -> Result<T, String> + Clone {
     move |text| parse(text.trim()).map_err(|fault| format!("{}; {}", fault.message, fault.help))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn no_two_arguments_of_a_command_clash() {
+        super::Arguments::command().debug_assert();
+    }
 }
