@@ -159,3 +159,18 @@ fn a_purge_that_the_fleet_cannot_hear_is_an_error_but_applies_here() {
     assert_eq!(purge(&node, "a.example/page", false).status, 503);
     assert_eq!(hits(&node, ["a.example/page"]), [false]);
 }
+
+#[test]
+fn the_command_purges_and_says_what() {
+    let origin = numbering(FRESH);
+    let node = Node::start(&origin, CACHING);
+    let urls = ["a.example/news/1", "a.example/sport", "a.example/sports"];
+    hits(&node, urls);
+
+    let prefix = node.command(&["purge", "http://a.example/news/", "--prefix"]);
+    let exact = node.command(&["purge", "http://a.example/sport"]);
+
+    assert!(prefix.stdout.starts_with(b"Purged a.example/news/*") && exact.status.success(), "{prefix:?}");
+    assert_eq!(hits(&node, urls), [false, false, true]);
+    assert_eq!(node.command(&["purge", "ftp://a.example/"]).status.code(), Some(1));
+}
