@@ -18,6 +18,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from rig import free_port
+
 SUITE = "http-cache-tests@0.4.5"
 GOAL = 0.9
 
@@ -64,11 +66,6 @@ class Test:
     group: str
     kind: str
     depends_on: list[str]
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
 
 
 @contextmanager

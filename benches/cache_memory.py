@@ -8,7 +8,6 @@ import argparse
 import http.client
 import random
 import re
-import socket
 import socketserver
 import subprocess
 import sys
@@ -19,6 +18,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
+
+from rig import free_port
 
 KIB, MIB = 1 << 10, 1 << 20
 BOUND = 1.25
@@ -64,11 +65,6 @@ class Origin(socketserver.StreamRequestHandler):
 class OriginServer(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 256
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
 
 
 def connect(port: int) -> closing[http.client.HTTPConnection]:

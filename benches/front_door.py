@@ -7,7 +7,6 @@ Exits with 1 if a request fails or a connection holds more than the target.
 
 import argparse
 import http.client
-import os
 import re
 import resource
 import signal
@@ -19,12 +18,13 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-LOOPBACK = "127.0.0.1"
+from rig import LOOPBACK, free_port, running, wait_for
+
 TARGET_KIB = 16
 GET = b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"
 # The preface with empty SETTINGS; then an acknowledgement of SETTINGS, and HEADERS for https://a/.
@@ -61,27 +61,6 @@ admin: {{address: 127.0.0.1:0}}
 upstreams: {{site: {{servers: [http://127.0.0.1:{port}]}}}}
 routes: [{{upstream: site}}]
 """
-
-
-def wait_for(what: str, holds: Callable[[], object]) -> None:
-    deadline = time.monotonic() + 60
-    while not holds():
-        if time.monotonic() > deadline:
-            sys.exit(f"gave up waiting until {what}")
-        time.sleep(0.02)
-
-
-@contextmanager
-def running(command: list[str], log: Path) -> Iterator[subprocess.Popen[bytes]]:
-    """A process in a group of its own, so that its successor ends with it."""
-    with log.open("wb") as output:
-        process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
-    try:
-        yield process
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
 
 
 def fetch(port: int, path: str, source: str = LOOPBACK, body: bytes | None = None) -> str | None:
@@ -133,8 +112,7 @@ class Site:
 def site_with_origin(binary: str) -> Iterator[Site]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        with socket.create_server((LOOPBACK, 0)) as probe:
-            port = probe.getsockname()[1]
+        port = free_port()
         (folder / "nginx.conf").write_text(NGINX.format(port=port))
         (folder / "large").write_bytes(bytes(1 << 20))
         request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost"

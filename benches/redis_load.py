@@ -14,11 +14,12 @@ import socket
 import subprocess
 import tempfile
 import time
-import urllib.request
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+from rig import free_port, metric, nginx, resident_kib, serving
 
 SECONDS = 5
 ROOMY = "rate: 1000000/s"
@@ -49,28 +50,6 @@ end
 """
 
 
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
-
-
-@contextmanager
-def serving(command: list[str], port: int) -> Iterator["subprocess.Popen[bytes]"]:
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        try:
-            for _ in range(200):
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", port)) == 0:
-                        break
-                time.sleep(0.05)
-            else:
-                raise SystemExit(f"{command[0]} did not start")
-            yield process
-        finally:
-            process.kill()
-
-
 @dataclass
 class Rig:
     """One node, its origin and its Redis."""
@@ -83,10 +62,7 @@ class Rig:
     redis: "subprocess.Popen[bytes]"
 
     def metric(self, name: str) -> float:
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"http://127.0.0.1:{self.admin_port}/metrics", timeout=10) as page:
-            lines = page.read().decode().splitlines()
-        return sum(float(line.split()[-1]) for line in lines if re.match(rf"tanggul_{name}[ {{]", line))
+        return metric(self.admin_port, name)
 
     def info(self) -> dict[str, float]:
         """The numbers in Redis's INFO, with `cpu`, `bytes`, `scripts` and `keys` worked out."""
@@ -102,8 +78,7 @@ class Rig:
         return info
 
     def resident(self) -> int:
-        status = Path(f"/proc/{self.node.pid}/status").read_text()
-        return int(status.split("VmRSS:")[1].split()[0]) * 1024
+        return resident_kib(self.node.pid) * 1024
 
     def flood(self, clients: int, connections: int, seconds: int = SECONDS, total: int = 0, first: int = 0) -> None:
         script = self.folder / "clients.lua"
@@ -126,15 +101,11 @@ class Rig:
 
 
 @contextmanager
-def rig(binary: str, limit: str, timeout: str = "5s", cost: int = 1) -> Iterator[Rig]:
+def fleet_of_one(binary: str, limit: str, timeout: str = "5s", cost: int = 1) -> Iterator[Rig]:
     port, admin_port, redis_port, origin_port = (free_port() for _ in range(4))
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        temporary = "".join(f"{kind}_temp_path .; " for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-        (folder / "nginx.conf").write_text(
-            f"daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {temporary}"
-            f"keepalive_requests 10000000; server {{ listen 127.0.0.1:{origin_port}; return 200 ok; }} }}"
-        )
+        origin = nginx(folder, "origin", f"server {{ listen 127.0.0.1:{origin_port}; return 200 ok; }}")
         (folder / "tanggul.yaml").write_text(f"""
 threads: 1
 listeners: [127.0.0.1:{port}]
@@ -146,17 +117,18 @@ bans: {{enabled: false}}
 limits: {{quota: {{{limit}}}}}
 routes: [{{upstream: site, limits: [quota], cost: {cost}}}]
 """)
-        stack.enter_context(serving(["nginx", "-p", str(folder), "-e", "stderr", "-c", "nginx.conf"], origin_port))
+        stack.enter_context(serving(origin, origin_port, folder / "origin.log"))
         settings = ["--port", str(redis_port), "--bind", "127.0.0.1", "--save", "", "--dir", str(folder)]
-        redis = stack.enter_context(serving(["redis-server", *settings], redis_port))
-        node = stack.enter_context(serving([binary, "run", "-c", str(folder / "tanggul.yaml")], admin_port))
+        redis = stack.enter_context(serving(["redis-server", *settings], redis_port, folder / "redis.log"))
+        command = [binary, "run", "-c", str(folder / "tanggul.yaml")]
+        node = stack.enter_context(serving(command, admin_port, folder / "node.log"))
         yield Rig(folder, port, admin_port, redis_port, node, redis)
 
 
 def load(binary: str) -> None:
     print("| Traffic | Requests/s | Calls/s | Calls per 100 requests | Redis CPU µs per request | Bytes per request |")
     for name, limit, clients, connections in LOAD_CASES:
-        with rig(binary, limit) as it:
+        with fleet_of_one(binary, limit) as it:
             before, started = it.info(), time.monotonic()
             if connections:
                 it.flood(clients, connections)
@@ -168,7 +140,7 @@ def load(binary: str) -> None:
                 f"| {name} | {requests / seconds:,.0f} | {calls / seconds:,.0f} | {100 * calls / requests:.2f} "
                 f"| {1e6 * cpu / requests:.2f} | {sent / requests:.1f} |"
             )
-    with rig(binary, ROOMY) as it:
+    with fleet_of_one(binary, ROOMY) as it:
         time.sleep(2)
         before = it.info()
         time.sleep(10)
@@ -179,7 +151,7 @@ def load(binary: str) -> None:
 def memory(binary: str) -> None:
     print("| Algorithm | Keys | Bytes per key in the node | Bytes per key in Redis |")
     for algorithm, clients, hits in MEMORY_CASES:
-        with rig(binary, f"rate: {hits}/300d, algorithm: {algorithm}", cost=hits) as it:
+        with fleet_of_one(binary, f"rate: {hits}/300d, algorithm: {algorithm}", cost=hits) as it:
             # Connections and their buffers are there before the count begins.
             it.flood(clients // 20, 64, seconds=60, total=clients // 20, first=clients)
             node, redis = it.resident(), it.info()
@@ -190,7 +162,7 @@ def memory(binary: str) -> None:
 
 
 def outage(binary: str) -> None:
-    with rig(binary, ROOMY, timeout="50ms") as it:
+    with fleet_of_one(binary, ROOMY, timeout="50ms") as it:
         it.flood(1000, 64)
         sizes = [it.resident()]
         it.redis.send_signal(signal.SIGSTOP)

@@ -49,7 +49,8 @@ ABUSE = """
 function delay() return 10 end
 function request()
   local many = "10.0." .. math.random(0, 99) .. "." .. math.random(0, 255)
-  if math.random(4) == 1 then return wrk.format("GET", "/search", {["X-Forwarded-For"] = "10.9.9." .. math.random(3)}) end
+  local few = "10.9.9." .. math.random(3)
+  if math.random(4) == 1 then return wrk.format("GET", "/search", {["X-Forwarded-For"] = few}) end
   return wrk.format("GET", "/articles/" .. math.random(1e9), {["X-Forwarded-For"] = many})
 end
 """
@@ -131,12 +132,14 @@ def main() -> int:
 
         outcomes, log = sum(tallies, Counter[str]()), (folder / "node.log").read_text()
         fifth = len(levels) // 5
-        early, late = ([statistics.median(level[n] for level in part) for n in (0, 1)]
-                       for part in (levels[fifth : 2 * fifth], levels[-fifth:]))  # fmt: skip
+        early = [statistics.median(values) for values in zip(*levels[fifth : 2 * fifth], strict=True)]
+        late = [statistics.median(values) for values in zip(*levels[-fifth:], strict=True)]
         counts = {name: int(metric(ports["admin"], f"{name}_total")) for name in ("requests", "reloads", "bans")}
         print(f"{arguments.seconds} s: {counts}, {log.count('Redis is unavailable')} Redis outages")
-        print(f"ordinary requests: {outcomes['ok']} served, {outcomes['failed']} failed; panics: {log.count('panicked')}")
-        print(f"memory: {early[0] / 1024:.1f} MiB, then {late[0] / 1024:.1f}; descriptors: {early[1]:.0f}, then {late[1]:.0f}")
+        print(f"ordinary requests: {outcomes['ok']} served, {outcomes['failed']} failed")
+        print(f"panics: {log.count('panicked')}")
+        print(f"memory: {early[0] / 1024:.1f} MiB, then {late[0] / 1024:.1f}")
+        print(f"descriptors: {early[1]:.0f}, then {late[1]:.0f}")
         grew = any(after > before * 1.1 for before, after in zip(early, late, strict=True))
         return int(grew or "panicked" in log or outcomes["failed"] > 0 or outcomes["ok"] == 0)
 
