@@ -37,7 +37,23 @@ services:
   prometheus:
     image: prom/prometheus:v3.5.0
     ports: ["127.0.0.1:9090:9090"]
-    volumes: ["./prometheus.yaml:/etc/prometheus/prometheus.yml:ro"]
+    volumes: ["./prometheus.yaml:/etc/prometheus/prometheus.yml:ro", "./alerts.yaml:/etc/prometheus/alerts.yaml:ro"]
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    ports: ["127.0.0.1:3001:3000"]
+    depends_on: [prometheus]
+    # Anyone on this machine may look, and there is no account to log in to.
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_AUTH_DISABLE_LOGIN_FORM: "true"
+      GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/tanggul.json
+    volumes:
+      - ./grafana/datasources.yaml:/etc/grafana/provisioning/datasources/tanggul.yaml:ro
+      - ./grafana/providers.yaml:/etc/grafana/provisioning/dashboards/tanggul.yaml:ro
+      - ./grafana/dashboard.json:/etc/grafana/dashboards/tanggul.json:ro
 
 volumes:
   node1:

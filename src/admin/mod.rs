@@ -57,14 +57,17 @@ async fn answer(node: &Arc<Node>, request: &RequestHeader, body: &[u8], on_loopb
             match (route, file, access::check(request, node.live().config.admin.token(), on_loopback)) {
                 (None, None, _) => failure(404, "there is no such page"),
                 (_, _, Err(refusal)) => refusal,
-                (Some(route), ..) => api(node, method, route, body).await.unwrap_or_else(|failure| failure),
+                (Some(route), ..) => {
+                    let query = request.uri.query().unwrap_or_default();
+                    api(node, method, (route, query), body).await.unwrap_or_else(|failure| failure)
+                }
                 (None, Some(file), _) => file,
             }
         }
     }
 }
 
-async fn api(node: &Arc<Node>, method: &str, path: &str, body: &[u8]) -> Result<Response, Response> {
+async fn api(node: &Arc<Node>, method: &str, (path, query): (&str, &str), body: &[u8]) -> Result<Response, Response> {
     let path = &*percent_encoding::percent_decode_str(path).decode_utf8_lossy();
     match (method, path.split_once('/').unwrap_or((path, ""))) {
         ("GET", ("status", "")) => Ok(json(200, &status::status(node))),
@@ -73,7 +76,7 @@ async fn api(node: &Arc<Node>, method: &str, path: &str, body: &[u8]) -> Result<
         ("GET", ("clients", client)) => clients::client(node, client).await,
         ("GET", ("keys", "")) => Ok(json(200, &clients::keys(node).await)),
         ("GET", ("requests", id)) => clients::refusal(node, id),
-        ("GET", ("bans", "")) => Ok(json(200, &bans::list(node))),
+        ("GET", ("bans", "")) => list_bans(node.clone(), query).await,
         ("GET", ("shield", "")) => Ok(json(200, &shield::state(node))),
         ("POST", ("shield", "")) => shield::set(node, &parse(body)?).await,
         ("POST", ("shield", "rotate")) => shield::rotate(node).await,
@@ -82,6 +85,19 @@ async fn api(node: &Arc<Node>, method: &str, path: &str, body: &[u8]) -> Result<
         ("DELETE", ("bans", client)) => bans::remove(node, client),
         _ => Err(failure(404, "the API has no such route for this method")),
     }
+}
+
+/// Off the control thread, since a flood can leave very many bans to sort.
+async fn list_bans(node: Arc<Node>, query: &str) -> Result<Response, Response> {
+    let limit = form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == "limit");
+    let limit = limit.map_or(Ok(usize::MAX), |(_, limit)| limit.parse());
+    let limit = limit.map_err(|_| failure(400, "`limit` is not a whole number"))?;
+    let list = move || {
+        let mut bans = bans::list(&node);
+        bans.truncate(limit);
+        json(200, &bans)
+    };
+    tokio::task::spawn_blocking(list).await.map_err(|error| failure(500, &error.to_string()))
 }
 
 fn parse<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Response> {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use pingora::connectors::ConnectorOptions;
 use pingora::connectors::http::Connector;
 use pingora::http::RequestHeader;
 use pingora::prelude::HttpPeer;
@@ -42,11 +43,11 @@ impl Admin {
     }
 
     fn call(&self, method: &str, path: &str, body: Option<Json>) -> Result<(u16, Json), String> {
-        prepare_tls()?;
+        let connector = self.connector()?;
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|error| error.to_string())?;
         let exchange = async {
-            tokio::time::timeout(PATIENCE, self.exchange(method, path, body))
+            tokio::time::timeout(PATIENCE, self.exchange(&connector, method, path, body))
                 .await
                 .unwrap_or(Err("no answer in time".to_owned()))
         };
@@ -63,7 +64,24 @@ impl Admin {
         ))
     }
 
-    async fn exchange(&self, method: &str, path: &str, body: Option<Json>) -> Result<(u16, Vec<u8>), String> {
+    /// Plain HTTP needs no CA certificates, so it neither waits for the system's nor fails without them.
+    fn connector(&self) -> Result<Connector, String> {
+        let mut options = ConnectorOptions::new(1);
+        if self.url.tls {
+            prepare_tls()?;
+        } else {
+            options.ca_file = Some("/dev/null".to_owned());
+        }
+        Ok(Connector::new(Some(options)))
+    }
+
+    async fn exchange(
+        &self,
+        connector: &Connector,
+        method: &str,
+        path: &str,
+        body: Option<Json>,
+    ) -> Result<(u16, Vec<u8>), String> {
         let cause = |error: Box<pingora::Error>| error.root_cause().to_string();
         let mut request = RequestHeader::build(method, format!("/api/v1/{path}").as_bytes(), None).map_err(cause)?;
         request.insert_header("host", self.url.authority()).map_err(cause)?;
@@ -79,7 +97,7 @@ impl Admin {
             tokio::net::lookup_host((self.url.host.as_str(), self.url.port)).await.map_err(|error| error.to_string())?
         {
             let peer = HttpPeer::new(address, self.url.tls, self.url.host.clone());
-            let attempt = fetch(&Connector::new(None), &peer, request.clone(), body.clone(), MAX_ANSWER_BYTES).await;
+            let attempt = fetch(connector, &peer, request.clone(), body.clone(), MAX_ANSWER_BYTES).await;
             let refused = matches!(&attempt, Err(error) if *error.etype() == pingora::ErrorType::ConnectRefused);
             result = attempt.map_err(cause);
             if !refused {

@@ -6,6 +6,7 @@ use bytesize::ByteSize;
 
 use super::arguments::Admin;
 use super::client::segment;
+use super::counted;
 use super::table::{pairs, table};
 use crate::admin::{ClientEntry, RefusalEntry, ReloadOutcome, Status};
 use crate::config::printable;
@@ -24,9 +25,16 @@ pub fn status(admin: &Admin) -> Result<(), String> {
             ),
             ("Policy", format!("{}, loaded at {}", status.config.as_deref().unwrap_or("built in"), status.loaded_at)),
             ("Connections", status.connections.to_string()),
-            ("Bans", format!("{} in force, {} requests in the tarpit", status.bans_active, status.tarpit_held)),
+            (
+                "Bans",
+                format!(
+                    "{} in force, {} in the tarpit",
+                    status.bans_active,
+                    counted(status.tarpit_held as usize, "request")
+                ),
+            ),
             ("Redis", status.redis.clone()),
-            ("Shield", format!("{}, {}", shield.mode, if shield.active { "raised" } else { "down" })),
+            ("Shield", format!("{}, {}", shield.mode, if shield.active { "raised" } else { "not raised" })),
             ("Cache", format!("{} of {}, {hits}% hits", ByteSize(cache.bytes as u64), ByteSize(cache.memory))),
         ]);
         let routes = status.routes.iter().map(|route| {

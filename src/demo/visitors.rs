@@ -16,7 +16,14 @@ const VISIT_FOR: Duration = Duration::from_secs(3600);
 const BROWSER: &str =
     "User-Agent: Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0\r\nAccept: text/html";
 
-pub fn start(site: SocketAddr) {
+/// A listener that is not on IPv4 loopback gets no visitors.
+pub fn start(mut site: SocketAddr) {
+    if site.ip().is_unspecified() {
+        site.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    if !(site.is_ipv4() && site.ip().is_loopback()) {
+        return;
+    }
     let reader = || {
         let page = [
             "/",
@@ -50,7 +57,7 @@ pub fn start(site: SocketAddr) {
             "User-Agent: Mozilla/5.0 (compatible; Googlebot/2.1)".to_owned(),
         )
     };
-    for (visit, pause_ms) in [(reader as fn() -> _, 120), (partner, 190), (scraper, 150), (forger, 900)] {
+    for (visit, pause_ms) in [(reader as fn() -> _, 120), (partner, 130), (scraper, 150), (forger, 900)] {
         tokio::spawn(timeout(VISIT_FOR, async move {
             while ask(site, visit()).await.is_ok() {
                 sleep(Duration::from_millis(fastrand::u64(pause_ms / 2..pause_ms * 3 / 2))).await;
@@ -62,7 +69,7 @@ pub fn start(site: SocketAddr) {
 async fn ask(site: SocketAddr, (client, target, headers): (String, String, String)) -> io::Result<()> {
     let socket = TcpSocket::new_v4()?;
     socket.bind((PROXY, 0).into())?;
-    let mut stream = socket.connect((Ipv4Addr::LOCALHOST, site.port()).into()).await?;
+    let mut stream = socket.connect(site).await?;
     stream.write_all(format!("GET {target} HTTP/1.1\r\nHost: {site}\r\nX-Forwarded-For: {client}\r\n{headers}\r\nConnection: close\r\n\r\n").as_bytes()).await?;
     tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.map(drop)
 }

@@ -1,0 +1,158 @@
+# Each alert is silent at the first time, and fires at the second.
+
+rule_files: [alerts.yaml]
+
+tests:
+  - name: a node that is down for a minute
+    interval: 1m
+    input_series:
+      - {series: 'up{job="tanggul", instance="node1"}', values: 1 0x5}
+      - {series: 'up{job="tanggul", instance="node2"}', values: 1x6}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: TanggulNodeDown}
+      - eval_time: 3m
+        alertname: TanggulNodeDown
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tanggul, instance: node1}
+            exp_annotations: {summary: "node1 does not answer"}
+
+  - name: the last server of an upstream, but not the first
+    interval: 1m
+    input_series:
+      - {series: 'tanggul_upstream_healthy{instance="node1", upstream="site", server="a"}', values: 0x10}
+      - {series: 'tanggul_upstream_healthy{instance="node1", upstream="site", server="b"}', values: 1x5 0x4}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: TanggulOriginDown}
+      - eval_time: 8m
+        alertname: TanggulOriginDown
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: node1, upstream: site}
+            exp_annotations: {summary: "node1 has no healthy server in site"}
+
+  - name: many failed attempts, but not a few
+    interval: 1m
+    input_series:
+      - {series: 'tanggul_upstream_errors_total{upstream="site"}', values: 0+6x15 690+600x15}
+    alert_rule_test:
+      - {eval_time: 15m, alertname: TanggulOriginErrors}
+      - eval_time: 30m
+        alertname: TanggulOriginErrors
+        exp_alerts:
+          - exp_labels: {severity: warning, upstream: site}
+            exp_annotations: {summary: "More than one attempt a second on site fails"}
+
+  - name: an outage of Redis, but not a blip
+    interval: 1m
+    input_series:
+      - {series: 'tanggul_redis_up{instance="node1"}', values: 1 0 0 1 0x5}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: TanggulRedisDown}
+      - eval_time: 7m
+        alertname: TanggulRedisDown
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node1}
+            exp_annotations: {summary: "node1 cannot use Redis, so it counts alone"}
+
+  - name: one alert for the whole fleet's shield
+    interval: 1m
+    input_series:
+      - {series: 'tanggul_shield_active{instance="node1"}', values: 0 0 0 1x5}
+      - {series: 'tanggul_shield_active{instance="node2"}', values: 0 0 0 1x5}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: TanggulShieldRaised}
+      - eval_time: 5m
+        alertname: TanggulShieldRaised
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "The shield is raised, or in observe mode would be"}
+
+  - name: known readers shed, but not strangers
+    interval: 1m
+    input_series:
+      - {series: 'tanggul_shield_requests_total{class="stranger", outcome="shed"}', values: 0+9000x20}
+      - {series: 'tanggul_shield_requests_total{class="known", outcome="admitted"}', values: 0+600x20}
+      - {series: 'tanggul_shield_requests_total{class="known", outcome="shed"}', values: 0x10 100+100x9}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: TanggulKnownReadersShed}
+      - eval_time: 20m
+        alertname: TanggulKnownReadersShed
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "The shield sheds more than 5% of known readers' requests for the origin"}
+
+  - name: most requests refused, but not on an idle site
+    interval: 1m
+    input_series:
+      - {series: 'tanggul_requests_total{decision="allowed"}', values: 0+1x15 615+600x15}
+      - {series: 'tanggul_requests_total{decision="limited"}', values: 0+10x15 1150+1000x15}
+    alert_rule_test:
+      - {eval_time: 15m, alertname: TanggulMostRequestsRefused}
+      - eval_time: 30m
+        alertname: TanggulMostRequestsRefused
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Most requests are refused: an attack, or a limit that is too tight"}
+
+  - name: a full node, but not idle connections being closed
+    interval: 1m
+    input_series:
+      - {series: 'tanggul_accept_errors_total{instance="node1"}', values: 0x20}
+      - {series: 'tanggul_defence_total{instance="node1", reason="idle"}', values: 0+100x20}
+      - {series: 'tanggul_defence_total{instance="node1", reason="node_full"}', values: 0x10 5+5x9}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: TanggulConnectionsTurnedAway}
+      - eval_time: 15m
+        alertname: TanggulConnectionsTurnedAway
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: node1}
+            exp_annotations: {summary: "node1 has no room for new connections"}
+
+  - name: a proxy that names no clients, but not its health checks
+    interval: 1m
+    input_series:
+      - {series: 'tanggul_client_ip_fallbacks_total{instance="node1"}', values: 0+12x15 780+600x15}
+    alert_rule_test:
+      - {eval_time: 15m, alertname: TanggulClientAddressMissing}
+      - eval_time: 30m
+        alertname: TanggulClientAddressMissing
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node1}
+            exp_annotations: {summary: "A trusted proxy names no client to node1; check client_ip.header"}
+
+  - name: a reload that failed, but not one that was applied
+    interval: 1m
+    input_series:
+      - {series: 'tanggul_reloads_total{instance="node1", result="applied"}', values: 0 1x10}
+      - {series: 'tanggul_reloads_total{instance="node1", result="failed"}', values: 0x5 1x5}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: TanggulReloadFailed}
+      - eval_time: 7m
+        alertname: TanggulReloadFailed
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node1, result: failed}
+            exp_annotations: {summary: "A reload failed on node1; tanggul reload shows the errors"}
+
+  - name: a certificate that has 14 days and 5 minutes left at the start
+    interval: 1m
+    input_series:
+      - {series: 'tanggul_tls_certificate_expiry_timestamp_seconds{cert="site.crt"}', values: 1209900x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: TanggulCertificateExpiring}
+      - eval_time: 6m
+        alertname: TanggulCertificateExpiring
+        exp_alerts:
+          - exp_labels: {severity: warning, cert: site.crt}
+            exp_annotations: {summary: "site.crt expires within 14 days"}
+
+  - name: lost lines of the access log, but not of the process log
+    interval: 1m
+    input_series:
+      - {series: 'tanggul_log_lines_dropped_total{instance="node1", log="process"}', values: 0+50x20}
+      - {series: 'tanggul_log_lines_dropped_total{instance="node1", log="access"}', values: 0x10 50+50x9}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: TanggulAccessLogDropping}
+      - eval_time: 20m
+        alertname: TanggulAccessLogDropping
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node1, log: access}
+            exp_annotations: {summary: "node1 drops lines of its access log"}

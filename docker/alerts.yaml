@@ -1,0 +1,81 @@
+# Prometheus alert rules for a job named `tanggul`. Test a change with: promtool test rules alerts.test.yaml
+
+groups:
+  - name: tanggul
+    rules:
+      - alert: TanggulNodeDown
+        expr: up{job="tanggul"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} does not answer"}
+
+      - alert: TanggulOriginDown
+        expr: max by (instance, upstream) (tanggul_upstream_healthy) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} has no healthy server in {{ $labels.upstream }}"}
+
+      - alert: TanggulOriginErrors
+        expr: sum by (upstream) (rate(tanggul_upstream_errors_total[5m])) > 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "More than one attempt a second on {{ $labels.upstream }} fails"}
+
+      # Leave this one out if your nodes have no `redis` section: the gauge is then always 0.
+      - alert: TanggulRedisDown
+        expr: tanggul_redis_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} cannot use Redis, so it counts alone"}
+
+      - alert: TanggulShieldRaised
+        expr: max(tanggul_shield_active) == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "The shield is raised, or in observe mode would be"}
+
+      - alert: TanggulKnownReadersShed
+        expr: |
+          sum(rate(tanggul_shield_requests_total{class="known", outcome="shed"}[5m]))
+            / sum(rate(tanggul_shield_requests_total{class="known"}[5m])) > 0.05
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "The shield sheds more than 5% of known readers' requests for the origin"}
+
+      - alert: TanggulMostRequestsRefused
+        expr: |
+          sum(rate(tanggul_requests_total{decision!="allowed"}[5m])) > 1
+            and sum(rate(tanggul_requests_total{decision!="allowed"}[5m])) / sum(rate(tanggul_requests_total[5m])) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Most requests are refused: an attack, or a limit that is too tight"}
+
+      - alert: TanggulConnectionsTurnedAway
+        expr: |
+          sum by (instance) (rate(tanggul_accept_errors_total[5m])) > 0
+            or sum by (instance) (rate(tanggul_defence_total{reason="node_full"}[5m])) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} has no room for new connections"}
+
+      - alert: TanggulClientAddressMissing
+        expr: rate(tanggul_client_ip_fallbacks_total[5m]) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "A trusted proxy names no client to {{ $labels.instance }}; check client_ip.header"}
+
+      - alert: TanggulReloadFailed
+        expr: increase(tanggul_reloads_total{result="failed"}[15m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "A reload failed on {{ $labels.instance }}; tanggul reload shows the errors"}
+
+      - alert: TanggulCertificateExpiring
+        expr: min by (cert) (tanggul_tls_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.cert }} expires within 14 days"}
+
+      - alert: TanggulAccessLogDropping
+        expr: rate(tanggul_log_lines_dropped_total{log="access"}[5m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} drops lines of its access log"}
