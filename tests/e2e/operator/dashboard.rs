@@ -24,6 +24,19 @@ fn shows(browser: &mut Browser, selector: &str, text: &str) {
     browser.until(&format!("{shown}.includes({})", json!(text)));
 }
 
+/// Adds a signature to each status that the page gets, since a real one takes a flood.
+fn plant_signature(browser: &mut Browser, description: &str) {
+    let signature = json!({"description": description, "share_of_excess": 0.9, "share_of_usual": 0.001});
+    browser.evaluate(&format!(
+        "const real = fetch;
+        window.fetch = async (...call) => {{
+            const body = await (await real(...call)).json();
+            body.shield?.signatures.push({signature});
+            return Response.json(body);
+        }}"
+    ));
+}
+
 fn ban(node: &Node, client: &str, reason: &str) {
     let order = json!({"client": client, "for": "1h", "reason": reason}).to_string();
     let request = node.admin("POST", "/api/v1/bans").header("Authorization", &format!("Bearer {TOKEN}"));
@@ -43,7 +56,7 @@ fn it_follows_traffic_keys_and_the_shield_and_says_when_the_node_is_gone() {
     shows(&mut browser, "#clients", "192.0.2.1 5 2 /story reader/1");
     shows(&mut browser, "#routes", "/s 9 2");
     shows(&mut browser, "#keys", "acme partner 4 0 hourly 4 of 10");
-    shows(&mut browser, "#origins", &format!("{} site up", origin.url()));
+    shows(&mut browser, "#origins", &format!("{} site up", origin.address));
     shows(&mut browser, "#shield", "Raised mode: always");
     shows(&mut browser, "#redis", "None");
     let drawn = "[...document.querySelectorAll('#chart path')].filter(path => path.getBBox().height > 0)";
@@ -73,7 +86,7 @@ fn opened_with_the_token_in_its_url_it_lists_fifty_bans_and_lifts_the_one_that_i
 }
 
 #[test]
-fn hostile_user_agents_paths_and_reasons_stay_text_and_fit_a_phone() {
+fn hostile_user_agents_paths_reasons_and_signatures_stay_text_and_fit_a_phone() {
     let origin = Origin::ok();
     let node = site(&origin, &[]);
     let markup = "\"'><img/src=x/onerror=window.ran=1><script>window.ran=1</script>";
@@ -82,11 +95,13 @@ fn hostile_user_agents_paths_and_reasons_stay_text_and_fit_a_phone() {
     ban(&node, "192.0.2.1", &hostile);
 
     let mut browser = dashboard(&node, "");
+    plant_signature(&mut browser, &hostile);
     let phone = json!({"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": false});
     browser.call("Emulation.setDeviceMetricsOverride", phone);
 
     shows(&mut browser, "#clients", &format!("/{hostile} {hostile}"));
     shows(&mut browser, "#bans", &hostile);
+    shows(&mut browser, "#signatures", &format!("{hostile} 90% 0.1%"));
     browser.screenshot("dashboard-phone");
     assert_eq!(
         browser.evaluate("[document.querySelectorAll('main img, main script').length, 'ran' in window]"),
