@@ -13,6 +13,9 @@ mod demo;
 mod dns;
 mod engine;
 mod fleet;
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
 mod html;
 mod journal;
 mod node;

@@ -14,3 +14,5 @@ mod upload;
 mod usage;
 
 pub use gate::{Door, Entrance, Gate};
+#[cfg(feature = "fuzz")]
+pub use gate::{Head, Scanner, parse_proxy_header};

@@ -12,6 +12,8 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 pub use input::Log;
+#[cfg(feature = "fuzz")]
+pub use line::Logged;
 use report::{Change, Comparison};
 pub use report::{ClientRow, Outcome, Report};
 use run::Run;

@@ -32,6 +32,8 @@ use tokio_util::sync::CancellationToken;
 pub use wire::Lent;
 use wire::{Link, Wire};
 
+#[cfg(feature = "fuzz")]
+pub use self::{frames::Scanner, head::Head, preamble::parse as parse_proxy_header};
 use super::forward::{Forwarder, MAX_ATTEMPTS};
 use crate::config::ShieldMode;
 use crate::node::Node;

@@ -1,0 +1,66 @@
+//! Hands one input from `scripts/fuzz` to the parsers that its first byte chooses. Any panic is a bug.
+
+use std::net::Ipv4Addr;
+use std::sync::LazyLock;
+
+use crate::cache::{Locator, Purge};
+use crate::config::{self, Config, Rate};
+use crate::engine::shield::{Keys, Shield, is_page_request, read_hello};
+use crate::engine::{Engine, Policy, Reach, Request, SECOND};
+use crate::proxy::{Head, Scanner, parse_proxy_header};
+use crate::replay::Logged;
+
+const NOW: u64 = 1_800_000_000 * SECOND;
+const SETTINGS: &str = "listeners: [80]\nupstreams: {site: localhost}\nbots: {verify: google}\nmax_tracked_keys: 64\n\
+    limits: {a: {rate: 5/s, key: [client, 'cookie:a', 'query:s']}}\n\
+    routes: [{match: {paths: [/search, /a*/*b], hosts: '*.example'}, upstream: site, limits: a},\
+    {upstream: site, limits: a, cache: {drop_query: 'utm_*'}}]\n";
+
+/// One for each syntax of forwarding header.
+static NODES: LazyLock<Vec<(Config, Policy, Engine, Shield)>> = LazyLock::new(|| {
+    let node = |header| {
+        let config = parse(&format!("{SETTINGS}client_ip: {{trusted_proxies: 127.0.0.1, header: {header}}}"))?;
+        let (policy, engine) = (Policy::new(&config), Engine::new(&config, false));
+        Some((config, policy, engine, Shield::new(Keys::new(["secret"]))))
+    };
+    ["x-forwarded-for", "forwarded"].map(node).into_iter().collect::<Option<_>>().expect("the settings are valid")
+});
+
+pub fn feed(input: &[u8]) {
+    let Some((kind, bytes)) = input.split_first() else { return };
+    let text = String::from_utf8_lossy(bytes);
+    match kind {
+        b'0' => drop(connection(bytes)),
+        // Keys that name a file are left out, so that nothing on the machine is opened.
+        b'1' if !["file", "page", "ranges", "tls", "\\"].iter().any(|key| text.contains(key)) => {
+            drop(parse(&text).map(|config| Policy::new(&config)))
+        }
+        b'2' => drop((Rate::parse(&text), config::duration(&text), config::network(&text))),
+        b'3' => drop(Logged::parse(bytes)),
+        b'4' => drop(read_hello(bytes)),
+        b'5' => drop(Purge::parse(&text, false)),
+        _ => {}
+    }
+}
+
+fn parse(yaml: &str) -> Option<Config> {
+    config::parse("fuzz", yaml, "".as_ref(), &|_| None).ok().map(|loaded| loaded.config)
+}
+
+fn connection(bytes: &[u8]) -> Option<()> {
+    parse_proxy_header(bytes);
+    Scanner::new().scan(bytes);
+    let head = Head::parse(bytes).ok()?;
+    let request = Request::new(Ipv4Addr::LOCALHOST.into(), head.method, head.target, &head.headers)?;
+    head.framing(&request);
+    is_page_request(&request);
+    for (config, policy, engine, shield) in NODES.iter() {
+        let who = policy.identify(&request);
+        engine.decide(policy, &request, &who, Reach::Alone, NOW);
+        shield.rank(policy, &request, &who, None, NOW);
+        shield.redeem(&policy.shield, &request, who.client, NOW);
+        Locator::new(&request, false, true, "site", config.routes.last()?.cache_options())
+            .varied(&["cookie".to_owned(), "accept-encoding".to_owned()], &head.headers);
+    }
+    Some(())
+}
