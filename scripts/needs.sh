@@ -83,6 +83,7 @@ packages_of() {
         redis-cli) echo redis-tools ;;
         h2load) echo nghttp2-client ;;
         luacheck) echo lua-check ;;
+        script) echo bsdutils ;;
         # Debian 12 has it inside the server's package.
         promtool) echo promtool prometheus ;;
         *) echo "$1" ;;

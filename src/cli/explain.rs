@@ -5,7 +5,6 @@ use super::table::{pairs, table};
 use crate::config::path::{unescaped, without_dots};
 use crate::config::{Config, KeyPart, Rate};
 use crate::engine::{BotStatus, Engine, Header, Identity, Listed, Policy, Request, Source, network_label, subnet};
-use crate::replay::asks_for_usage;
 
 /// Routes before the chosen one whose reason for not matching is shown.
 const MAX_PASSED_OVER: usize = 20;
@@ -33,7 +32,7 @@ pub fn explain(config: &Config, arguments: &Explain) -> Result<String, String> {
         facts.push(("Crawler", "the User-Agent names none in bots.verify, so --verified changes nothing".to_owned()));
     }
     facts.extend((!request.host().is_empty()).then(|| ("Host", String::from_utf8_lossy(request.host()).into_owned())));
-    let is_usage = asks_for_usage(config.api_keys.usage_path.as_ref(), &request);
+    let is_usage = policy.asks_for_usage(&request);
     if !is_usage {
         facts.extend(routes(config, &policy, &request, &who));
     }

@@ -22,6 +22,7 @@ pub struct Policy {
     pub bans: config::Bans,
     pub shield: config::Shield,
     pub router: Router,
+    usage_path: Option<Vec<u8>>,
 }
 
 pub struct Route {
@@ -98,6 +99,7 @@ impl Policy {
             crawlers: Crawlers::new(&config.bots),
             routes: config.routes.iter().map(|route| &route.value).enumerate().map(route).collect(),
             router: Router::new(config.routes.iter().map(|route| route.r#match.clone()).collect()),
+            usage_path: config.api_keys.usage_path.as_ref().map(|path| path.written.clone()),
             bans: config.bans.clone(),
             shield: config.shield.clone(),
             limits,
@@ -116,6 +118,11 @@ impl Policy {
             bot: request.header("user-agent").and_then(|agent| self.crawlers.claim(agent, address)),
             routes: self.router.find(request),
         }
+    }
+
+    /// The node answers such a request itself, outside every route.
+    pub fn asks_for_usage(&self, request: &Request<'_>) -> bool {
+        self.usage_path.as_ref().is_some_and(|path| request.is_read() && *path == *request.path)
     }
 
     pub fn holder(&self, who: &Identity) -> Option<&KeyHolder> {

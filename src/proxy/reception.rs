@@ -47,8 +47,7 @@ impl Gate {
         let is_solution = *request.path == *SOLUTION_PATH
             && request.method == "POST"
             && self.node.shield_mode() != ShieldMode::Disabled;
-        let is_usage = request.is_read()
-            && live.config.api_keys.usage_path.as_ref().is_some_and(|path| path.written == *request.path);
+        let is_usage = live.policy.asks_for_usage(request);
         if is_usage {
             who.routes.clear();
         }

@@ -17,7 +17,6 @@ pub use line::Logged;
 use report::{Change, Comparison};
 pub use report::{ClientRow, Outcome, Report};
 use run::Run;
-pub use run::asks_for_usage;
 
 use crate::config::{Bots, Config};
 use crate::engine::{Crawlers, micros, timestamp};

@@ -6,7 +6,6 @@ use ipnet::IpNet;
 use smallvec::SmallVec;
 
 use super::line::{Field, Logged};
-use crate::config::path::PathPattern;
 use crate::config::{Algorithm, Config, Name};
 use crate::engine::{
     BotStatus, Budget, Decision, Engine, Header, Identity, Meter, Micros, Policy, Quota, Reach, Request, SECOND, Step,
@@ -55,7 +54,6 @@ pub struct Run {
     pub policy: Policy,
     engine: Engine,
     keys: HashMap<Name, usize>,
-    usage_path: Option<PathPattern>,
     trust_crawlers: bool,
     pub decisions: [u64; Decision::ALL.len()],
     pub unrouted: u64,
@@ -77,7 +75,6 @@ impl Run {
                 .enumerate()
                 .map(|(index, holder)| (holder.name.clone(), index))
                 .collect(),
-            usage_path: config.api_keys.usage_path.clone(),
             refusals: vec![0; policy.limits.len()],
             decisions: Default::default(),
             unrouted: 0,
@@ -109,7 +106,7 @@ impl Run {
             return Decision::Allowed;
         };
         let mut who = self.policy.identify(&request);
-        if asks_for_usage(self.usage_path.as_ref(), &request) {
+        if self.policy.asks_for_usage(&request) {
             who.routes.clear();
         } else {
             self.unrouted += u64::from(who.route().is_none());
@@ -176,11 +173,6 @@ impl Run {
             need.peak = need.peak.max(capacity - reading.remaining);
         }
     }
-}
-
-/// The node answers such a request itself, outside every route.
-pub fn asks_for_usage(usage_path: Option<&PathPattern>, request: &Request<'_>) -> bool {
-    usage_path.is_some_and(|path| request.is_read() && path.written == *request.path)
 }
 
 impl Refused {

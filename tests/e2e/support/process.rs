@@ -1,7 +1,7 @@
 //! Child processes, ports and waiting.
 
 use std::io::{BufRead, BufReader, Read};
-use std::net::TcpListener;
+use std::net::TcpStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU16, Ordering};
@@ -70,7 +70,8 @@ pub fn free_port() -> u16 {
     loop {
         let offset = (std::process::id() as u16).wrapping_mul(499).wrapping_add(NEXT.fetch_add(1, Ordering::Relaxed));
         let port = 10_000 + offset % 12_000;
-        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
+        // Not by binding it: a child that another test forks meanwhile would hold on to the probe.
+        if TcpStream::connect(("127.0.0.1", port)).is_err() {
             return port;
         }
     }
