@@ -74,7 +74,6 @@ pub struct ReloadOutcome {
 pub fn status(node: &Node) -> Status {
     let (live, metrics, now) = (node.live(), &node.metrics, node.clock.now());
     let routes = routes(&live);
-    let total = |decision: Decision| (decision.as_str().to_owned(), metrics.total(decision));
     Status {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         uptime_seconds: node.clock.uptime().as_secs(),
@@ -82,7 +81,7 @@ pub fn status(node: &Node) -> Status {
         loaded_at: timestamp(live.loaded_at / SECOND * SECOND),
         draining: node.is_draining(),
         connections: metrics.connections_open.get(),
-        decisions: Decision::ALL.map(total).into(),
+        decisions: metrics.totals().map(|(decision, count)| (decision.as_str().to_owned(), count)).into(),
         routes,
         bans_active: node.engine.bans.count_in_force(now),
         tarpit_held: metrics.tarpit_held.get(),

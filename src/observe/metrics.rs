@@ -285,14 +285,16 @@ impl Metrics {
         &self.shield_requests[class as usize][outcome as usize]
     }
 
-    /// Over every route that there has been.
-    pub fn total(&self, decision: Decision) -> u64 {
+    /// Each decision's count, over every route that there has been.
+    pub fn totals(&self) -> [(Decision, u64); Decision::ALL.len()] {
         let families = self.requests.collect();
-        let series = families.iter().flat_map(|family| family.get_metric());
-        let own = series.filter(|series| {
-            series.get_label().iter().any(|label| label.name() == "decision" && label.value() == decision.as_str())
-        });
-        own.map(|series| series.get_counter().get_value() as u64).sum()
+        Decision::ALL.map(|decision| {
+            let series = families.iter().flat_map(|family| family.get_metric());
+            let own = series.filter(|series| {
+                series.get_label().iter().any(|label| label.name() == "decision" && label.value() == decision.as_str())
+            });
+            (decision, own.map(|series| series.get_counter().get_value() as u64).sum())
+        })
     }
 
     pub fn render(&self) -> String {
