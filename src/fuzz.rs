@@ -7,7 +7,7 @@ use crate::cache::{Locator, Purge};
 use crate::config::{self, Config, Rate};
 use crate::engine::shield::{Keys, Shield, is_page_request, read_hello};
 use crate::engine::{Engine, Policy, Reach, Request, SECOND};
-use crate::proxy::{Head, Scanner, parse_proxy_header};
+use crate::proxy::{Head, Scanner, parse_proxy_header, read_response};
 use crate::replay::Logged;
 
 const NOW: u64 = 1_800_000_000 * SECOND;
@@ -39,12 +39,18 @@ pub fn feed(input: &[u8]) {
         b'3' => drop(Logged::parse(bytes)),
         b'4' => drop(read_hello(bytes)),
         b'5' => drop(Purge::parse(&text, false)),
+        b'6' => drop(response(bytes.into())),
         _ => {}
     }
 }
 
 fn parse(yaml: &str) -> Option<Config> {
     config::parse("fuzz", yaml, "".as_ref(), &|_| None).ok().map(|loaded| loaded.config)
+}
+
+fn response(mut unread: bytes::BytesMut) -> Option<()> {
+    let body = read_response(&mut unread, false, |head| Ok((head.body, head.for_cache(), head.codings().count())));
+    body.ok()??.0.take(&mut unread).ok().map(drop)
 }
 
 fn connection(bytes: &[u8]) -> Option<()> {

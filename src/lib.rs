@@ -3,6 +3,7 @@
 //! This library exists for the `tanggul` binary and its benchmarks, and is no API.
 
 mod admin;
+mod alarm;
 #[doc(hidden)]
 pub mod bench;
 mod cache;

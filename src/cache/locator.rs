@@ -6,7 +6,7 @@ use percent_encoding::percent_decode;
 use crate::config::RouteCache;
 use crate::config::path::glob;
 use crate::engine::shield::without_own_cookies;
-use crate::engine::{Header, Request};
+use crate::engine::{Header, Request, header_items};
 
 /// What a trusted proxy may say about the URL that the client used.
 pub const KEYED_HEADERS: [&str; 4] =
@@ -101,7 +101,7 @@ pub fn push_target(out: &mut Vec<u8>, path: &[u8], query: Option<&[u8]>, options
 /// endless ones; this makes eight of them.
 pub fn accepted_codings(headers: &[Header<'_>]) -> String {
     let accepts = |coding: &&str| {
-        items(headers, "accept-encoding").any(|item| {
+        header_items(headers, "accept-encoding").any(|item| {
             let mut parts = item.split(|b| *b == b';').map(<[u8]>::trim_ascii);
             let refused = |weight: &[u8]| weight.len() > 2 && weight[2..].iter().all(|b| matches!(b, b'0' | b'.'));
             parts.next().is_some_and(|name| name.eq_ignore_ascii_case(coding.as_bytes())) && !parts.any(refused)
@@ -120,7 +120,7 @@ fn push_value(out: &mut Vec<u8>, headers: &[Header<'_>], name: &str) {
     let fold = |b: u8| if b == b'_' { b'-' } else { b.to_ascii_lowercase() };
     let lines = headers.iter().filter(|header| {
         header.name.bytes().map(fold).eq(name.bytes().map(fold))
-            && !items(headers, "connection").any(|item| item.eq_ignore_ascii_case(header.name.as_bytes()))
+            && !header_items(headers, "connection").any(|item| item.eq_ignore_ascii_case(header.name.as_bytes()))
     });
     if name == "cookie" {
         return out.extend_from_slice(&without_own_cookies(lines.map(|header| header.value)));
@@ -135,9 +135,4 @@ fn push_value(out: &mut Vec<u8>, headers: &[Header<'_>], name: &str) {
             out.extend_from_slice(item.trim_ascii());
         }
     }
-}
-
-fn items<'a>(headers: &'a [Header<'a>], name: &'a str) -> impl Iterator<Item = &'a [u8]> {
-    let lines = headers.iter().filter(move |header| header.name.eq_ignore_ascii_case(name));
-    lines.flat_map(|header| header.value.split(|b| *b == b',')).map(<[u8]>::trim_ascii)
 }

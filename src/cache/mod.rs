@@ -16,7 +16,8 @@ use std::time::Duration;
 pub use locator::{KEYED_HEADERS, Locator};
 use memory::Memory;
 pub use object::{Fitness, Object};
-use pingora::cache::lock::CacheLock;
+use pingora::cache::lock::{CacheKeyLockImpl, CacheLock};
+use pingora::cache::{CacheOptionOverrides, HttpCache};
 pub use purge::Purge;
 use quick_cache::sync::DefaultLifecycle;
 use quick_cache::{OptionsBuilder, Weighter};
@@ -37,6 +38,8 @@ const PROVEN_SHARE: f64 = 0.9;
 const TYPICAL_OBJECT: usize = 8 << 10;
 /// After this long, a request that waits for another's fill may start its own.
 const FILL_PATIENCE: Duration = Duration::from_secs(10);
+/// How often a request waits for another's fill before it goes to the origin by itself.
+const MAX_WAITS: usize = 6;
 /// How long a URL is known as uncacheable after its last such response.
 const PASS_FOR: Micros = 300 * SECOND;
 
@@ -109,6 +112,14 @@ impl Cache {
             max_object,
             clock,
         })))
+    }
+
+    /// Turns Pingora's cache on for a request. With `coalesce`, it waits for another's fill of the
+    /// same response, and others wait for its.
+    pub fn enable(&'static self, session: &mut HttpCache, coalesce: bool) {
+        let mut options = CacheOptionOverrides::default();
+        options.max_lock_retries = Some(MAX_WAITS);
+        session.enable(self, None, None, coalesce.then_some(&self.lock as &CacheKeyLockImpl), Some(options));
     }
 
     /// Also returns the locator of the request's variant, if the URL is known to have variants.

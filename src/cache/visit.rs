@@ -1,5 +1,5 @@
-//! One request's dealings with the cache when it takes Pingora's path: a miss, a revalidation, a
-//! range or a conditional request.
+//! One request's dealings with the cache when it is no plain hit: a miss, a revalidation, a range or a
+//! conditional request.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,8 +8,7 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use http::HeaderMap;
 use parking_lot::Mutex;
-use pingora::cache::lock::CacheKeyLockImpl;
-use pingora::cache::{CacheKey, CacheMeta, CacheOptionOverrides, HttpCache, NoCacheReason, RespCacheable};
+use pingora::cache::{CacheKey, CacheMeta, NoCacheReason, RespCacheable};
 use pingora::http::ResponseHeader;
 
 use super::locator::accepted_codings;
@@ -18,10 +17,8 @@ use super::object::{Draft, Object};
 use super::terms::{Asker, Terms, is_about_the_resource};
 use super::{Cache, FILL_PATIENCE, Fitness, Found, Locator};
 use crate::config::RouteCache;
-use crate::engine::{Header, Micros, micros};
+use crate::engine::{Header, Micros, micros, split_once};
 
-/// How often a request waits for another's fill before it goes to the origin by itself.
-const MAX_WAITS: usize = 6;
 /// A 304 cannot change these, since they describe the bytes that are stored.
 const FIXED_BY_THE_BODY: [&str; 6] =
     ["etag", "content-length", "content-encoding", "content-range", "content-md5", "transfer-encoding"];
@@ -30,7 +27,8 @@ pub struct Visit {
     cache: &'static Cache,
     locator: Locator,
     asker: Asker,
-    headers: HeaderMap,
+    /// The request's header lines.
+    lines: Vec<u8>,
     began: Micros,
     state: Mutex<State>,
 }
@@ -52,28 +50,18 @@ struct State {
 }
 
 impl Visit {
-    /// Turns Pingora's cache on for a request. With `coalesce`, it waits for another's fill of the
-    /// same response, and others wait for its.
-    pub fn begin(
+    pub fn new(
         cache: &'static Cache,
         locator: Locator,
         variant: Option<Locator>,
         asker: Asker,
-        headers: HeaderMap,
-        coalesce: bool,
-        session: &mut HttpCache,
+        headers: &[Header<'_>],
     ) -> Arc<Self> {
-        let mut options = CacheOptionOverrides::default();
-        options.max_lock_retries = Some(MAX_WAITS);
-        session.enable(cache, None, None, coalesce.then_some(&cache.lock as &CacheKeyLockImpl), Some(options));
-        Arc::new(Visit {
-            cache,
-            locator,
-            asker,
-            headers,
-            began: cache.clock.now(),
-            state: Mutex::new(State { variant, ..State::default() }),
-        })
+        let parts = || headers.iter().flat_map(|header| [header.name.as_bytes(), b":", header.value, b"\n"]);
+        let mut lines = Vec::with_capacity(parts().map(<[u8]>::len).sum());
+        parts().for_each(|part| lines.extend_from_slice(part));
+        let state = Mutex::new(State { variant, ..State::default() });
+        Arc::new(Visit { cache, locator, asker, lines, began: cache.clock.now(), state })
     }
 
     /// What Pingora locks by. It carries the visit to the storage.
@@ -191,7 +179,7 @@ impl Visit {
     }
 
     /// False if the fill is given up, because the body is too large or memory is short.
-    pub(super) fn append(&self, chunk: &[u8]) -> bool {
+    pub fn append(&self, chunk: &[u8]) -> bool {
         let mut state = self.state.lock();
         let Some(mut buffer) = state.buffer.take() else { return false };
         if buffer.append(chunk, self.cache.max_object) {
@@ -206,7 +194,7 @@ impl Visit {
     }
 
     /// Stores the draft with the body that was gathered or, after a 304, the one that was there.
-    pub(super) fn store(&self) {
+    pub fn store(&self) {
         let mut state = self.state.lock();
         let body = state
             .buffer
@@ -221,7 +209,8 @@ impl Visit {
     }
 
     fn header_list(&self) -> Vec<Header<'_>> {
-        self.headers.iter().map(|(name, value)| Header { name: name.as_str(), value: value.as_bytes() }).collect()
+        let fields = self.lines.split(|b| *b == b'\n').map(|line| split_once(line, b':'));
+        fields.filter_map(|(name, value)| Some(Header { name: str::from_utf8(name).ok()?, value: value? })).collect()
     }
 }
 

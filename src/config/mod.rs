@@ -36,7 +36,7 @@ pub use network::{Balance, Connections, HealthCheck, Server, Upstream};
 use reader::{Environment, Reader};
 pub use redis::Redis;
 pub use root::{Config, HeaderStyle, ResetStyle};
-pub use routes::{Match, Route};
+pub use routes::{HeaderEdits, Match, Route};
 pub use scalar::{Name, Period, Rate, duration};
 pub use shield::{Shield, ShieldMode};
 use value::Value;

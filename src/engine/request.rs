@@ -26,7 +26,7 @@ impl<'a> Request<'a> {
     pub fn new(peer: IpAddr, method: &'a str, target: &'a [u8], headers: &'a [Header<'a>]) -> Option<Self> {
         let target = split_once(target, b'#').0;
         let (mut path, query) = split_once(target, b'?');
-        let mut authority = lines(headers, "host").next().unwrap_or_default();
+        let mut authority = header_lines(headers, "host").next().unwrap_or_default();
         if !path.starts_with(b"/") {
             if target == b"*" && method == "OPTIONS" {
                 path = b"/";
@@ -67,15 +67,11 @@ impl<'a> Request<'a> {
     }
 
     pub fn header_lines<'n>(&self, name: &'n str) -> impl DoubleEndedIterator<Item = &'a [u8]> + use<'a, 'n> {
-        lines(self.headers, name)
+        header_lines(self.headers, name)
     }
 
-    /// The comma-separated items of every line of a header.
     pub fn header_items<'n>(&self, name: &'n str) -> impl DoubleEndedIterator<Item = &'a [u8]> + use<'a, 'n> {
-        self.header_lines(name)
-            .flat_map(|line| line.split(|b| *b == b','))
-            .map(<[u8]>::trim_ascii)
-            .filter(|item| !item.is_empty())
+        header_items(self.headers, name)
     }
 
     pub fn cookies(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
@@ -115,8 +111,20 @@ impl<'a> Request<'a> {
     }
 }
 
-fn lines<'a, 'n>(headers: &'a [Header<'a>], name: &'n str) -> impl DoubleEndedIterator<Item = &'a [u8]> + use<'a, 'n> {
+pub fn header_lines<'a, 'n>(
+    headers: &'a [Header<'a>],
+    name: &'n str,
+) -> impl DoubleEndedIterator<Item = &'a [u8]> + use<'a, 'n> {
     headers.iter().filter(move |header| header.name.eq_ignore_ascii_case(name)).map(|header| header.value.trim_ascii())
+}
+
+/// The comma-separated items of every line of a header.
+pub fn header_items<'a, 'n>(
+    headers: &'a [Header<'a>],
+    name: &'n str,
+) -> impl DoubleEndedIterator<Item = &'a [u8]> + use<'a, 'n> {
+    let items = header_lines(headers, name).flat_map(|line| line.split(|b| *b == b','));
+    items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
 }
 
 pub fn split_once(text: &[u8], mark: u8) -> (&[u8], Option<&[u8]>) {

@@ -59,7 +59,7 @@ impl Reply {
 pub fn write_h1(out: &mut Vec<u8>, exchange: &mut Exchange, reply: &Reply, keep_alive: bool) {
     let now = exchange.node.clock.now();
     out.reserve(768);
-    start_h1(out, reply.status(exchange), keep_alive, now);
+    start_h1(out, reply.status(exchange), "", keep_alive, now);
     let body = render(exchange, reply, now, |name, value| write_field(out, name.as_bytes(), value));
     out.extend_from_slice(b"\r\n");
     out.extend_from_slice(&body);
@@ -72,7 +72,7 @@ pub fn write_bare(out: &mut Vec<u8>, reason: Closed) {
         Closed::HeaderSize => 431,
         _ => 400,
     };
-    start_h1(out, status, false, SystemTime::UNIX_EPOCH.elapsed().map_or(0, crate::engine::micros));
+    start_h1(out, status, "", false, SystemTime::UNIX_EPOCH.elapsed().map_or(0, crate::engine::micros));
     let text = reason_phrase(status);
     let _ = write!(out, "Content-Type: text/plain\r\nContent-Length: {}\r\n\r\n{text}\n", text.len() + 1);
 }
@@ -185,30 +185,31 @@ fn in_words(seconds: u64) -> String {
     }
 }
 
-fn start_h1(out: &mut Vec<u8>, status: u16, keep_alive: bool, now: Micros) {
+/// Appends a status line, `Date` and `Connection`.
+pub fn start_h1(out: &mut Vec<u8>, status: u16, reason: &str, keep_alive: bool, now: Micros) {
     thread_local! {
         static DATE: RefCell<(u64, String)> = const { RefCell::new((0, String::new())) };
     }
+    status_line(out, status, reason);
     DATE.with_borrow_mut(|(second, date)| {
         if *second != now / SECOND {
             (*second, *date) =
                 (now / SECOND, httpdate::fmt_http_date(SystemTime::UNIX_EPOCH + Duration::from_micros(now)));
         }
-        let connection = if keep_alive { "\r\nConnection: keep-alive\r\n" } else { "\r\nConnection: close\r\n" };
-        for part in [
-            "HTTP/1.1 ",
-            itoa::Buffer::new().format(status),
-            " ",
-            reason_phrase(status),
-            "\r\nDate: ",
-            date,
-            connection,
-        ] {
-            out.extend_from_slice(part.as_bytes());
-        }
+        write_field(out, b"Date", date.as_bytes());
     });
+    write_field(out, b"Connection", if keep_alive { b"keep-alive" } else { b"close" });
+}
+
+/// Without a `reason`, the usual one is written.
+pub fn status_line(out: &mut Vec<u8>, status: u16, reason: &str) {
+    out.extend_from_slice(b"HTTP/1.1 ");
+    out.extend_from_slice(itoa::Buffer::new().format(status).as_bytes());
+    out.push(b' ');
+    out.extend_from_slice(if reason.is_empty() { reason_phrase(status) } else { reason }.as_bytes());
+    out.extend_from_slice(b"\r\n");
 }
 
 fn reason_phrase(status: u16) -> &'static str {
-    StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason()).unwrap_or("Error")
+    StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason()).unwrap_or("Unknown")
 }

@@ -1,28 +1,31 @@
 //! A request's way through the cache.
 //!
-//! The gate looks first, and sends a plain hit by itself. Everything else goes through Pingora, whose
-//! hooks call the methods here.
+//! The gate looks first, and sends a plain hit by itself. The relay takes what is unlikely to be stored.
+//! Everything else goes through Pingora, whose hooks call the methods here.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName};
+use http::HeaderMap;
 use pingora::cache::{CachePhase, ForcedFreshness, NoCacheReason, RespCacheable};
-use pingora::http::{RequestHeader, ResponseHeader};
+use pingora::http::ResponseHeader;
 use pingora::proxy::{RangeType, Session, range_header_filter};
 use pingora::{Error, ErrorType};
 
 use super::exchange::Exchange;
-use crate::cache::{Asker, Fitness, Found, KEYED_HEADERS, Locator, Object, Visit};
+use super::header_maps;
+use super::headers::{is_forwarding, reads_as};
+use crate::cache::{Asker, Cache, Fitness, Found, KEYED_HEADERS, Locator, Object, Visit};
 use crate::config::RouteCache;
 use crate::config::path::glob;
-use crate::engine::{Micros, Request, SECOND};
+use crate::engine::{Header, Micros, Request, SECOND};
 use crate::observe::CacheResult;
 
-/// Headers by which frameworks let a request name another URL or method, and one that is written anew.
-const OVERRIDES: [&str; 9] = [
+/// Headers by which frameworks let a request name another URL or method, and two that the cache sees to.
+const OVERRIDES: [&str; 10] = [
     "accept-encoding",
+    "if-range",
     "x-original-url",
     "x-rewrite-url",
     "x-original-host",
@@ -173,20 +176,37 @@ impl Caching {
         self.visit.as_ref().map_or_else(|| self.found.clone(), |visit| visit.object())
     }
 
-    pub fn begin(&mut self, session: &mut Session, cache: &'static crate::cache::Cache) {
+    pub fn begin(&mut self, session: &mut Session, cache: &'static Cache) {
         if let Plan::Through { coalesce } = self.plan {
-            let headers = session.req_header().headers.clone();
-            self.found = None;
-            self.visit = Some(Visit::begin(
-                cache,
-                self.locator.clone(),
-                self.variant.take(),
-                self.asker,
-                headers,
-                coalesce,
-                &mut session.cache,
-            ));
+            self.start_visit(&header_maps::fields(&session.req_header().headers), cache);
+            cache.enable(&mut session.cache, coalesce);
         }
+    }
+
+    /// False if the request needs Pingora, to wait for another's fill or to make use of what was found.
+    pub fn begin_relayed(&mut self, headers: &[Header<'_>], cache: &'static Cache) -> bool {
+        match self.plan {
+            Plan::Through { coalesce: false } if self.found.is_none() => self.start_visit(headers, cache),
+            Plan::Through { .. } => return false,
+            Plan::Around | Plan::Unsafe => {}
+        }
+        true
+    }
+
+    fn start_visit(&mut self, headers: &[Header<'_>], cache: &'static Cache) {
+        self.found = None;
+        self.visit = Some(Visit::new(cache, self.locator.clone(), self.variant.take(), self.asker, headers));
+    }
+
+    /// Returns the visit that wants the body, if the response is to be stored.
+    pub fn on_relayed_response(
+        &mut self,
+        response: impl FnOnce() -> pingora::Result<ResponseHeader>,
+        exchange: &Exchange,
+    ) -> Option<Arc<Visit>> {
+        let response = (self.plan != Plan::Around).then(response)?.ok()?;
+        self.on_origin_response(&response, exchange);
+        self.judge(&response, exchange.cache_options()?).is_cacheable().then(|| self.visit.clone())?
     }
 
     pub fn on_found(&mut self, refreshing: bool, now: Micros) -> Option<ForcedFreshness> {
@@ -196,19 +216,6 @@ impl Caching {
             _ => CacheResult::Expired,
         };
         (self.result != CacheResult::Expired).then_some(ForcedFreshness::ForceFresh)
-    }
-
-    /// Takes out of the origin's request what the key leaves out.
-    pub fn prepare_request(&self, request: &mut RequestHeader) -> pingora::Result<()> {
-        let Some(visit) = &self.visit else { return Ok(()) };
-        visit.ask_origin();
-        let unkeyed = |name: &&HeaderName| {
-            let name = name.as_str().replace('_', "-");
-            OVERRIDES.contains(&&*name) || (name.starts_with("x-forwarded-") && !KEYED_HEADERS.contains(&&*name))
-        };
-        let unkeyed: Vec<HeaderName> = request.headers.keys().filter(unkeyed).cloned().collect();
-        unkeyed.iter().for_each(|name| _ = request.remove_header(name));
-        request.insert_header("Accept-Encoding", visit.codings())
     }
 
     pub fn on_origin_response(&mut self, response: &ResponseHeader, exchange: &Exchange) {
@@ -254,6 +261,10 @@ impl Caching {
 
     /// Also the moment before a body from the origin starts, which is when holding back is set up.
     pub fn range(&mut self, session: &Session, response: &mut ResponseHeader, now: Micros) -> RangeType {
+        // Pingora would promise `Accept-Ranges` for a URL whose ranges are the origin's business.
+        if !session.cache.enabled() && !session.req_header().headers.contains_key("range") {
+            return RangeType::None;
+        }
         let from_origin = self.is_filling() || !session.cache.enabled();
         // Pingora counts its bound from zero. Only what is stored can be cut into several parts.
         let range =
@@ -337,6 +348,12 @@ impl Caching {
         let url = url::Url::parse(&format!("http://{host}{target}")).ok()?.join(reference).ok()?;
         crate::cache::Purge::parse(url.as_str(), false).ok().filter(|purge| purge.host.as_deref() == Some(host))
     }
+}
+
+/// Whether a field could shape a response although the key leaves it out, so that the origin must not see it.
+pub fn is_unkeyed(name: &[u8]) -> bool {
+    let among = |names: &[&str]| names.iter().any(|other| reads_as(name, other));
+    among(&OVERRIDES) || (is_forwarding(name) && !among(&KEYED_HEADERS))
 }
 
 fn caching_routes(exchange: &Exchange) -> impl Iterator<Item = &RouteCache> {

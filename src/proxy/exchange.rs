@@ -11,7 +11,7 @@ use super::caching::Caching;
 use super::gate::Place;
 use super::shielding::Standing;
 use super::upload::Upload;
-use crate::config::{Route, RouteCache};
+use crate::config::{HeaderEdits, Route, RouteCache};
 use crate::engine::{Decision, Identity, Micros, Request, Source, Verdict, timestamp};
 use crate::node::{Live, Node};
 use crate::observe::{Asked, Gist, Record, Refusal};
@@ -34,7 +34,7 @@ pub struct Exchange {
     pub prefers_html: bool,
     /// The `Origin` of a script that may read this route's refusals.
     pub cors_origin: Option<HeaderValue>,
-    /// The target for the origin, where it is not the one that the client sent.
+    /// The target in normal form, where the client sent another.
     pub target: Option<Vec<u8>>,
     /// The hash that picks the origin server, for `consistent_hash`.
     pub affinity: Option<u64>,
@@ -51,7 +51,7 @@ pub struct Exchange {
     pub paced: Option<Place>,
     pub asked: Option<Box<Asked>>,
     /// Whether an origin has been sent the request.
-    pub reached_origin: bool,
+    reached_origin: bool,
     pub status: Option<u16>,
     pub bytes: usize,
     pub error: Option<&'static str>,
@@ -73,6 +73,10 @@ impl RequestId {
         let mut id = [0; 32];
         let _ = hex::encode_to_slice(fastrand::u128(..).to_be_bytes(), &mut id);
         RequestId(id.into())
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
     }
 
     pub fn as_str(&self) -> &str {
@@ -149,6 +153,22 @@ impl Exchange {
         let limits = &self.live.config.connections;
         *limits.rate_window + Duration::from_secs(bytes as u64 / limits.min_read_rate.0.max(1))
     }
+
+    pub fn response_edits(&self) -> Option<&HeaderEdits> {
+        self.route().map(|route| &route.response_headers).filter(|edits| !edits.is_empty())
+    }
+
+    /// The target for the origin, where it may not be the one that the client sent.
+    pub fn origin_target(&self) -> Option<&[u8]> {
+        self.caching.as_ref().and_then(|caching| caching.target()).or(self.target.as_deref())
+    }
+
+    /// Notes that the request is about to be sent.
+    pub fn ask_origin(&mut self) {
+        self.reached_origin = true;
+        self.caching.iter().filter_map(|caching| caching.visit()).for_each(|visit| visit.ask_origin());
+    }
+
     pub fn route(&self) -> Option<&Route> {
         self.who.route().map(|route| &self.live.config.routes[route].value)
     }

@@ -1,7 +1,6 @@
-//! Pingora's hooks for a request that the gate has allowed.
+//! Pingora's hooks, for an allowed request that the relay does not take.
 
 use std::cell::Cell;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,20 +17,16 @@ use pingora::protocols::http::ServerSession;
 use pingora::protocols::http::conditional_filter::not_modified_filter;
 use pingora::proxy::{FailToProxy, ProxyHttp, RangeType, Session};
 use pingora::{Error, ErrorSource, ErrorType, Result};
-use smallvec::SmallVec;
 
 use super::answer::{self, Reply};
+use super::attempts::Attempts;
 use super::caching::Caching;
 use super::exchange::Exchange;
 use super::gate::Gate;
-use super::headers;
 use super::upload::Upload;
+use super::{header_maps, stored};
 use crate::engine::Micros;
-use crate::node::Permit;
 use crate::observe::Closed;
-use crate::upstream::Endpoint;
-
-pub const MAX_ATTEMPTS: usize = 3;
 
 tokio::task_local! {
     /// Carries the exchange from the gate to `new_ctx`, which Pingora calls with no arguments.
@@ -43,12 +38,7 @@ pub struct Forwarder;
 #[derive(Default)]
 pub struct Context {
     exchange: Option<Box<Exchange>>,
-    endpoint: Option<Arc<Endpoint>>,
-    /// The addresses that have failed this request.
-    failed: SmallVec<[SocketAddr; 1]>,
-    attempts: usize,
-    /// Its place in the origin's budget, until the origin's answer has been read.
-    permit: Option<Permit>,
+    attempts: Attempts,
 }
 
 impl Gate {
@@ -87,24 +77,8 @@ impl Context {
         Some((exchange.caching.as_deref_mut()?, exchange.node.clock.now()))
     }
 
-    fn origin_answered(&self, failed: bool) {
-        let timed = self
-            .exchange
-            .as_ref()
-            .is_some_and(|exchange| exchange.upload.as_ref().is_none_or(|upload| upload.came_at_once()));
-        self.permit.iter().for_each(|permit| permit.answered(failed, timed));
-    }
-
-    /// Notes that the present address failed. True if another is left to try.
-    fn give_up_on_endpoint(&mut self, shun: bool) -> bool {
-        let (Some(exchange), Some(endpoint)) = (&self.exchange, &self.endpoint) else { return false };
-        let (Some(pool), now) = (exchange.pool(), exchange.node.clock.now()) else { return false };
-        pool.errors.inc();
-        if shun {
-            endpoint.shun(now);
-        }
-        self.failed.push(endpoint.address);
-        pool.has_other_than(&self.failed)
+    fn attempts(&mut self) -> Option<(&mut Attempts, &mut Exchange)> {
+        Some((&mut self.attempts, self.exchange.as_deref_mut()?))
     }
 }
 
@@ -150,11 +124,18 @@ impl ProxyHttp for Forwarder {
             if exchange.node.is_draining() {
                 session.set_keepalive(None);
             }
-            return exchange.turn_away(session).await.map(|()| false).map_err(|error| error.into_down());
+            let sent = match exchange.stale_copy() {
+                Some(object) => stored::send(session, exchange, &object).await,
+                None => {
+                    let reply = exchange.no_place();
+                    answer::send(session, exchange, &reply).await
+                }
+            };
+            return sent.map(|()| false).map_err(|error| error.into_down());
         };
         exchange.count();
-        ctx.permit = permit;
-        ctx.permit.iter().filter(|_| !session.is_body_empty()).for_each(|permit| permit.uploading(true));
+        permit.iter().filter(|_| !session.is_body_empty()).for_each(|permit| permit.uploading(true));
+        ctx.attempts.permit = permit;
         // Others may be waiting for this fill, so it goes on when its own client hangs up.
         if session.cache.enabled() && session.cache.is_cache_lock_writer() {
             session.set_abort_on_close(false);
@@ -197,20 +178,13 @@ impl ProxyHttp for Forwarder {
 
     fn should_serve_stale(&self, session: &mut Session, ctx: &mut Context, error: Option<&Error>) -> bool {
         let Some(error) = error.filter(|error| *error.esource() == ErrorSource::Upstream) else { return false };
-        ctx.origin_answered(true);
+        ctx.attempts().into_iter().for_each(|(attempts, exchange)| attempts.answered(exchange, None));
         ctx.caching().is_some_and(|(caching, now)| caching.stand_in(session, error, now))
     }
 
     async fn upstream_peer(&self, _: &mut Session, ctx: &mut Context) -> Result<Box<HttpPeer>> {
-        let no_server = || Error::new_up(ErrorType::ConnectNoRoute);
-        let exchange = ctx.exchange.as_ref().ok_or_else(no_server)?;
-        let pool = exchange.pool().ok_or_else(no_server)?;
-        if ctx.attempts > 0 {
-            pool.retries.inc();
-        }
-        ctx.attempts += 1;
-        let endpoint = pool.choose(exchange.affinity, &ctx.failed, exchange.node.clock.now()).ok_or_else(no_server)?;
-        Ok(Box::new(ctx.endpoint.insert(endpoint).peer.clone()))
+        let (attempts, exchange) = ctx.attempts().ok_or_else(|| Error::new_in(ErrorType::InternalError))?;
+        Ok(Box::new(attempts.next(exchange, exchange.node.clock.now())?.peer.clone()))
     }
 
     async fn upstream_request_filter(
@@ -220,8 +194,8 @@ impl ProxyHttp for Forwarder {
         ctx: &mut Context,
     ) -> Result<()> {
         let exchange = ctx.exchange()?;
-        exchange.reached_origin = true;
-        headers::prepare_request(exchange, request, session.is_http2()).map_err(|error| error.into_down())
+        exchange.ask_origin();
+        header_maps::prepare_request(exchange, request, session.is_http2()).map_err(|error| error.into_down())
     }
 
     async fn request_body_filter(
@@ -231,7 +205,7 @@ impl ProxyHttp for Forwarder {
         ended: bool,
         ctx: &mut Context,
     ) -> Result<()> {
-        ctx.permit.iter().filter(|_| ended).for_each(|permit| permit.uploading(false));
+        ctx.attempts.permit.iter().filter(|_| ended).for_each(|permit| permit.uploading(false));
         let exchange = ctx.exchange()?;
         if let Some(upload) = exchange.upload.as_ref().filter(|_| !session.was_upgraded()) {
             upload.forwarded(body.as_ref().map_or(0, Bytes::len), ended);
@@ -249,11 +223,13 @@ impl ProxyHttp for Forwarder {
         response: &mut ResponseHeader,
         ctx: &mut Context,
     ) -> Result<()> {
-        headers::remove_hop_by_hop(response);
+        header_maps::remove_hop_by_hop(response);
         match response.status.as_u16() {
-            101 => ctx.permit.take().into_iter().for_each(|permit| permit.answered(false, false)),
+            101 => ctx.attempts.permit.take().into_iter().for_each(|permit| permit.answered(false, false)),
             ..200 => {}
-            status => ctx.origin_answered(matches!(status, 502..=504)),
+            status => {
+                ctx.attempts().into_iter().for_each(|(attempts, exchange)| attempts.answered(exchange, Some(status)))
+            }
         }
         let exchange = ctx.exchange()?;
         if let Some(mut caching) = exchange.caching.take() {
@@ -270,7 +246,7 @@ impl ProxyHttp for Forwarder {
         ended: bool,
         ctx: &mut Context,
     ) -> Result<Option<Duration>> {
-        ctx.permit.take_if(|_| ended);
+        ctx.attempts.permit.take_if(|_| ended);
         Ok(None)
     }
 
@@ -293,7 +269,7 @@ impl ProxyHttp for Forwarder {
         if let Some(caching) = &mut exchange.caching {
             caching.prepare_response(session, response, exchange.node.clock.now())?;
         }
-        headers::prepare_response(exchange, response, session)
+        header_maps::prepare_response(exchange, response, version)
     }
 
     fn response_body_filter(
@@ -311,14 +287,11 @@ impl ProxyHttp for Forwarder {
         Ok(None)
     }
 
-    /// Nothing has been sent, so any request may go to another server.
     fn fail_to_connect(&self, _: &mut Session, _: &HttpPeer, ctx: &mut Context, mut error: Box<Error>) -> Box<Error> {
-        error.set_retry(ctx.give_up_on_endpoint(true));
+        error.set_retry(ctx.attempts().is_some_and(|(attempts, exchange)| attempts.could_not_connect(exchange)));
         error
     }
 
-    /// The origin may have acted on the request, so it is sent again only if that is harmless, all of
-    /// it is still here, and the client has been told nothing. An origin that is slow gets no more work.
     fn error_while_proxy(
         &self,
         _: &HttpPeer,
@@ -330,55 +303,22 @@ impl ProxyHttp for Forwarder {
         let repeatable = session.req_header().method.is_idempotent()
             && !session.retry_buffer_truncated()
             && session.response_written().is_none();
-        let broke = matches!(error.etype(), ErrorType::ConnectionClosed | ErrorType::ReadError | ErrorType::WriteError);
-        let retry = match error.esource() {
-            // The origin closed an idle connection just as it was reused, which is no fault of its own.
-            ErrorSource::Upstream if repeatable && broke && reused && ctx.attempts < MAX_ATTEMPTS => true,
-            ErrorSource::Upstream => ctx.give_up_on_endpoint(false) && repeatable && broke,
-            _ => false,
-        };
+        let retry = ctx
+            .attempts()
+            .is_some_and(|(attempts, exchange)| attempts.went_wrong(exchange, &error, repeatable, reused));
         error.set_retry(retry);
         error
     }
 
     async fn fail_to_proxy(&self, session: &mut Session, error: &Error, ctx: &mut Context) -> FailToProxy {
-        use ErrorType::*;
-        if *error.esource() == ErrorSource::Upstream {
-            ctx.origin_answered(true);
+        let status = ctx.attempts().and_then(|(attempts, exchange)| attempts.fail(exchange, error));
+        if let (Some(status), Some(exchange)) = (status, &mut ctx.exchange)
+            && session.response_written().is_none_or(|sent| sent.status.is_informational() && sent.status != 101)
+        {
+            session.set_keepalive(None);
+            let _ = answer::send(session, exchange, &Reply::Status(status)).await;
         }
-        ctx.permit = None;
-        let status = match (error.esource(), error.etype()) {
-            (_, HTTPStatus(status)) => *status,
-            (ErrorSource::Upstream, ConnectTimedout | TLSHandshakeTimedout | ReadTimedout | WriteTimedout) => 504,
-            (ErrorSource::Upstream, _) => 502,
-            (ErrorSource::Downstream, ReadError | WriteError | WriteTimedout | ConnectionClosed | H2Error) => 0,
-            (ErrorSource::Downstream, _) => 400,
-            _ => 500,
-        };
-        if let Some(exchange) = &mut ctx.exchange {
-            exchange.error = Some(error.etype().as_str());
-            if *error.esource() == ErrorSource::Upstream {
-                let (upstream, server) = (
-                    exchange.pool().map(|pool| pool.name.as_str()),
-                    ctx.endpoint.as_ref().map(|endpoint| endpoint.address),
-                );
-                tracing::warn!(
-                    upstream,
-                    server = server.map(tracing::field::display),
-                    "the origin failed: {}",
-                    cause(error)
-                );
-            } else if *error.etype() == WriteTimedout {
-                exchange.node.metrics.closed(Closed::SlowRead).inc();
-            }
-            if status != 0
-                && session.response_written().is_none_or(|sent| sent.status.is_informational() && sent.status != 101)
-            {
-                session.set_keepalive(None);
-                let _ = answer::send(session, exchange, &Reply::Status(status)).await;
-            }
-        }
-        FailToProxy { error_code: status, can_reuse_downstream: false }
+        FailToProxy { error_code: status.unwrap_or(0), can_reuse_downstream: false }
     }
 
     async fn logging(&self, session: &mut Session, _: Option<&Error>, ctx: &mut Context) {
@@ -387,13 +327,5 @@ impl ProxyHttp for Forwarder {
         if let Some(exchange) = &mut ctx.exchange {
             exchange.bytes = session.body_bytes_sent();
         }
-    }
-}
-
-/// The kind of error and the system's word for it. Pingora's own text can quote a message's bytes.
-fn cause(error: &Error) -> String {
-    match error.root_cause().downcast_ref::<std::io::Error>() {
-        Some(root) => format!("{} ({root})", error.etype().as_str()),
-        None => error.etype().as_str().to_owned(),
     }
 }

@@ -1,23 +1,20 @@
 //! The headers that Tanggul adds and removes on the way to the origin and back.
 
 use std::io::Write;
+use std::net::IpAddr;
 
-use http::header::{CONNECTION, COOKIE, HOST, TRANSFER_ENCODING, UPGRADE};
-use http::{HeaderName, HeaderValue, Version};
-use pingora::Result;
-use pingora::http::{RequestHeader, ResponseHeader};
-use pingora::protocols::http::ServerSession;
 use smallvec::SmallVec;
 
+use super::caching::is_unkeyed;
 use super::exchange::Exchange;
-use super::gate::Lent;
-use crate::config::{HeaderStyle, ResetStyle};
+use crate::cache::Visit;
+use crate::config::{HeaderEdits, HeaderStyle, ResetStyle};
 use crate::engine::shield::without_own_cookies;
-use crate::engine::{Source, seconds_up};
+use crate::engine::{Header, Source, header_lines, seconds_up};
 
-/// Fields that describe one connection and must not cross to the next. Pingora rewrites
-/// `Connection` and the framing by itself.
-const HOP_BY_HOP: [&str; 7] = [
+/// Fields that describe one connection and must not cross to the next.
+const HOP_BY_HOP: [&str; 8] = [
+    "connection",
     "keep-alive",
     "proxy-connection",
     "proxy-authenticate",
@@ -32,7 +29,7 @@ type Text = SmallVec<[u8; 96]>;
 /// What Tanggul adds to every response, for this client alone.
 pub fn own_headers(exchange: &Exchange, mut put: impl FnMut(&'static str, &[u8])) {
     rate_limit_headers(exchange, &mut put);
-    put("X-Request-Id", exchange.id.as_str().as_bytes());
+    put("X-Request-Id", exchange.id.as_bytes());
     exchange.cookie.iter().for_each(|cookie| put("Set-Cookie", cookie.as_bytes()));
 }
 
@@ -60,129 +57,134 @@ fn rate_limit_headers(exchange: &Exchange, mut put: impl FnMut(&'static str, &[u
     }
 }
 
-pub fn prepare_request(exchange: &Exchange, request: &mut RequestHeader, from_h2: bool) -> Result<()> {
-    exchange.caching.iter().try_for_each(|caching| caching.prepare_request(request))?;
-    if let Some(target) = exchange.caching.as_ref().and_then(|caching| caching.target()).or(exchange.target.as_deref())
-    {
-        let absolute = pingora::protocols::http::authority::raw_target_authority(request.raw_path())
-            .authority()
-            .map(<[u8]>::to_vec);
-        request.set_raw_path(target)?;
-        if let Some(authority) = absolute {
-            request.insert_header(HOST, authority)?;
-        }
-    } else if let Some(path) = request.uri.path_and_query().filter(|_| from_h2).cloned() {
-        // Otherwise the URI's authority would overrule a Host that the route sets.
-        request.set_uri(path.into());
-    }
-    // HTTP/2 splits cookies over several fields, and the shield's own are none of the origin's business.
-    let cookies = || request.headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes);
-    if (from_h2 && cookies().nth(1).is_some())
-        || cookies().any(|line| memchr::memmem::find(line, b"tanggul_").is_some())
-    {
-        match without_own_cookies(cookies()) {
-            none if none.is_empty() => drop(request.remove_header(&COOKIE)),
-            line => request.insert_header(COOKIE, line)?,
-        }
-    }
-    forwarding(exchange, request)?;
-    if let Some(server) =
-        exchange.pool().and_then(|pool| pool.servers.first()).filter(|_| !request.headers.contains_key(HOST))
-    {
-        request.insert_header(HOST, server.origin.authority())?;
-    }
-    if let Some(edits) = exchange.route().map(|route| &route.request_headers) {
-        edits.remove.iter().for_each(|name| _ = request.remove_header(&name.value));
-        edits.set.iter().try_for_each(|(name, value)| request.insert_header(&name.value, value))?;
-    }
-    Ok(())
+/// What becomes of a request's fields on the way to the origin: it is told the truth about the client,
+/// and what could tell it otherwise is taken out.
+pub struct ToOrigin<'a> {
+    exchange: &'a Exchange,
+    fields: &'a [Header<'a>],
+    edits: Option<&'a HeaderEdits>,
+    /// Set if the answer may be stored.
+    visit: Option<&'a Visit>,
+    /// The `Cookie` line, where it is not the client's own.
+    cookies: Option<Vec<u8>>,
 }
 
-/// Tells the origin the truth about the client, and takes out what could tell it otherwise.
-fn forwarding(exchange: &Exchange, request: &mut RequestHeader) -> Result<()> {
-    let (clients, who) = (&exchange.live.policy.clients, &exchange.who);
-    let trusted = exchange.is_from_proxy();
-    let is_claim = |name: &&HeaderName| {
-        // CGI and its heirs read `X_Forwarded_For` as `X-Forwarded-For`.
-        let disguised = name.as_str().contains('_').then(|| name.as_str().replace('_', "-"));
-        let plain = disguised.as_deref().unwrap_or(name.as_str());
-        let claims = plain.starts_with("x-forwarded-")
-            || matches!(plain, "forwarded" | "x-real-ip" | "x-request-id")
-            || plain == clients.header();
-        claims && (!trusted || disguised.is_some())
-    };
-    let claims: SmallVec<[HeaderName; 4]> = request.headers.keys().filter(is_claim).cloned().collect();
-    claims.iter().for_each(|name| _ = request.remove_header(name));
-
-    let client = text(format_args!("{}", who.address));
-    // What stood left of the client was the client's own word, so the chain starts anew.
-    let chain = if who.source == Source::Header {
-        text(format_args!("{}, {}", who.address, exchange.peer))
-    } else {
-        client.clone()
-    };
-    request.insert_header("X-Forwarded-For", &chain[..])?;
-    request.insert_header("X-Real-IP", &client[..])?;
-    if !(trusted && request.headers.contains_key("x-forwarded-proto")) {
-        request.insert_header(
-            "X-Forwarded-Proto",
-            HeaderValue::from_static(if exchange.secure { "https" } else { "http" }),
-        )?;
-    }
-    if let Some(host) =
-        request.headers.get(HOST).filter(|_| !(trusted && request.headers.contains_key("x-forwarded-host")))
-    {
-        request.insert_header("X-Forwarded-Host", host.clone())?;
-    }
-    request.insert_header("X-Request-Id", exchange.id.as_str())
-}
-
-pub fn remove_hop_by_hop(response: &mut ResponseHeader) {
-    let named = || {
-        response
-            .headers
-            .get_all(CONNECTION)
-            .iter()
-            .filter_map(|line| line.to_str().ok())
-            .flat_map(|line| line.split(','))
-    };
-    let is_named = |name: &&HeaderName| named().any(|item| item.trim().eq_ignore_ascii_case(name.as_str()));
-    let frames = |name: &&HeaderName| {
-        matches!(name.as_str(), "content-length" | "transfer-encoding") || (response.status == 101 && *name == UPGRADE)
-    };
-    let doomed =
-        response.headers.keys().filter(|name| (HOP_BY_HOP.contains(&name.as_str()) || is_named(name)) && !frames(name));
-    let doomed: SmallVec<[HeaderName; 4]> = doomed.cloned().collect();
-    doomed.iter().for_each(|name| _ = response.remove_header(name));
-}
-
-pub fn prepare_response(exchange: &Exchange, response: &mut ResponseHeader, session: &ServerSession) -> Result<()> {
-    response.set_version(Version::HTTP_11);
-    if session.req_header().version == Version::HTTP_10 {
-        // It cannot read chunks, so the end of the connection ends the body.
-        response.remove_header(&TRANSFER_ENCODING);
-    }
-    let edits = exchange.route().map(|route| &route.response_headers).filter(|edits| !edits.is_empty());
-    let clashes = |name: &HeaderName| {
-        ["x-ratelimit", "ratelimit", "x-request-id"].iter().any(|own| name.as_str().starts_with(own))
-    };
-    let only_adds = edits.is_none() && !response.status.is_informational() && !response.headers.keys().any(clashes);
-    match session.stream().and_then(|stream| stream.as_ref().as_any().downcast_ref::<Lent>()).filter(|_| only_adds) {
-        Some(wire) => {
-            let mut fields = Vec::with_capacity(256);
-            own_headers(exchange, |name, value| write_field(&mut fields, name.as_bytes(), value));
-            wire.add_fields(fields);
+impl<'a> ToOrigin<'a> {
+    pub fn new(exchange: &'a Exchange, fields: &'a [Header<'a>]) -> Self {
+        // HTTP/2 splits cookies over several fields, and the shield's own are none of the origin's business.
+        let cookies = || header_lines(fields, "cookie");
+        let anew = cookies().enumerate().any(|(at, line)| at > 0 || memchr::memmem::find(line, b"tanggul_").is_some());
+        ToOrigin {
+            exchange,
+            fields,
+            edits: exchange.route().map(|route| &route.request_headers).filter(|edits| !edits.is_empty()),
+            visit: exchange.caching.as_ref().and_then(|caching| Some(&**caching.visit()?)),
+            cookies: anew.then(|| without_own_cookies(cookies())),
         }
-        None => own_headers(exchange, |name, value| match name {
-            "Set-Cookie" => drop(response.append_header(name, value)),
-            _ => drop(response.insert_header(name, value)),
-        }),
     }
-    if let Some(edits) = edits {
-        edits.remove.iter().for_each(|name| _ = response.remove_header(&name.value));
-        edits.set.iter().try_for_each(|(name, value)| response.insert_header(&name.value, value))?;
+
+    /// Whether the client's field of this name goes on.
+    pub fn keeps(&self, name: &[u8]) -> bool {
+        let is = |other: &str| reads_as(name, other);
+        let written_anew = is("x-forwarded-for") || is("x-real-ip") || is("x-request-id");
+        let claims = is("forwarded") || is_forwarding(name) || is(self.exchange.live.policy.clients.header().as_str());
+        !(written_anew
+            || (claims && (!self.exchange.is_from_proxy() || name.contains(&b'_')))
+            || (self.cookies.is_some() && is("cookie"))
+            || (self.visit.is_some() && is_unkeyed(name))
+            || self.edits.is_some_and(|edits| edits.touches(name)))
     }
-    Ok(())
+
+    /// Hands `put` the fields that Tanggul writes.
+    pub fn add(&self, mut put: impl FnMut(&str, &[u8])) {
+        let Exchange { who, peer, secure, id, .. } = self.exchange;
+        let mut own = |name: &str, value: &[u8]| {
+            if self.edits.is_none_or(|edits| !edits.touches(name.as_bytes())) {
+                put(name, value);
+            }
+        };
+        let from_proxy = |name| self.exchange.is_from_proxy() && header_lines(self.fields, name).next().is_some();
+        self.visit.iter().for_each(|visit| own("Accept-Encoding", visit.codings().as_bytes()));
+        self.cookies.iter().filter(|line| !line.is_empty()).for_each(|line| own("Cookie", line));
+        let mut chain = Text::new();
+        write_address(&mut chain, who.address);
+        own("X-Real-IP", &chain);
+        // What stood left of the client was the client's own word, so the chain starts anew.
+        if who.source == Source::Header {
+            chain.extend_from_slice(b", ");
+            write_address(&mut chain, *peer);
+        }
+        own("X-Forwarded-For", &chain);
+        if !from_proxy("x-forwarded-proto") {
+            own("X-Forwarded-Proto", if *secure { "https" } else { "http" }.as_bytes());
+        }
+        match (header_lines(self.fields, "host").next(), self.exchange.pool().and_then(|pool| pool.servers.first())) {
+            (Some(host), _) if !from_proxy("x-forwarded-host") => own("X-Forwarded-Host", host),
+            (None, Some(server)) => own("Host", server.origin.authority().as_bytes()),
+            _ => {}
+        }
+        own("X-Request-Id", id.as_bytes());
+        let set = self.edits.iter().flat_map(|edits| edits.set.iter());
+        set.for_each(|(name, value)| put(name.as_str(), value.as_bytes()));
+    }
+}
+
+/// Whether an origin may take `name` for `other`, which is in lower case. CGI and its heirs read
+/// `X_Forwarded_For` as `X-Forwarded-For`.
+#[inline]
+pub fn reads_as(name: &[u8], other: &str) -> bool {
+    let fold = |b: u8| if b == b'_' { b'-' } else { b.to_ascii_lowercase() };
+    name.len() == other.len() && name.iter().zip(other.bytes()).all(|(a, b)| fold(*a) == fold(b))
+}
+
+pub fn is_forwarding(name: &[u8]) -> bool {
+    const START: &str = "x-forwarded-";
+    name.get(..START.len()).is_some_and(|start| reads_as(start, START))
+}
+
+/// Those that `Connection` names are too.
+pub fn is_hop_by_hop(name: &[u8]) -> bool {
+    HOP_BY_HOP.iter().any(|own| name.eq_ignore_ascii_case(own.as_bytes()))
+}
+
+/// Whether the client gets a field of this name from an origin's answer.
+pub fn keeps_for_client(exchange: &Exchange, name: &[u8]) -> bool {
+    !is_own(exchange, name) && exchange.response_edits().is_none_or(|edits| !edits.touches(name))
+}
+
+/// Hands `put` the fields that Tanggul adds to an origin's answer.
+pub fn add_for_client(exchange: &Exchange, mut put: impl FnMut(&[u8], &[u8])) {
+    let edits = exchange.response_edits();
+    own_headers(exchange, |name, value| {
+        if edits.is_none_or(|edits| !edits.touches(name.as_bytes())) {
+            put(name.as_bytes(), value);
+        }
+    });
+    let set = edits.iter().flat_map(|edits| edits.set.iter());
+    set.for_each(|(name, value)| put(name.as_str().as_bytes(), value.as_bytes()));
+}
+
+/// Whether `own_headers` writes this field, so that the origin's must go.
+fn is_own(exchange: &Exchange, name: &[u8]) -> bool {
+    let among = |names: &[&str]| names.iter().any(|own| name.eq_ignore_ascii_case(own.as_bytes()));
+    let styled = |wanted| {
+        let style = exchange.live.config.headers.style;
+        exchange.verdict.standing.is_some() && (style == wanted || style == HeaderStyle::Both)
+    };
+    among(&["x-request-id"])
+        || (among(&["x-ratelimit-limit", "x-ratelimit-remaining", "x-ratelimit-reset"])
+            && styled(HeaderStyle::XRatelimit))
+        || (among(&["ratelimit", "ratelimit-policy"]) && styled(HeaderStyle::Ietf))
+}
+
+/// `Display` takes several times as long over an IPv4 address.
+fn write_address(out: &mut Text, address: IpAddr) {
+    let IpAddr::V4(address) = address else { return drop(write!(out, "{address}")) };
+    for octet in address.octets() {
+        out.extend(itoa::Buffer::new().format(octet).bytes());
+        out.push(b'.');
+    }
+    out.pop();
 }
 
 /// Appends one HTTP/1 header line.

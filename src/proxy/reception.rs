@@ -10,6 +10,7 @@ use super::answer::Reply;
 use super::caching::{Caching, Consulted};
 use super::exchange::{Exchange, RequestId};
 use super::gate::{Caller, Gate, Place};
+use super::relay::Order;
 use crate::cache::Object;
 use crate::config::{Balance, BanAction, ShieldMode};
 use crate::engine::shield::SOLUTION_PATH;
@@ -23,6 +24,8 @@ const MAX_PACED: usize = 16_384;
 const ACME_PATH: &[u8] = b"/.well-known/acme-challenge/";
 
 pub enum Reception {
+    Relay(Box<Exchange>, Order),
+    /// Through Pingora.
     Forward(Box<Exchange>),
     /// Tanggul answers by itself, and then keeps the connection or not.
     Answer(Box<Exchange>, Reply, bool),
@@ -31,14 +34,22 @@ pub enum Reception {
     Drop,
 }
 
+/// What is known of a request's body when its head has been read.
+#[derive(Clone, Copy)]
+pub struct Content<'a> {
+    pub length: Option<u64>,
+    /// The bytes that came behind the head.
+    pub arrived: &'a [u8],
+}
+
 impl Gate {
-    /// `target` is the request's target as it was sent, and `length` its body's, if that is known.
+    /// `target` is the request's target as it was sent.
     pub async fn receive(
         self: &Arc<Self>,
         caller: &Caller,
         request: &Request<'_>,
         target: &[u8],
-        length: Option<u64>,
+        content: Content<'_>,
     ) -> Reception {
         let (live, started) = (self.node.live(), self.node.clock.now());
         let trusted = live.policy.clients.is_trusted(request.peer);
@@ -86,7 +97,7 @@ impl Gate {
                     let reply = Box::pin(exchange.redeem(request)).await;
                     Reception::Answer(exchange, reply, true)
                 }
-                None => self.allow(exchange, caller, request, target, length),
+                None => self.allow(exchange, caller, request, target, content),
             },
             Decision::Denied => Reception::Answer(exchange, Reply::Status(403), trusted),
             _ => self.refuse(exchange, request, trusted),
@@ -99,7 +110,7 @@ impl Gate {
         caller: &Caller,
         request: &Request<'_>,
         target: &[u8],
-        length: Option<u64>,
+        Content { length, arrived }: Content<'_>,
     ) -> Reception {
         let Some(pool) = exchange.pool() else { return Reception::Answer(exchange, Reply::Status(404), true) };
         if request.method == "CONNECT" {
@@ -126,7 +137,11 @@ impl Gate {
             || (target.starts_with(&request.path)
                 && target.len() == request.path.len() + request.query.map_or(0, |query| query.len() + 1));
         exchange.target = (!unchanged).then(|| request.target());
-        Reception::Forward(exchange)
+        let body = length.and_then(|length| arrived.get(..usize::try_from(length).ok()?));
+        match body.and_then(|body| Order::of(&mut exchange, request, target, body)) {
+            Some(order) => Reception::Relay(exchange, order),
+            None => Reception::Forward(exchange),
+        }
     }
 
     fn refuse(&self, mut exchange: Box<Exchange>, request: &Request<'_>, trusted: bool) -> Reception {

@@ -1,13 +1,12 @@
 //! A request's way past the shield and into the origin's budget.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use pingora::protocols::http::ServerSession;
-
-use super::answer::{self, Reply};
+use super::answer::Reply;
 use super::exchange::Exchange;
 use super::gate::Caller;
-use super::stored;
+use crate::cache::Object;
 use crate::config::ShieldMode;
 use crate::engine::shield::{Class, Kind, PASS_COOKIE, PUZZLES, READER_COOKIE, Rank, is_page_request};
 use crate::engine::{Decision, Micros, Request, SECOND};
@@ -107,19 +106,22 @@ impl Exchange {
         Ok(Some(permit))
     }
 
-    /// Answers a request that got no place: a stale copy, a challenge, or a 503.
-    pub(super) async fn turn_away(&mut self, session: &mut ServerSession) -> pingora::Result<()> {
+    /// The stored response that a request which got no place may have instead.
+    pub(super) fn stale_copy(&mut self) -> Option<Arc<Object>> {
         let (now, acts) = (self.node.clock.now(), self.node.shield_mode().acts());
-        let copy = self.caching.as_ref().and_then(|caching| caching.object());
-        let usable = |object: &std::sync::Arc<crate::cache::Object>| {
+        let caching = self.caching.as_mut()?;
+        let object = caching.object().filter(|object| {
             object.covers_error(now)
                 || (acts && object.terms.may_be_stale && now < object.terms.fresh_until + MAX_STALENESS)
-        };
-        if let Some(object) = copy.filter(usable) {
-            self.count_for_shield(ShieldOutcome::Stale);
-            self.caching.iter_mut().for_each(|caching| caching.result = CacheResult::Stale);
-            return stored::send(session, self, &object).await;
-        }
+        })?;
+        caching.result = CacheResult::Stale;
+        self.count_for_shield(ShieldOutcome::Stale);
+        Some(object)
+    }
+
+    /// The challenge or the 503 for a request that got no place.
+    pub(super) fn no_place(&mut self) -> Reply {
+        let (now, acts) = (self.node.clock.now(), self.node.shield_mode().acts());
         let challenged = acts && self.standing.is_some_and(|standing| standing.may_be_challenged);
         let (decision, outcome, reply) = match challenged {
             true => (
@@ -131,7 +133,7 @@ impl Exchange {
         };
         (self.verdict.decision, self.verdict.retry_at, self.cookie) = (decision, now + RETRY_AFTER, None);
         self.count_for_shield(outcome);
-        answer::send(session, self, &reply).await
+        reply
     }
 
     fn challenge_page(&self, now: Micros) -> String {

@@ -6,9 +6,11 @@ use std::time::Duration;
 use bytes::BytesMut;
 use pingora::protocols::http::ServerSession;
 
+use super::answer::status_line;
 use super::exchange::Exchange;
 use super::gate::Gate;
-use super::headers;
+use super::header_maps;
+use super::headers::{add_for_client, keeps_for_client, write_field};
 use crate::cache::Object;
 use crate::engine::Request;
 
@@ -27,34 +29,24 @@ pub fn write_h1<'o>(out: &mut Vec<u8>, exchange: &mut Exchange, object: &'o Obje
     exchange.answered(object.status);
     exchange.bytes = body.len();
     out.reserve(object.fields.len() + 384 + body.len().min(PIECE / 4));
-    let reason = http::StatusCode::from_u16(object.status)
-        .ok()
-        .and_then(|status| status.canonical_reason())
-        .unwrap_or("Unknown");
-    for part in ["HTTP/1.1 ", itoa::Buffer::new().format(object.status), " ", reason, "\r\n"] {
-        out.extend_from_slice(part.as_bytes());
-    }
-    let edits = exchange.route().map(|route| &route.response_headers).filter(|edits| !edits.is_empty());
-    if edits.is_none() {
+    status_line(out, object.status, "");
+    // The fields that Tanggul writes itself are never stored, so only a route's edits can take one out.
+    let edited = exchange.response_edits().is_some();
+    if !edited {
         out.extend_from_slice(&object.fields);
     }
-    let mut line = |name: &[u8], value: &[u8]| headers::write_field(out, name, value);
     let mut put = |name: &[u8], value: &[u8]| {
-        if edits.is_none_or(|edits| !edits.touches(name)) {
-            line(name, value);
+        if !edited || keeps_for_client(exchange, name) {
+            write_field(out, name, value);
         }
     };
-    object.lines().take_while(|_| edits.is_some()).for_each(|(name, value)| put(name, value));
+    object.lines().take_while(|_| edited).for_each(|(name, value)| put(name, value));
     put(b"Connection", if keep_alive { b"keep-alive" } else { b"close" });
     if object.status != 204 {
         put(b"Content-Length", itoa::Buffer::new().format(object.body.len()).as_bytes());
     }
     cache_headers(exchange, object, now, |name, value| put(name.as_bytes(), value));
-    headers::own_headers(exchange, |name, value| put(name.as_bytes(), value));
-    edits
-        .iter()
-        .flat_map(|edits| edits.set.iter())
-        .for_each(|(name, value)| line(name.as_str().as_bytes(), value.as_bytes()));
+    add_for_client(exchange, |name, value| write_field(out, name, value));
     out.extend_from_slice(b"\r\n");
     body
 }
@@ -64,7 +56,7 @@ pub async fn send(session: &mut ServerSession, exchange: &mut Exchange, object: 
     let mut head = object.head()?;
     exchange.answered(object.status);
     cache_headers(exchange, object, exchange.node.clock.now(), |name, value| _ = head.append_header(name, value));
-    headers::prepare_response(exchange, &mut head, session)?;
+    header_maps::prepare_response(exchange, &mut head, session.req_header().version)?;
     session.write_response_header(Box::new(head)).await?;
     let mut body = if exchange.head_only { Default::default() } else { object.body.clone() };
     while !body.is_empty() {

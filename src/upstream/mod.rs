@@ -1,8 +1,10 @@
-//! Pools of origin servers: their addresses, their health, and the choice among them.
+//! Pools of origin servers: their addresses, their health, the choice among them, and connections to them.
 
+mod connections;
 mod fetch;
 mod pool;
 mod watch;
 
+pub use connections::{Connection, Connections};
 pub use fetch::fetch;
 pub use pool::{Endpoint, Pool};

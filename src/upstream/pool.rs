@@ -3,9 +3,11 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use pingora::prelude::HttpPeer;
+use pingora::upstreams::peer::Peer;
 use pingora::utils::tls::{WrappedX509, parse_x509};
 use prometheus::IntCounter;
 
@@ -40,6 +42,8 @@ pub struct Server {
 pub struct Endpoint {
     pub address: SocketAddr,
     pub peer: HttpPeer,
+    /// Endpoints with the same key can share connections.
+    pub(super) reuse_key: u64,
     pub health: Arc<Health>,
 }
 
@@ -53,6 +57,14 @@ pub struct Health {
 }
 
 impl Endpoint {
+    pub fn read_timeout(&self) -> Duration {
+        self.peer.options.read_timeout.unwrap_or_default()
+    }
+
+    pub fn write_timeout(&self) -> Duration {
+        self.peer.options.write_timeout.unwrap_or_default()
+    }
+
     pub fn shun(&self, now: Micros) {
         self.health.shunned_until.store(now + SHUN_FOR, Relaxed);
     }
@@ -179,7 +191,7 @@ impl Pool {
             // A connection verified against one CA is not reused for an upstream that trusts another.
             peer.group_key = stable_hash(ca.file.text.as_bytes());
         }
-        Arc::new(Endpoint { address, peer, health })
+        Arc::new(Endpoint { address, reuse_key: peer.reuse_hash(), peer, health })
     }
 }
 
@@ -187,6 +199,7 @@ impl Server {
     pub fn is_well(&self, now: Micros) -> bool {
         self.endpoints.load().iter().any(|endpoint| endpoint.is_well(now))
     }
+
     /// Weighted rendezvous hashing: the highest score wins, so a server that leaves moves only its own keys.
     fn score(&self, hash: u64) -> f64 {
         let mut mixed = hash ^ self.seed;

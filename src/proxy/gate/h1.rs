@@ -1,5 +1,5 @@
-//! One HTTP/1 connection: each head is read and judged here, and only an allowed request is handed
-//! to Pingora. A refusal or a tarpitted request never costs a Pingora session.
+//! One HTTP/1 connection: each head is read and judged here, and only an allowed request goes
+//! further. A refusal or a tarpitted request never costs a Pingora session.
 
 use std::sync::Arc;
 
@@ -7,16 +7,17 @@ use bytes::{Buf, BytesMut};
 use parking_lot::Mutex;
 use pingora::protocols::http::ServerSession;
 
-use super::alarm::Alarm;
 use super::door::{Doing, Seat};
 use super::head::{self, Framing, Head};
 use super::wire::{Lent, Wire};
 use super::{Caller, Gate};
+use crate::alarm::Alarm;
 use crate::engine::Request;
 use crate::observe::Closed;
 use crate::proxy::answer::{self, Reply};
 use crate::proxy::exchange::Exchange;
-use crate::proxy::reception::Reception;
+use crate::proxy::reception::{Content, Reception};
+use crate::proxy::relay::{Http1, Order, Relayed};
 use crate::proxy::stored;
 use crate::proxy::upload::{PRELUDE_BYTES, Upload};
 
@@ -24,7 +25,7 @@ pub async fn serve(gate: &Arc<Gate>, caller: &Caller, mut wire: Wire, seat: &Arc
     let (mut first, mut alarm) = (true, Alarm::default());
     loop {
         let received = match read_head(gate, &mut wire, seat, &mut alarm, std::mem::take(&mut first)).await {
-            Ok(bytes) => receive(gate, caller, &bytes)
+            Ok(bytes) => receive(gate, caller, &bytes, &wire.unread)
                 .await
                 .map(|(reception, framing)| (reception, framing, bytes))
                 .map_err(Some),
@@ -46,6 +47,10 @@ pub async fn serve(gate: &Arc<Gate>, caller: &Caller, mut wire: Wire, seat: &Arc
         };
         wire.body_left = framing.length;
         let keep = match reception {
+            Reception::Relay(exchange, order) => {
+                drop(bytes);
+                Box::pin(relay(gate, &mut wire, exchange, order, framing)).await
+            }
             Reception::Forward(exchange) => {
                 let Some(returned) = Box::pin(forward(gate, wire, bytes, exchange, framing, seat)).await else {
                     return;
@@ -60,7 +65,7 @@ pub async fn serve(gate: &Arc<Gate>, caller: &Caller, mut wire: Wire, seat: &Arc
             Reception::Stored(mut exchange, object) => {
                 let keep = framing.keep_alive && !gate.node.is_draining();
                 let body = stored::write_h1(&mut wire.unsent, &mut exchange, &object, keep);
-                wire.send(body).await && keep
+                wire.send(body, b"").await && keep
             }
             Reception::Tarpit(mut exchange, place) => {
                 drop(bytes);
@@ -135,23 +140,39 @@ async fn read_head(
     }
 }
 
-async fn receive(gate: &Arc<Gate>, caller: &Caller, bytes: &[u8]) -> Result<(Reception, Framing), Closed> {
+async fn receive(
+    gate: &Arc<Gate>,
+    caller: &Caller,
+    bytes: &[u8],
+    arrived: &[u8],
+) -> Result<(Reception, Framing), Closed> {
     let head = Head::parse(bytes)?;
     let request = Request::new(caller.peer, head.method, head.target, &head.headers).ok_or(Closed::Malformed)?;
     let framing = head.framing(&request).ok_or(Closed::Malformed)?;
-    Ok((gate.receive(caller, &request, head.target, framing.length).await, framing))
+    Ok((gate.receive(caller, &request, head.target, Content { length: framing.length, arrived }).await, framing))
 }
 
 /// Sends Tanggul's own answer. True if the connection can take another request.
 async fn answer(gate: &Gate, wire: &mut Wire, mut exchange: Box<Exchange>, reply: &Reply, framing: Framing) -> bool {
-    if let Some(left) = wire.body_left.filter(|left| *left <= wire.unread.len() as u64) {
-        wire.unread.advance(left as usize);
-        wire.body_left = Some(0);
-    }
+    wire.skip_body();
     let keep = framing.keep_alive && wire.body_left == Some(0) && !gate.node.is_draining();
     answer::write_h1(&mut wire.unsent, &mut exchange, reply, keep);
     drop(exchange);
     wire.flush().await && keep
+}
+
+/// True if the connection can take another request.
+async fn relay(gate: &Gate, wire: &mut Wire, mut exchange: Box<Exchange>, order: Order, framing: Framing) -> bool {
+    wire.skip_body();
+    if exchange.verdict.hold > 0 && !Box::pin(gate.pace(&mut exchange, wire.hang_up())).await {
+        return false;
+    }
+    let mut client = Http1::new(wire, framing.http_1_1, framing.keep_alive);
+    match gate.relay(&mut client, &mut exchange, &order).await {
+        Relayed::Whole => client.keep_alive,
+        Relayed::Instead(reply) => answer(gate, wire, exchange, &reply, framing).await,
+        Relayed::Cut => false,
+    }
 }
 
 /// Returns the wire, and whether it can take another request.

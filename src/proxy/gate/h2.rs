@@ -18,9 +18,10 @@ use crate::engine::{Header, Request, micros};
 use crate::observe::Closed;
 use crate::proxy::answer::{self, Reply};
 use crate::proxy::exchange::Exchange;
-use crate::proxy::reception::Reception;
-use crate::proxy::stored;
+use crate::proxy::reception::{Content, Reception};
+use crate::proxy::relay::Relayed;
 use crate::proxy::upload::{PRELUDE_BYTES, Upload};
+use crate::proxy::{header_maps, stored};
 
 const STREAM_WINDOW: u32 = 256 << 10;
 const CONNECTION_WINDOW: u32 = 1 << 20;
@@ -107,7 +108,7 @@ pub async fn serve(gate: &Arc<Gate>, caller: Caller, link: Link, seat: &Arc<Seat
             biased;
             accepted = HttpSession::from_h2_conn(&mut h2, digest.clone()) => match accepted {
                 Ok(Some(H2Accept::Session(stream))) => {
-                    tokio::spawn(serve_stream(Counted::new(&connection, (1, 0)), ServerSession::new_http2(stream)));
+                    tokio::spawn(serve_stream(Counted::new(&connection, (1, 0)), stream));
                     if connection.streams.lock().0 == limits.h2_max_streams.0 {
                         node.metrics.closed(Closed::H2Streams).inc();
                     }
@@ -132,65 +133,64 @@ pub async fn serve(gate: &Arc<Gate>, caller: Caller, link: Link, seat: &Arc<Seat
     let _ = timeout(FAREWELL, std::future::poll_fn(|cx| h2.poll_closed(cx))).await;
 }
 
-async fn serve_stream(stream: Counted, mut session: ServerSession) {
+async fn serve_stream(stream: Counted, mut session: HttpSession) {
     let Connection { gate, caller, seat, .. } = &*stream.0;
-    let most = gate.node.with_live(|live| live.config.connections.max_header_size.0);
-    if head_size(session.req_header()) as u64 > most {
-        gate.node.metrics.closed(Closed::HeaderSize).inc();
-        return drop(Box::pin(session.respond_error(431)).await);
+    let mut reception = receive(gate, caller, &session).await;
+    if let Ok(Reception::Relay(mut exchange, order)) = reception {
+        if exchange.verdict.hold > 0 && !Box::pin(gate.pace(&mut exchange, hang_up(&mut session))).await {
+            return;
+        }
+        let Relayed::Instead(reply) = gate.relay(&mut session, &mut exchange, &order).await else { return };
+        reception = Ok(Reception::Answer(exchange, reply, true));
     }
-    let no_body = session.is_body_empty();
-    let reception = {
-        let head = session.req_header();
-        let authority =
-            head.uri.authority().map(|authority| Header { name: "host", value: authority.as_str().as_bytes() });
-        let headers: Vec<Header<'_>> = head
-            .headers
-            .iter()
-            .map(|(name, value)| Header { name: name.as_str(), value: value.as_bytes() })
-            .chain(authority)
-            .collect();
-        match Request::new(caller.peer, head.method.as_str(), head.raw_path(), &headers) {
-            Some(request) => {
-                let declared =
-                    request.header("content-length").and_then(|length| str::from_utf8(length).ok()?.parse().ok());
-                Some(gate.receive(caller, &request, head.raw_path(), if no_body { Some(0) } else { declared }).await)
-            }
-            None => None,
-        }
-    };
     match reception {
-        None => {
-            gate.node.metrics.closed(Closed::Malformed).inc();
-            let _ = session.respond_error(400).await;
+        Ok(Reception::Relay(..)) => {}
+        Ok(Reception::Forward(exchange)) => Box::pin(forward(gate, session, exchange, seat)).await,
+        Ok(Reception::Answer(exchange, reply, _)) => Box::pin(answer(session, exchange, reply)).await,
+        Ok(Reception::Stored(mut exchange, object)) => {
+            let send = async { stored::send(&mut ServerSession::new_http2(session), &mut exchange, &object).await };
+            drop(Box::pin(send).await)
         }
-        Some(Reception::Forward(exchange)) => Box::pin(forward(gate, session, exchange, no_body, seat)).await,
-        Some(Reception::Answer(mut exchange, reply, _)) => _ = answer::send(&mut session, &mut exchange, &reply).await,
-        Some(Reception::Stored(mut exchange, object)) => {
-            drop(Box::pin(stored::send(&mut session, &mut exchange, &object)).await)
-        }
-        Some(Reception::Tarpit(mut exchange, place)) => {
+        Ok(Reception::Tarpit(mut exchange, place)) => {
             let held = Counted::new(&stream.0, (0, 1));
             if gate.hold_in_tarpit(&mut exchange, hang_up(&mut session)).await {
                 drop((held, place));
-                let _ = answer::send(&mut session, &mut exchange, &Reply::Refusal).await;
+                Box::pin(answer(session, exchange, Reply::Refusal)).await;
             }
         }
-        Some(Reception::Drop) => seat.close(),
+        Ok(Reception::Drop) => seat.close(),
+        Err(reason) => {
+            gate.node.metrics.closed(reason).inc();
+            let status = if reason == Closed::HeaderSize { 431 } else { 400 };
+            drop(Box::pin(async { ServerSession::new_http2(session).respond_error(status).await }).await)
+        }
     }
 }
 
-async fn forward(
-    gate: &Gate,
-    mut session: ServerSession,
-    mut exchange: Box<Exchange>,
-    no_body: bool,
-    seat: &Arc<Seat>,
-) {
+async fn receive(gate: &Arc<Gate>, caller: &Caller, session: &HttpSession) -> Result<Reception, Closed> {
+    let head = session.req_header();
+    if head_size(head) as u64 > gate.node.with_live(|live| live.config.connections.max_header_size.0) {
+        return Err(Closed::HeaderSize);
+    }
+    let mut headers = header_maps::fields(&head.headers);
+    headers.extend(head.uri.authority().map(|authority| Header { name: "host", value: authority.as_str().as_bytes() }));
+    let request =
+        Request::new(caller.peer, head.method.as_str(), head.raw_path(), &headers).ok_or(Closed::Malformed)?;
+    let declared = || str::from_utf8(request.header("content-length")?).ok()?.parse().ok();
+    let length = if session.is_body_empty() { Some(0) } else { declared() };
+    Ok(gate.receive(caller, &request, head.raw_path(), Content { length, arrived: &[] }).await)
+}
+
+async fn answer(session: HttpSession, mut exchange: Box<Exchange>, reply: Reply) {
+    let _ = answer::send(&mut ServerSession::new_http2(session), &mut exchange, &reply).await;
+}
+
+async fn forward(gate: &Gate, mut session: HttpSession, mut exchange: Box<Exchange>, seat: &Arc<Seat>) {
     if exchange.verdict.hold > 0 && !gate.pace(&mut exchange, hang_up(&mut session)).await {
         return;
     }
-    let upload = (!no_body).then(|| Upload::start(&exchange, seat));
+    let upload = (!session.is_body_empty()).then(|| Upload::start(&exchange, seat));
+    let mut session = ServerSession::new_http2(session);
     if let Some(upload) = upload.as_ref().filter(|upload| !upload.may_stream(gate, &exchange)) {
         // Pingora sends the origin what is in this buffer first. It holds the prelude and one more frame.
         session.enable_retry_buffering();
@@ -221,8 +221,6 @@ fn is_protocol_fault(error: &pingora::Error) -> bool {
     error.root_cause().downcast_ref::<h2::Error>().is_some_and(h2::Error::is_library)
 }
 
-async fn hang_up(session: &mut ServerSession) {
-    if let Some(closed) = session.watch_h2_stream_close() {
-        let _ = closed.await;
-    }
+async fn hang_up(session: &mut HttpSession) {
+    let _ = session.idle().await;
 }

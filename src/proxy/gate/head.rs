@@ -20,6 +20,7 @@ pub struct Head<'a> {
 pub struct Framing {
     /// `None` when it is chunked.
     pub length: Option<u64>,
+    pub http_1_1: bool,
     pub keep_alive: bool,
     pub upgrade: bool,
     pub expects_continue: bool,
@@ -75,8 +76,13 @@ impl<'a> Head<'a> {
     /// `None` for anything on which two parties could disagree about the host or about where the
     /// request ends.
     pub fn framing(&self, request: &Request<'_>) -> Option<Framing> {
-        let mut framing =
-            Framing { length: Some(0), keep_alive: self.http_1_1, upgrade: false, expects_continue: false };
+        let mut framing = Framing {
+            length: Some(0),
+            http_1_1: self.http_1_1,
+            keep_alive: self.http_1_1,
+            upgrade: false,
+            expects_continue: false,
+        };
         let (mut hosts, mut lengths, mut codings) = (0, 0, 0);
         for header in &self.headers {
             let (is, value) = (|name: &str| header.name.eq_ignore_ascii_case(name), header.value.trim_ascii());

@@ -1,6 +1,5 @@
 //! The first thing that a client meets: connection limits, the PROXY header, TLS, and deadlines.
 
-mod alarm;
 mod door;
 mod frames;
 mod h1;
@@ -29,18 +28,20 @@ use tokio::runtime::Handle;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
-pub use wire::Lent;
-use wire::{Link, Wire};
+use wire::Link;
+pub use wire::Wire;
 
 #[cfg(feature = "fuzz")]
 pub use self::{frames::Scanner, head::Head, preamble::parse as parse_proxy_header};
-use super::forward::{Forwarder, MAX_ATTEMPTS};
+use super::attempts::MAX_ATTEMPTS;
+use super::forward::Forwarder;
 use crate::config::ShieldMode;
 use crate::node::Node;
 use crate::observe::Closed;
+use crate::upstream::Connections;
 
-/// Idle connections to origins that each worker keeps.
-const ORIGIN_KEEPALIVE: usize = 512;
+/// Idle connections to origins that each worker's Pingora proxy keeps.
+const ORIGIN_KEEPALIVE: usize = 256;
 
 /// How one listener treats its connections.
 pub struct Entrance {
@@ -68,6 +69,8 @@ pub struct Gate {
     pub(super) node: Arc<Node>,
     pub(super) door: Arc<Door>,
     pub(super) proxy: Arc<HttpProxy<Forwarder>>,
+    /// The relay's.
+    pub(super) origins: Arc<Connections>,
     pub(super) draining: CancellationToken,
     /// Pingora's shutdown signal, which is never given: the gate does the draining.
     pub(super) never: ShutdownWatch,
@@ -82,7 +85,8 @@ impl Gate {
             ..ServerConf::default()
         };
         let proxy = Arc::new(pingora::proxy::http_proxy(&Arc::new(settings), Forwarder));
-        Arc::new(Gate { node, door, proxy, draining, never: tokio::sync::watch::channel(false).1, runtime })
+        let origins = Connections::start(node.clock, &runtime);
+        Arc::new(Gate { node, door, proxy, origins, draining, never: tokio::sync::watch::channel(false).1, runtime })
     }
 
     /// Takes a new connection to the worker with the fewest, or closes it.

@@ -21,6 +21,8 @@ use tokio_util::either::Either;
 use super::socket::Socket;
 
 const READ_CHUNK: usize = 2048;
+/// Enough for the fields that Tanggul adds to a response.
+const HEAD_ROOM: usize = 384;
 /// Writes are gathered up to this size, so that a head and a small body leave in one packet.
 const GATHER_BYTES: usize = 16 << 10;
 /// After an answer to a request whose body is unread, the rest is read and thrown away for this
@@ -38,22 +40,13 @@ pub struct Wire {
     pub unread: BytesMut,
     pub unsent: Vec<u8>,
     sent: usize,
-    /// Header lines to add to the next final response's head.
-    added_fields: Vec<u8>,
     /// How much of the present request's body is still to come. `None` when only Pingora can tell.
     pub body_left: Option<u64>,
 }
 
 impl Wire {
     pub fn new(link: Link) -> Self {
-        Wire {
-            link,
-            unread: BytesMut::new(),
-            unsent: Vec::new(),
-            sent: 0,
-            added_fields: Vec::new(),
-            body_left: Some(0),
-        }
+        Wire { link, unread: BytesMut::new(), unsent: Vec::new(), sent: 0, body_left: Some(0) }
     }
 
     /// Reads more into `unread`. False at the end of the stream.
@@ -65,11 +58,38 @@ impl Wire {
         std::future::poll_fn(|cx| self.poll_flush(cx)).await.is_ok()
     }
 
-    /// Flushes what is unsent and then `body`, which is copied only as far as fills the first packets.
-    pub async fn send(&mut self, body: &[u8]) -> bool {
+    /// Passes over the present request's body, if all of it is here.
+    pub fn skip_body(&mut self) {
+        if let Some(left) = self.body_left.filter(|left| *left <= self.unread.len() as u64) {
+            self.unread.advance(left as usize);
+            self.body_left = Some(0);
+        }
+    }
+
+    /// `unsent`, with room for a head and for as much of `bytes` as is gathered behind it.
+    pub fn reserve(&mut self, bytes: usize) -> &mut Vec<u8> {
+        self.unsent.reserve(HEAD_ROOM + bytes.min(GATHER_BYTES));
+        &mut self.unsent
+    }
+
+    /// Flushes what is unsent, then `body` and what comes `after` it. The body is copied only as far as
+    /// fills the first packets.
+    pub async fn send(&mut self, body: &[u8], after: &[u8]) -> bool {
         let (first, rest) = body.split_at(body.len().min(GATHER_BYTES));
         self.unsent.extend_from_slice(first);
-        self.flush().await && (rest.is_empty() || (self.link.write_all(rest).await.is_ok() && self.flush().await))
+        if !rest.is_empty() && !(self.flush().await && self.link.write_all(rest).await.is_ok()) {
+            return false;
+        }
+        self.unsent.extend_from_slice(after);
+        self.flush().await
+    }
+
+    /// Ready when the client has hung up. One that has sent its next request is not watched.
+    pub fn poll_gone(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.unread.is_empty() && !ready!(self.poll_fill(cx)).is_ok_and(|read| read > 0) {
+            return Poll::Ready(());
+        }
+        Poll::Pending
     }
 
     /// Returns when the client hangs up. One that sends much meanwhile is no longer watched.
@@ -133,14 +153,6 @@ impl Wire {
 /// next one, and the gate still has the connection however Pingora leaves it.
 pub struct Lent(pub Arc<Mutex<Wire>>);
 
-impl Lent {
-    /// Adds header lines to the response that Pingora is about to write. That is much cheaper than
-    /// adding them to its header map, which is two tables that each must grow for them.
-    pub fn add_fields(&self, fields: Vec<u8>) {
-        self.0.lock().added_fields = fields;
-    }
-}
-
 impl AsyncRead for Lent {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let wire = &mut *self.0.lock();
@@ -150,8 +162,7 @@ impl AsyncRead for Lent {
         }
         if wire.body_left == Some(0) {
             // Pingora is only watching for the client to hang up.
-            let hung_up = wire.unread.is_empty() && ready!(wire.poll_fill(cx))? == 0;
-            return if hung_up { Poll::Ready(Ok(())) } else { Poll::Pending };
+            return wire.poll_gone(cx).map(Ok);
         }
         let room =
             wire.body_left.map_or(usize::MAX, |left| usize::try_from(left).unwrap_or(usize::MAX)).min(buf.remaining());
@@ -175,16 +186,6 @@ impl AsyncRead for Lent {
 impl AsyncWrite for Lent {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         let wire = &mut *self.0.lock();
-        // Pingora writes a head in one piece. An interim one may still come before the final one.
-        if !wire.added_fields.is_empty()
-            && let Some(fields) = buf.strip_suffix(b"\r\n").filter(|_| !matches!(buf.get(9..12), Some([b'1', ..])))
-        {
-            wire.unsent.reserve(READ_CHUNK);
-            [fields, &std::mem::take(&mut wire.added_fields), b"\r\n"]
-                .into_iter()
-                .for_each(|part| wire.unsent.extend_from_slice(part));
-            return Poll::Ready(Ok(buf.len()));
-        }
         if wire.unsent.len() + buf.len() > GATHER_BYTES {
             ready!(wire.poll_send(cx))?;
             if buf.len() > GATHER_BYTES {
