@@ -1,6 +1,7 @@
 //! TLS, HTTP/2, the PROXY protocol, connection defence, origin pools and the life of the process.
 
 mod admission;
+mod agreement;
 mod certificates;
 mod clients;
 mod framing;
