@@ -1,6 +1,8 @@
 //! What a request is stored under. Whatever is left out here is kept from the origin too, so that
 //! it cannot shape a response that others will get.
 
+use std::collections::HashSet;
+
 use percent_encoding::percent_decode;
 
 use crate::config::RouteCache;
@@ -118,9 +120,12 @@ fn push_value(out: &mut Vec<u8>, headers: &[Header<'_>], name: &str) {
     }
     // CGI and its heirs read `Accept_Language` as `Accept-Language`.
     let fold = |b: u8| if b == b'_' { b'-' } else { b.to_ascii_lowercase() };
+    let reads_alike = |other: &[u8]| other.iter().copied().map(fold).eq(name.bytes().map(fold));
+    let named: HashSet<Vec<u8>> =
+        header_items(headers, "connection").filter(|item| reads_alike(item)).map(<[u8]>::to_ascii_lowercase).collect();
     let lines = headers.iter().filter(|header| {
-        header.name.bytes().map(fold).eq(name.bytes().map(fold))
-            && !header_items(headers, "connection").any(|item| item.eq_ignore_ascii_case(header.name.as_bytes()))
+        reads_alike(header.name.as_bytes())
+            && (named.is_empty() || !named.contains(&header.name.as_bytes().to_ascii_lowercase()))
     });
     if name == "cookie" {
         return out.extend_from_slice(&without_own_cookies(lines.map(|header| header.value)));

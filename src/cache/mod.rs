@@ -136,7 +136,7 @@ impl Cache {
         }
         let wanted = variant.as_ref().unwrap_or(locator);
         let found = match slot {
-            Some(Slot::Object(object)) if self.purges.stamped_since(object.locator.url(), object.purges_before) => {
+            Some(Slot::Object(object)) if object.watch.is_purged() => {
                 self.evict(&object);
                 Found::Nothing
             }
@@ -182,13 +182,12 @@ impl Cache {
         if !names.is_empty()
             && !matches!(self.slots.peek(&self.key(primary)), Some(Slot::Varies(known)) if known.0 == *names)
         {
-            let lease =
-                self.memory.charge(object::OVERHEAD / 2 + names.iter().map(|name| name.len() + 40).sum::<usize>());
+            let lease = self.memory.charge(object::OVERHEAD / 2 + object::weight_of(names));
             self.slots.insert(self.key(primary), Slot::Varies(Arc::new((names.clone(), lease))));
         }
         self.slots.insert(self.key(&object.locator), Slot::Object(object.clone()));
         // After the insert, so that a sweep either finds the object or is seen here.
-        if self.purges.swept_since(&object.locator, object.purges_before) {
+        if self.purges.swept_since(&object.locator, &object.watch) {
             self.evict(object);
         }
     }

@@ -9,6 +9,7 @@ use pingora::http::ResponseHeader;
 
 use super::locator::Locator;
 use super::memory::{Lease, Memory, footprint};
+use super::purge::Watch;
 use super::terms::Terms;
 use crate::engine::{Micros, SECOND};
 
@@ -26,8 +27,8 @@ const NOT_STORED: [&str; 11] = [
     "ratelimit",
     "ratelimit-policy",
 ];
-/// The object itself, its place in the table, and the small allocations around them.
-pub const OVERHEAD: usize = 640;
+/// The object itself, its place in the table, its purge stamp, and the small allocations around them.
+pub const OVERHEAD: usize = 736;
 /// After a failure, how long the origin is left alone while the stale copy is served.
 const REST_AFTER_FAILURE: Micros = SECOND;
 
@@ -38,8 +39,7 @@ pub struct Object {
     pub fields: Bytes,
     pub body: Bytes,
     pub terms: Terms,
-    /// How many purges there had been when the origin was asked for it.
-    pub purges_before: u64,
+    pub watch: Watch,
     pub(super) body_footprint: usize,
     lease: Lease,
     /// No background refresh starts before this.
@@ -64,7 +64,7 @@ pub struct Draft {
     pub status: u16,
     pub fields: Bytes,
     pub terms: Terms,
-    pub purges_before: u64,
+    pub watch: Watch,
 }
 
 impl Draft {
@@ -83,9 +83,9 @@ impl Draft {
     }
 
     pub fn complete(self, (body, body_footprint): (Bytes, usize), memory: &Arc<Memory>) -> Arc<Object> {
-        let Draft { mut locator, status, fields, terms, purges_before } = self;
+        let Draft { mut locator, status, fields, terms, watch } = self;
         locator.shrink();
-        let names: usize = terms.vary.iter().map(|name| name.len() + 40).sum();
+        let names = weight_of(&terms.vary);
         let lease = memory.charge(OVERHEAD + footprint(locator.bytes().len()) + footprint(fields.len()) + names);
         let (refresh_at, failing_until) = Default::default();
         Arc::new(Object {
@@ -94,13 +94,17 @@ impl Draft {
             fields,
             body,
             terms,
-            purges_before,
+            watch,
             body_footprint,
             lease,
             refresh_at,
             failing_until,
         })
     }
+}
+
+pub(super) fn weight_of(names: &[String]) -> usize {
+    names.iter().map(|name| name.len() + 40).sum()
 }
 
 impl Object {

@@ -1,7 +1,8 @@
 //! What has been purged, remembered well enough to catch every variant and every fill under way.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -9,9 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::locator::Locator;
 use crate::config::Fault;
 
-/// A URL's purge is stamped in two of these. One that shares both with other purged URLs is fetched
-/// once more than it had to be.
-const STAMPS: usize = 1 << 16;
+const SHARDS: usize = 64;
 /// Sweeps remembered for the fills that were under way. A fill older than all of them is dropped.
 const MAX_SWEEPS: usize = 64;
 const MAX_URL_BYTES: usize = 8192;
@@ -79,35 +78,76 @@ impl std::fmt::Display for Purge {
     }
 }
 
-/// Purges are numbered. An object knows how many there had been when it was asked for.
+type Shard = Mutex<HashMap<u64, Weak<Stamp>, ahash::RandomState>>;
+
+/// Purges are numbered. Only a URL that is stored or being fetched has a stamp, so purging others,
+/// which any client's POST does, costs no memory and takes nothing else along.
 pub(super) struct Purges {
     count: AtomicU64,
-    stamps: Box<[AtomicU64]>,
+    stamps: [Arc<Shard>; SHARDS],
     sweeps: Mutex<VecDeque<(u64, Purge)>>,
     hasher: ahash::RandomState,
+}
+
+/// The number of a URL's last purge. Its variants and fills share it, and it goes with the last of them.
+struct Stamp {
+    purged: AtomicU64,
+    key: u64,
+    shard: Arc<Shard>,
+}
+
+/// Tells whether a URL has been purged since the origin was asked for it.
+#[derive(Clone)]
+pub struct Watch {
+    stamp: Arc<Stamp>,
+    purges_before: u64,
+}
+
+impl Watch {
+    pub fn is_purged(&self) -> bool {
+        self.stamp.purged.load(SeqCst) > self.purges_before
+    }
+}
+
+impl Drop for Stamp {
+    fn drop(&mut self) {
+        let mut shard = self.shard.lock();
+        // The URL may have a new stamp by now.
+        if shard.get(&self.key).is_some_and(|stamp| stamp.strong_count() == 0) {
+            shard.remove(&self.key);
+        }
+    }
 }
 
 impl Purges {
     pub fn new() -> Self {
         Purges {
             count: AtomicU64::new(0),
-            stamps: (0..STAMPS).map(|_| AtomicU64::new(0)).collect(),
+            stamps: std::array::from_fn(|_| Arc::default()),
             sweeps: Mutex::default(),
             hasher: ahash::RandomState::new(),
         }
     }
 
-    pub fn count(&self) -> u64 {
-        self.count.load(SeqCst)
+    pub fn watch(&self, url: &[u8]) -> Watch {
+        let (key, shard) = self.place_of(url);
+        let mut stamps = shard.lock();
+        let known = stamps.entry(key).or_default();
+        let stamp =
+            known.upgrade().unwrap_or_else(|| Arc::new(Stamp { purged: AtomicU64::new(0), key, shard: shard.clone() }));
+        *known = Arc::downgrade(&stamp);
+        Watch { stamp, purges_before: self.count.load(SeqCst) }
     }
 
     pub fn stamp(&self, url: &[u8]) {
-        let number = self.count.fetch_add(1, SeqCst) + 1;
-        self.stamps_of(url).for_each(|stamp| _ = stamp.fetch_max(number, SeqCst));
+        let (key, shard) = self.place_of(url);
+        let stamp = shard.lock().get(&key).and_then(Weak::upgrade);
+        stamp.into_iter().for_each(|stamp| _ = stamp.purged.fetch_max(self.count.fetch_add(1, SeqCst) + 1, SeqCst));
     }
 
-    pub fn stamped_since(&self, url: &[u8], before: u64) -> bool {
-        self.count() > before && self.stamps_of(url).all(|stamp| stamp.load(SeqCst) > before)
+    #[cfg(test)]
+    pub fn watched(&self) -> usize {
+        self.stamps.iter().map(|shard| shard.lock().len()).sum()
     }
 
     pub fn note_sweep(&self, purge: Purge) {
@@ -118,14 +158,14 @@ impl Purges {
         sweeps.push_back((self.count.fetch_add(1, SeqCst) + 1, purge));
     }
 
-    pub fn swept_since(&self, locator: &Locator, before: u64) -> bool {
+    pub fn swept_since(&self, locator: &Locator, watch: &Watch) -> bool {
         let sweeps = self.sweeps.lock();
-        let since = || sweeps.iter().filter(|(number, _)| *number > before);
+        let since = || sweeps.iter().filter(|(number, _)| *number > watch.purges_before);
         since().count() == MAX_SWEEPS || since().any(|(_, purge)| purge.covers(locator))
     }
 
-    fn stamps_of(&self, url: &[u8]) -> impl Iterator<Item = &AtomicU64> {
-        let hash = self.hasher.hash_one(url);
-        [hash, hash >> 32].into_iter().map(|half| &self.stamps[half as usize % STAMPS])
+    fn place_of(&self, url: &[u8]) -> (u64, &Arc<Shard>) {
+        let key = self.hasher.hash_one(url);
+        (key, &self.stamps[key as usize % SHARDS])
     }
 }

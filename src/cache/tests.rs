@@ -61,8 +61,9 @@ impl Rig {
     fn fetch(&self, url: &str, size: usize) -> Arc<Object> {
         let mut buffer = self.cache.memory.buffer(size).unwrap();
         assert!(buffer.append(&vec![0; size], size));
-        let (locator, terms, purges_before) = (locate(url, &[], None), self.terms.clone(), self.cache.purges.count());
-        let draft = Draft { locator, status: 200, fields: Default::default(), terms, purges_before };
+        let (locator, terms) = (locate(url, &[], None), self.terms.clone());
+        let watch = self.cache.purges.watch(locator.url());
+        let draft = Draft { locator, status: 200, fields: Default::default(), terms, watch };
         draft.complete(buffer.freeze(), &self.cache.memory)
     }
 
@@ -224,6 +225,18 @@ fn a_purge_is_read_from_any_spelling_of_a_url() {
     assert_eq!(read("news.example").as_deref(), Some("news.example/"));
     assert_eq!(read("/go?to=http://a/").as_deref(), Some("/go?to=http://a/"));
     assert_eq!(["", "ftp://a/", "http:///a", "http://a b/"].map(read), [None, None, None, None]);
+}
+
+#[test]
+fn writes_to_other_urls_take_nothing_along_and_leave_nothing_behind() {
+    let rig = Rig::new();
+    rig.put("a/page", 1);
+
+    (0..200_000).for_each(|n| rig.cache.invalidate(b"a", format!("/{n}").as_bytes(), [].into_iter()));
+
+    assert_eq!((rig.has("a/page"), rig.cache.purges.watched()), (true, 1));
+    rig.purge("a/page", false);
+    assert_eq!((rig.has("a/page"), rig.cache.purges.watched()), (false, 0));
 }
 
 #[test]

@@ -14,6 +14,7 @@ use pingora::http::ResponseHeader;
 use super::locator::accepted_codings;
 use super::memory::Buffer;
 use super::object::{Draft, Object};
+use super::purge::Watch;
 use super::terms::{Asker, Terms, is_about_the_resource};
 use super::{Cache, FILL_PATIENCE, Fitness, Found, Locator};
 use crate::config::RouteCache;
@@ -41,8 +42,8 @@ struct State {
     lookups: u32,
     /// The object is the fill that this request waited for.
     awaited: bool,
-    /// When the origin was asked, and how many purges there had been.
-    asked: (Micros, u64),
+    /// When the origin was asked.
+    asked: Option<(Micros, Watch)>,
     draft: Option<Draft>,
     buffer: Option<Buffer>,
     /// The body, or as much of it as there was when the fill was given up.
@@ -104,16 +105,19 @@ impl Visit {
     }
 
     pub fn ask_origin(&self) {
-        self.state.lock().asked = (self.cache.clock.now(), self.cache.purges.count());
+        self.state.lock().asked = Some((self.cache.clock.now(), self.cache.purges.watch(self.locator.url())));
     }
 
     /// Decides on the origin's response. After a 304, `response` is the stored head with the 304's fields in it.
     pub fn judge(&self, response: &ResponseHeader, revalidated: bool, options: &RouteCache) -> RespCacheable {
         let (now, status) = (self.cache.clock.now(), response.status.as_u16());
         let mut state = self.state.lock();
+        let Some((asked, watch)) = state.asked.clone() else {
+            return RespCacheable::Uncacheable(NoCacheReason::InternalError);
+        };
         let length =
             response.headers.get("content-length").and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
-        let terms = Terms::of(status, &response.headers, self.asker, options, state.asked.0.min(now), now);
+        let terms = Terms::of(status, &response.headers, self.asker, options, asked.min(now), now);
         let Some(terms) = terms.filter(|_| length.is_none_or(|length| length <= self.cache.max_object)) else {
             // A failure, or an answer to credentials, says nothing of what others will get.
             if status < 500 && !self.asker.authorised {
@@ -129,13 +133,7 @@ impl Visit {
             }
         }
         let locator = self.locator.varied(&terms.vary, &self.header_list());
-        state.draft = Some(Draft {
-            locator,
-            status,
-            fields: Draft::fields_of(response, now),
-            terms,
-            purges_before: state.asked.1,
-        });
+        state.draft = Some(Draft { locator, status, fields: Draft::fields_of(response, now), terms, watch });
         RespCacheable::Cacheable(meta(response.clone()))
     }
 
