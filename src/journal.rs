@@ -40,11 +40,8 @@ pub struct Journal {
 
 enum Order {
     Append(Ban),
-    /// Write what is queued, reply, and leave the file alone from then on if so told.
-    Settle {
-        stop: bool,
-        done: SyncSender<()>,
-    },
+    /// Write what is queued, reply, and leave the file alone from then on.
+    Release(SyncSender<()>),
     Resume,
 }
 
@@ -69,7 +66,8 @@ impl Journal {
             );
         }
         let behind = Arc::new(AtomicBool::new(false));
-        let mut writer = Writer { path: path.clone(), engine, clock, file: None, room: 0, behind: behind.clone() };
+        let mut writer =
+            Writer { path: path.clone(), engine, clock, file: None, released: false, room: 0, behind: behind.clone() };
         writer.rewrite().map_err(cannot)?;
         let (queue, orders) = sync_channel(MAX_QUEUED);
         std::thread::Builder::new().name("journal".to_owned()).spawn(move || writer.run(&orders)).map_err(cannot)?;
@@ -82,10 +80,10 @@ impl Journal {
         }
     }
 
-    /// Waits briefly for what is queued. With `stop` the file is then another process's, until `resume`.
-    pub fn settle(&self, stop: bool) {
+    /// Waits briefly for what is queued. The file is then another process's, until `resume`.
+    pub fn release(&self) {
         let (done, wait) = sync_channel(1);
-        if self.queue.try_send(Order::Settle { stop, done }).is_ok() {
+        if self.queue.try_send(Order::Release(done)).is_ok() {
             let _ = wait.recv_timeout(RETRY);
         }
     }
@@ -140,8 +138,9 @@ struct Writer {
     path: PathBuf,
     engine: Arc<Engine>,
     clock: Clock,
-    /// `None` while the file is another process's.
     file: Option<File>,
+    /// The file is another process's.
+    released: bool,
     room: usize,
     behind: Arc<AtomicBool>,
 }
@@ -155,13 +154,16 @@ impl Writer {
                 Ok(Order::Append(_)) if failing && tried.elapsed() < RETRY => continue,
                 Ok(Order::Append(_)) if failing => self.catch_up(),
                 Ok(Order::Append(ban)) => self.append(&ban),
-                Ok(Order::Settle { stop, done }) => {
+                Ok(Order::Release(done)) => {
                     let result = self.catch_up().and_then(|()| self.file.as_ref().map_or(Ok(()), File::sync_data));
-                    self.file = self.file.take().filter(|_| !stop);
+                    (self.file, self.released) = (None, true);
                     let _ = done.send(());
                     result
                 }
-                Ok(Order::Resume) => self.rewrite(),
+                Ok(Order::Resume) => {
+                    self.released = false;
+                    self.rewrite()
+                }
                 Err(RecvTimeoutError::Timeout) => self.catch_up(),
                 Err(RecvTimeoutError::Disconnected) => return,
             };
@@ -186,7 +188,7 @@ impl Writer {
     }
 
     fn catch_up(&mut self) -> io::Result<()> {
-        if self.file.is_some() && self.behind.swap(false, Relaxed) { self.rewrite() } else { Ok(()) }
+        if !self.released && self.behind.swap(false, Relaxed) { self.rewrite() } else { Ok(()) }
     }
 
     /// Through a second file and a rename, so that a kill at any moment leaves a whole one.

@@ -28,6 +28,7 @@ mod secrets;
 mod server;
 mod tls;
 mod upstream;
+mod words;
 
 #[doc(hidden)]
 pub use cli::main;

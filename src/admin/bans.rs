@@ -36,10 +36,13 @@ impl From<Ban> for BanEntry {
 }
 
 /// Those that last longest come first.
-pub fn list(node: &Node) -> Vec<BanEntry> {
+pub fn list(node: &Node, query: &str) -> Result<Response, Response> {
+    let limit = form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == "limit");
+    let limit = limit.map_or(Ok(usize::MAX), |(_, limit)| limit.parse());
+    let limit = limit.map_err(|_| failure(400, "`limit` is not a whole number"))?;
     let mut bans = node.engine.bans.in_force(node.clock.now());
     bans.sort_by_key(|ban| (std::cmp::Reverse(ban.until), ban.client));
-    bans.into_iter().map(BanEntry::from).collect()
+    Ok(json(200, &bans.into_iter().take(limit).map(BanEntry::from).collect::<Vec<_>>()))
 }
 
 pub fn add(node: &Node, order: &BanOrder) -> Result<Response, Response> {
@@ -56,15 +59,9 @@ pub fn add(node: &Node, order: &BanOrder) -> Result<Response, Response> {
 
 pub fn remove(node: &Node, text: &str) -> Result<Response, Response> {
     let net = client(node, text)?;
-    let lifted = node.lift(net);
-    let wider: Vec<String> = node
-        .engine
-        .bans
-        .in_force(node.clock.now())
-        .iter()
-        .filter(|ban| ban.client.contains(&net))
-        .map(|ban| network_label(ban.client))
-        .collect();
+    let (lifted, now) = (node.lift(net), node.clock.now());
+    let wider = node.engine.bans.around(net, now).filter(|ban| now < ban.until);
+    let wider: Vec<String> = wider.map(|ban| network_label(ban.client)).collect();
     match (lifted, wider.first()) {
         (0, None) => Err(failure(404, &format!("{} is not banned", network_label(net)))),
         (0, Some(wider)) => {

@@ -93,14 +93,8 @@ pub async fn client(node: &Node, text: &str) -> Result<Response, Response> {
     };
     let listed =
         clients.listed(address).map(|listed| if listed == Listed::Allow { "allow" } else { "deny" }.to_owned());
-    let bans = node
-        .engine
-        .bans
-        .in_force(node.clock.now())
-        .into_iter()
-        .filter(|ban| ban.client.contains(&address))
-        .map(BanEntry::from)
-        .collect();
+    let now = node.clock.now();
+    let bans = node.engine.bans.around(address.into(), now).filter(|ban| now < ban.until).map(BanEntry::from).collect();
     Ok(json(
         200,
         &ClientEntry {
@@ -141,8 +135,8 @@ fn why(node: &Node, refusal: &Refusal) -> String {
         (Decision::Limited, Some((limit, Layer::Local)), _) => format!("it had used up the limit `{limit}`, by this node's own count"),
         (Decision::Limited, Some((limit, Layer::Global)), _) => format!("it had used up the limit `{limit}`, by the fleet's count in Redis"),
         (Decision::Banned, ..) => {
-            let records = node.engine.bans.records(node.clock.now());
-            let cause = match records.iter().find(|ban| ban.client.contains(&refusal.address) && ban.until == refusal.retry_at) {
+            let mut records = node.engine.bans.around(refusal.address.into(), node.clock.now());
+            let cause = match records.find(|ban| ban.until == refusal.retry_at) {
                 Some(ban) if ban.is_automatic() => format!(", at step {}, for ignoring the limit `{}`", ban.step, ban.reason),
                 Some(ban) => format!(", by an operator's ban on {}: {}", network_label(ban.client), ban.reason),
                 None => String::new(),

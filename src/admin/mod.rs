@@ -70,34 +70,33 @@ async fn answer(node: &Arc<Node>, request: &RequestHeader, body: &[u8], on_loopb
 async fn api(node: &Arc<Node>, method: &str, (path, query): (&str, &str), body: &[u8]) -> Result<Response, Response> {
     let path = &*percent_encoding::percent_decode_str(path).decode_utf8_lossy();
     match (method, path.split_once('/').unwrap_or((path, ""))) {
-        ("GET", ("status", "")) => Ok(json(200, &status::status(node))),
+        ("GET", ("status", "")) => aside(node, "", |node, _| Ok(json(200, &status::status(node)))).await,
         ("POST", ("reload", "")) => status::reload(node).await,
         ("GET", ("clients", "")) => Ok(json(200, &clients::top(node))),
         ("GET", ("clients", client)) => clients::client(node, client).await,
         ("GET", ("keys", "")) => Ok(json(200, &clients::keys(node).await)),
         ("GET", ("requests", id)) => clients::refusal(node, id),
-        ("GET", ("bans", "")) => list_bans(node.clone(), query).await,
+        ("GET", ("bans", "")) => aside(node, query, bans::list).await,
         ("GET", ("shield", "")) => Ok(json(200, &shield::state(node))),
         ("POST", ("shield", "")) => shield::set(node, &parse(body)?).await,
         ("POST", ("shield", "rotate")) => shield::rotate(node).await,
         ("POST", ("purge", "")) => purge::purge(node, &parse(body)?).await,
         ("POST", ("bans", "")) => bans::add(node, &parse(body)?),
-        ("DELETE", ("bans", client)) => bans::remove(node, client),
+        ("DELETE", ("bans", client)) => aside(node, client, bans::remove).await,
         _ => Err(failure(404, "the API has no such route for this method")),
     }
 }
 
-/// Off the control thread, since a flood can leave very many bans to sort.
-async fn list_bans(node: Arc<Node>, query: &str) -> Result<Response, Response> {
-    let limit = form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == "limit");
-    let limit = limit.map_or(Ok(usize::MAX), |(_, limit)| limit.parse());
-    let limit = limit.map_err(|_| failure(400, "`limit` is not a whole number"))?;
-    let list = move || {
-        let mut bans = bans::list(&node);
-        bans.truncate(limit);
-        json(200, &bans)
-    };
-    tokio::task::spawn_blocking(list).await.map_err(|error| failure(500, &error.to_string()))
+/// Off the control thread, for what passes over every ban: a flood can leave very many.
+async fn aside(
+    node: &Arc<Node>,
+    argument: &str,
+    work: fn(&Node, &str) -> Result<Response, Response>,
+) -> Result<Response, Response> {
+    let (node, argument) = (node.clone(), argument.to_owned());
+    tokio::task::spawn_blocking(move || work(&node, &argument))
+        .await
+        .map_err(|error| failure(500, &error.to_string()))?
 }
 
 fn parse<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Response> {

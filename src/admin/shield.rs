@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{failure, json};
-use crate::config::{Fault, ShieldMode};
+use crate::config::ShieldMode;
 use crate::engine::timestamp;
 use crate::node::Node;
 use crate::plain_http::Response;
@@ -46,10 +46,7 @@ pub fn state(node: &Node) -> ShieldState {
 }
 
 pub async fn set(node: &Node, order: &ShieldOrder) -> Result<Response, Response> {
-    let mode = ShieldMode::ALL.iter().find(|mode| mode.as_str().eq_ignore_ascii_case(order.mode.trim()));
-    let mode =
-        mode.ok_or_else(|| Fault::unknown("mode", &order.mode, ShieldMode::ALL.iter().map(|mode| mode.as_str())))?;
-    match node.order_shield(*mode).await {
+    match node.order_shield(ShieldMode::parse(order.mode.trim())?).await {
         Some(false) => Err(failure(503, "set on this node only, since Redis is out of reach")),
         _ => Ok(json(200, &state(node))),
     }

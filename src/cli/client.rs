@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use pingora::ErrorType::{ConnectError, ConnectNoRoute, ConnectRefused, ConnectTimedout, InternalError};
 use pingora::connectors::ConnectorOptions;
 use pingora::connectors::http::Connector;
 use pingora::http::RequestHeader;
@@ -98,9 +99,15 @@ impl Admin {
         {
             let peer = HttpPeer::new(address, self.url.tls, self.url.host.clone());
             let attempt = fetch(connector, &peer, request.clone(), body.clone(), MAX_ANSWER_BYTES).await;
-            let refused = matches!(&attempt, Err(error) if *error.etype() == pingora::ErrorType::ConnectRefused);
+            // After any other failure the node may have acted on the request.
+            let unreached = attempt.as_ref().is_err_and(|error| {
+                matches!(
+                    error.etype(),
+                    ConnectRefused | ConnectNoRoute | ConnectTimedout | ConnectError | InternalError
+                )
+            });
             result = attempt.map_err(cause);
-            if !refused {
+            if !unreached {
                 break;
             }
         }

@@ -18,6 +18,7 @@ use super::yaml::{Kind, Node};
 
 /// The most limits on one route, which bounds the work of a request here and in Redis.
 const MAX_ROUTE_LIMITS: usize = 16;
+const MAX_MESSAGE_BYTES: usize = 1 << 10;
 const MAX_PAGE_BYTES: usize = 64 << 10;
 /// Headers that frame a message: changing one would let two parties disagree on where it ends.
 const FRAMING: [&str; 4] = ["content-length", "transfer-encoding", "connection", "upgrade"];
@@ -39,6 +40,9 @@ pub fn check(tree: &Node, config: &Config, reader: &mut Reader<'_>) {
     let header_size = &config.connections.max_header_size;
     if !(1 << 10..=512 << 10).contains(&header_size.0) {
         reader.error(header_size.at, Fault::new("`max_header_size` is out of range", "use 1KiB to 512KiB"));
+    }
+    if let Some(message) = config.refusal.message.as_ref().filter(|message| message.len() > MAX_MESSAGE_BYTES) {
+        reader.error(message.at, Fault::new("the message is longer than 1 KiB", "put a long text in `refusal.page`"));
     }
     if let Some(page) = config.refusal.page.as_ref().filter(|page| page.text.len() > MAX_PAGE_BYTES) {
         reader.error(

@@ -8,7 +8,7 @@ const MAX_SHOWN: usize = 100;
 const SNIPPET_LEAD: usize = 60;
 const SNIPPET_WIDTH: usize = 140;
 /// The endings of keys whose values are never shown.
-pub const SECRET_KEYS: [&str; 6] = ["token", "password", "secret", "authorization", "api-key", "sha256"];
+pub const SECRET_KEYS: [&str; 7] = ["token", "password", "secret", "secrets", "authorization", "api-key", "sha256"];
 
 /// A stretch of one line, counted from 1 in characters. Line 0 marks a default that nobody wrote.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,19 +47,21 @@ impl Fault {
     /// `name` is not among `known`: suggests the nearest, or lists them.
     pub fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let known: Vec<&str> = known.into_iter().take(1000).collect();
-        let typed: String = name.chars().take(64).collect::<String>().to_lowercase().replace('-', "_");
-        let nearest = known
-            .iter()
-            .map(|candidate| (strsim::jaro_winkler(&typed, &candidate.to_lowercase()), candidate))
-            .filter(|(likeness, _)| *likeness > 0.8)
-            .max_by(|a, b| a.0.total_cmp(&b.0));
-        let help = match nearest {
-            Some((_, candidate)) => format!("did you mean `{candidate}`?"),
+        let help = match nearest(name, &known) {
+            Some(candidate) => format!("did you mean `{candidate}`?"),
             None if known.is_empty() => format!("no {what} is defined yet"),
             None => format!("use one of: {}", known[..known.len().min(24)].join(", ")),
         };
         Fault::new(format!("unknown {what} {}", quoted(name)), help)
     }
+}
+
+/// The word in `known` that `name` is likely a misspelling of.
+pub fn nearest<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
+    let typed: String = name.chars().take(64).collect::<String>().to_lowercase().replace('-', "_");
+    let likenesses =
+        known.iter().map(|candidate| (strsim::jaro_winkler(&typed, &candidate.to_lowercase()), *candidate));
+    likenesses.filter(|(likeness, _)| *likeness > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, word)| word)
 }
 
 /// Everything found in a configuration and the files that it names.
@@ -154,6 +156,7 @@ fn masked(text: &str) -> String {
         // A plain value ends at a comma only within braces, and a message closes its own quotation.
         let len = match rest.chars().next()? {
             quote @ ('"' | '\'') => rest.rfind(quote).filter(|at| *at > 0).map(|at| at + 1),
+            '[' => rest.rfind(']').map(|at| at + 1),
             _ if lower[..start].contains('{') => rest.find([',', '}']),
             _ => None,
         };

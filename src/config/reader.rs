@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::diagnostic::{Fault, Report, SECRET_KEYS, Span, quoted};
+use super::diagnostic::{Fault, Report, SECRET_KEYS, Span, nearest, quoted};
 use super::value::Value;
 use super::yaml::{self, Kind, Node};
 
@@ -106,8 +106,9 @@ impl Reader<'_> {
         let mut suggested = Vec::new();
         for entry in entries.iter().filter(|entry| !known.contains(&&*entry.key)) {
             let mut fault = Fault::unknown("key", &entry.key, known.iter().copied());
-            fault.secret = SECRET_KEYS.iter().any(|key| fault.help == format!("did you mean `{key}`?"));
-            suggested.push(fault.help.clone());
+            let meant = nearest(&entry.key, known);
+            fault.secret = meant.is_some_and(|key| SECRET_KEYS.contains(&key));
+            suggested.extend(meant.map(str::to_owned));
             if entry.key.contains(':') {
                 fault.help = "put a space after the colon".to_owned();
             }
@@ -152,7 +153,7 @@ impl Reader<'_> {
 pub struct Section {
     at: Span,
     entries: Vec<Entry>,
-    /// The help given for unknown keys, so that a misspelt key is not also reported as missing.
+    /// What unknown keys are taken for, so that a misspelt key is not also reported as missing.
     suggested: Vec<String>,
 }
 
@@ -160,7 +161,12 @@ impl Section {
     /// The value of `key`. A faulty one is reported and the default stands in for it, so that the
     /// rest of the file still gets checked.
     pub fn field<T: Value>(&self, reader: &mut Reader<'_>, key: &str, default: Option<&str>) -> Option<T> {
-        let written = self.entries.iter().find(|entry| &*entry.key == key && !entry.value.is_null());
+        let entry = self.entries.iter().find(|entry| &*entry.key == key);
+        // Taken as left out, an empty `paths:` would match every request.
+        if let Some(entry) = entry.filter(|entry| entry.value.is_null() && T::NEEDS_ITEMS && T::absent().is_some()) {
+            reader.error(entry.at, Fault::new("this list is empty", "give it at least one item, or leave the key out"));
+        }
+        let written = entry.filter(|entry| !entry.value.is_null());
         if let Some(value) = written.and_then(|entry| T::read(&entry.value, reader)) {
             return Some(value);
         }
@@ -170,7 +176,7 @@ impl Section {
             }
             None => T::absent(),
         };
-        let misspelt = self.suggested.contains(&format!("did you mean `{key}`?"));
+        let misspelt = self.suggested.iter().any(|meant| meant == key);
         if value.is_none() && written.is_none() && !misspelt {
             reader.error(self.at, Fault::new(format!("`{key}` is missing"), format!("add `{key}:` with a value here")));
         }

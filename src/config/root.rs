@@ -71,8 +71,8 @@ section! {
     }
 
     pub struct Refusal {
-        /// The text in the JSON body and on the page. Default: built in, in English.
-        message: Option<String>,
+        /// The text in the JSON body and on the page, of at most 1 KiB. Default: built in, in English.
+        message: Option<At<String>>,
         /// An HTML file of at most 64 KiB. {{message}}, {{retry_after}}, {{wait}}, {{request_id}} and {{status}} are filled in.
         page: Option<At<TextFile>>,
     }

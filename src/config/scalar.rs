@@ -170,9 +170,11 @@ fn number(text: &str) -> Result<f64, Fault> {
 }
 
 pub fn duration(text: &str) -> Result<Duration, Fault> {
-    // Lower case first: to humantime `1M` is a month.
+    // Lower case first: to humantime `1M` is a month. It panics on a sum that just overflows.
     let parsed = Some(text)
-        .filter(|text| text.len() <= 64)
+        .filter(|text| {
+            text.len() <= 64 && text.split(|c: char| !c.is_ascii_digit() && !c.is_whitespace()).all(|n| n.len() <= 11)
+        })
         .and_then(|text| humantime::parse_duration(&text.to_lowercase()).ok());
     match parsed {
         Some(duration) if duration <= MAX_DURATION => Ok(duration),

@@ -12,6 +12,9 @@ use super::scalar::Name;
 use super::yaml::{Kind, Node};
 
 pub trait Value: Sized {
+    /// Whether it is a list that may not be written empty.
+    const NEEDS_ITEMS: bool = false;
+
     /// `None` means that the fault has been reported.
     fn read(node: &Node, reader: &mut Reader<'_>) -> Option<Self>;
 
@@ -46,6 +49,8 @@ impl<T: PartialEq> PartialEq for At<T> {
 }
 
 impl<T: Value> Value for At<T> {
+    const NEEDS_ITEMS: bool = T::NEEDS_ITEMS;
+
     fn read(node: &Node, reader: &mut Reader<'_>) -> Option<Self> {
         T::read(node, reader).map(|value| At { value, at: node.at })
     }
@@ -60,6 +65,8 @@ impl<T: Value> Value for At<T> {
 }
 
 impl<T: Value> Value for Option<T> {
+    const NEEDS_ITEMS: bool = T::NEEDS_ITEMS;
+
     fn read(node: &Node, reader: &mut Reader<'_>) -> Option<Self> {
         T::read(node, reader).map(Some)
     }
@@ -104,6 +111,8 @@ impl<T> Deref for Several<T> {
 }
 
 impl<T: Value> Value for Several<T> {
+    const NEEDS_ITEMS: bool = true;
+
     fn read(node: &Node, reader: &mut Reader<'_>) -> Option<Self> {
         if matches!(&node.kind, Kind::List(items) if items.is_empty()) {
             reader.error(node.at, Fault::new("this list is empty", "give it at least one item"));
@@ -215,27 +224,17 @@ macro_rules! section {
 /// Declares a choice of words. Letter case, and `-` or a space for `_`, make no difference.
 macro_rules! choice {
     ($($(#[doc = $doc:literal])* pub enum $name:ident { $($variant:ident = $word:literal,)+ })+) => {$(
-        $(#[doc = $doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        pub enum $name {
-            $($variant,)+
-        }
+        $crate::words::words! { $(#[doc = $doc])* pub enum $name { $($variant = $word,)+ } }
 
         impl $name {
-            pub const ALL: &[$name] = &[$($name::$variant),+];
-
-            pub fn as_str(self) -> &'static str {
-                match self {
-                    $($name::$variant => $word,)+
-                }
+            pub fn parse(text: &str) -> Result<Self, $crate::config::Fault> {
+                let word = text.to_ascii_lowercase().replace(['-', ' '], "_");
+                let found = $name::ALL.into_iter().find(|choice| choice.as_str() == word);
+                found.ok_or_else(|| $crate::config::Fault::unknown("value", text, [$($word),+]))
             }
         }
 
-        $crate::config::value::scalar!($name, serde_json::json!({"enum": [$($word),+]}), |text| {
-            let word = text.to_ascii_lowercase().replace(['-', ' '], "_");
-            let found = $name::ALL.iter().copied().find(|choice| choice.as_str() == word);
-            found.ok_or_else(|| $crate::config::diagnostic::Fault::unknown("value", text, [$($word),+]))
-        });
+        $crate::config::value::scalar!($name, serde_json::json!({"enum": [$($word),+]}), $name::parse);
     )+};
 }
 

@@ -140,14 +140,17 @@ impl Bans {
 
     /// Lifts every ban that lies within `net`.
     pub fn lift(&self, net: IpNet, now: Micros) -> Vec<Ban> {
-        let within = self.in_force(now).into_iter().filter(|ban| net.contains(&ban.client));
-        within.filter_map(|ban| self.decree(ban.client, 0, "lifted", now)).collect()
+        let within = self.matching(now, |ban| now < ban.until && net.contains(&ban.client));
+        within.into_iter().filter_map(|ban| self.decree(ban.client, 0, "lifted", now)).collect()
     }
 
     pub fn in_force(&self, now: Micros) -> Vec<Ban> {
-        let mut bans = self.records(now);
-        bans.retain(|ban| now < ban.until);
-        bans
+        self.matching(now, |ban| now < ban.until)
+    }
+
+    /// The records of `net` and of the networks that it lies in, narrowest first.
+    pub fn around(&self, net: IpNet, now: Micros) -> impl Iterator<Item = Ban> {
+        std::iter::successors(Some(net.trunc()), IpNet::supernet).filter_map(move |net| self.get(net, now))
     }
 
     pub fn count_in_force(&self, now: Micros) -> usize {
@@ -158,8 +161,12 @@ impl Bans {
 
     /// Every record that is still remembered.
     pub fn records(&self, now: Micros) -> Vec<Ban> {
+        self.matching(now, |_| true)
+    }
+
+    fn matching(&self, now: Micros, wanted: impl Fn(&Ban) -> bool) -> Vec<Ban> {
         let mut records = Vec::new();
-        self.table.visit(now, |ban| records.push(ban.clone()));
+        self.table.visit(now, |ban| records.extend(wanted(ban).then(|| ban.clone())));
         records
     }
 

@@ -4,23 +4,16 @@ use super::meter::{Meter, Quota, Reading};
 use super::policy::Size;
 use super::table::{Entry, Table};
 use super::time::Micros;
+use crate::words::words;
 
 /// A log's hits take a further place for each 12 of them, which is what a place costs in bytes.
 const HITS_IN_A_PLACE: usize = 12;
 
-/// Who refused.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Layer {
-    Local,
-    Global,
-}
-
-impl Layer {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Layer::Local => "local",
-            Layer::Global => "global",
-        }
+words! {
+    /// Who refused.
+    pub enum Layer {
+        Local = "local",
+        Global = "global",
     }
 }
 

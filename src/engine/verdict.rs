@@ -7,36 +7,16 @@ use super::key::Digest;
 use super::meter::Reading;
 use super::policy::{Limit, Policy, Size};
 use super::time::Micros;
+use crate::words::words;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Decision {
-    Allowed,
-    Limited,
-    Banned,
-    Denied,
-    Challenged,
-    Shed,
-}
-
-impl Decision {
-    pub const ALL: [Decision; 6] = [
-        Decision::Allowed,
-        Decision::Limited,
-        Decision::Banned,
-        Decision::Denied,
-        Decision::Challenged,
-        Decision::Shed,
-    ];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Decision::Allowed => "allowed",
-            Decision::Limited => "limited",
-            Decision::Banned => "banned",
-            Decision::Denied => "denied",
-            Decision::Challenged => "challenged",
-            Decision::Shed => "shed",
-        }
+words! {
+    pub enum Decision {
+        Allowed = "allowed",
+        Limited = "limited",
+        Banned = "banned",
+        Denied = "denied",
+        Challenged = "challenged",
+        Shed = "shed",
     }
 }
 

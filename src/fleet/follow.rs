@@ -26,13 +26,11 @@ const MIN_SKEW: u64 = 100_000;
 pub async fn run(fleet: Arc<Fleet>, mut dialer: Dialer, news: mpsc::Sender<News>) {
     let mut links = fleet.link.subscribe();
     let mut complained = false;
-    let purges_read = Mutex::new(None);
+    let read = Mutex::default();
     while links.wait_for(Option::is_some).await.is_ok() {
         let follow = async {
             // A blocking read needs a connection of its own.
-            Follower { fleet: &fleet, link: dialer.dial().await?, news: &news, purges_read: &purges_read }
-                .follow()
-                .await
+            Follower { fleet: &fleet, link: dialer.dial().await?, news: &news, read: &read }.follow().await
         };
         let result = tokio::select! {
             result = follow => result,
@@ -48,7 +46,8 @@ pub async fn run(fleet: Arc<Fleet>, mut dialer: Dialer, news: mpsc::Sender<News>
                 complained = true;
                 tracing::error!("bans cannot be shared, because the Redis user lacks a right: {error}");
             }
-            _ => {}
+            Err(error) => tracing::debug!("cannot follow the fleet: {error}"),
+            Ok(()) => {}
         }
         tokio::time::sleep(RETRY).await;
     }
@@ -58,8 +57,15 @@ struct Follower<'a> {
     fleet: &'a Fleet,
     link: Link,
     news: &'a mpsc::Sender<News>,
-    /// The last purge that was read, and when the stream was last read. It outlives a connection.
-    purges_read: &'a Mutex<Option<(String, Instant)>>,
+    read: &'a Mutex<Option<Bookmark>>,
+}
+
+/// The last notice and purge that were read, and when the streams last were. It outlives a connection.
+#[derive(Clone)]
+struct Bookmark {
+    notice: String,
+    purge: String,
+    at: Instant,
 }
 
 impl Follower<'_> {
@@ -67,8 +73,8 @@ impl Follower<'_> {
     async fn follow(&self) -> RedisResult<()> {
         let streams = ["bans:feed", "notices", purges::STREAM].map(|name| self.fleet.keys.shared(name));
         // The cursors come first, so that nothing falls between the snapshot and the stream.
-        let mut cursors =
-            [self.end_of(&streams[0]).await?, self.end_of(&streams[1]).await?, self.resume_purges(&streams[2]).await?];
+        let Bookmark { notice, purge, .. } = self.resume(&streams[1], &streams[2]).await?;
+        let mut cursors = [self.end_of(&streams[0]).await?, notice, purge];
         let mut standing = self.catch_up().await?;
         self.fleet.caught_up.notify_one();
         let mut checked = Instant::now();
@@ -94,7 +100,7 @@ impl Follower<'_> {
                     cursors[index] = entry.id;
                 }
             }
-            *self.purges_read.lock() = Some((cursors[2].clone(), Instant::now()));
+            self.mark(cursors[1].clone(), cursors[2].clone());
             if checked.elapsed() >= BLOCK / 2 {
                 let epoch: Option<String> =
                     self.ask(redis::cmd("HGET").arg(self.fleet.keys.shared("bans")).arg("#epoch")).await?;
@@ -170,9 +176,9 @@ impl Follower<'_> {
                 signature.until = signature.until.saturating_add_signed(-skew);
                 News::Signature(signature)
             }
-            Notice::ShieldMode(word) => match ShieldMode::ALL.iter().find(|mode| mode.as_str() == word) {
-                Some(mode) => News::ShieldMode(*mode),
-                None => return,
+            Notice::ShieldMode(word) => match ShieldMode::parse(&word) {
+                Ok(mode) => News::ShieldMode(mode),
+                Err(_) => return,
             },
             Notice::SecretsRotated => News::SecretsRotated,
             Notice::Violations(tallies) => {
@@ -188,22 +194,24 @@ impl Follower<'_> {
         }
     }
 
-    /// Where to read purges from. A node that may have missed some purges everything.
-    async fn resume_purges(&self, stream: &str) -> RedisResult<String> {
-        let last = self.purges_read.lock().clone();
-        let Some((cursor, at)) = last else {
-            let end = self.end_of(stream).await?;
-            *self.purges_read.lock() = Some((end.clone(), Instant::now()));
-            return Ok(end);
+    /// Where to read on from. A node that may have missed some purges purges everything.
+    async fn resume(&self, notices: &str, purges: &str) -> RedisResult<Bookmark> {
+        let Some(last) = self.read.lock().clone() else {
+            return Ok(self.mark(self.end_of(notices).await?, self.end_of(purges).await?));
         };
-        let unread: StreamRangeReply =
-            self.ask(redis::cmd("XREVRANGE").arg(stream).arg("+").arg(&cursor).arg("COUNT").arg(purges::KEPT)).await?;
-        if unread.ids.len() < purges::KEPT && at.elapsed() < Duration::from_millis(purges::KEPT_FOR_MS) {
-            return Ok(cursor);
+        let mut unread = redis::cmd("XREVRANGE");
+        unread.arg(purges).arg("+").arg(&last.purge).arg("COUNT").arg(purges::KEPT);
+        let unread: StreamRangeReply = self.ask(&unread).await?;
+        if unread.ids.len() < purges::KEPT && last.at.elapsed() < Duration::from_millis(purges::KEPT_FOR_MS) {
+            return Ok(last);
         }
-        let end = self.end_of(stream).await?;
+        let end = self.end_of(purges).await?;
         let _ = self.news.send(News::Purge(Purge::everything())).await;
-        Ok(end)
+        Ok(self.mark(last.notice, end))
+    }
+
+    fn mark(&self, notice: String, purge: String) -> Bookmark {
+        self.read.lock().insert(Bookmark { notice, purge, at: Instant::now() }).clone()
     }
 
     async fn end_of(&self, stream: &str) -> RedisResult<String> {

@@ -15,6 +15,8 @@ use crate::engine::{Ban, Micros, Tally};
 /// No request waits for these calls, so they get longer than a charge does.
 pub const PATIENCE: Duration = Duration::from_secs(3);
 pub const BANS_IN_A_CALL: usize = 128;
+const NOTICES_KEPT: usize = 300;
+const NOTICES_KEPT_FOR_MS: u64 = 60_000;
 const TALLY_EVERY: Duration = Duration::from_secs(1);
 
 /// What a node tells the others and nobody needs to catch up on. Times are on Redis's clock.
@@ -59,9 +61,21 @@ impl Fleet {
     }
 
     pub(super) async fn notify(&self, link: &Link, notice: &Notice) -> RedisResult<()> {
-        let arguments =
-            [serde_json::to_vec(&(self.id, notice)).unwrap_or_default(), b"300".to_vec(), b"60000".to_vec()];
-        within(PATIENCE, link.eval(&self.add_notice, &[self.keys.shared("notices")], &arguments)).await
+        self.append(link, "notices", notice, NOTICES_KEPT, NOTICES_KEPT_FOR_MS).await
+    }
+
+    /// Adds to a stream that keeps at least `kept` entries, for `for_ms` after the last.
+    pub(super) async fn append(
+        &self,
+        link: &Link,
+        stream: &str,
+        entry: &impl Serialize,
+        kept: usize,
+        for_ms: u64,
+    ) -> RedisResult<()> {
+        let json = serde_json::to_vec(&(self.id, entry)).unwrap_or_default();
+        let arguments = [json, kept.to_string().into(), for_ms.to_string().into()];
+        within(PATIENCE, link.eval(&self.add_notice, &[self.keys.shared(stream)], &arguments)).await
     }
 }
 

@@ -3,8 +3,6 @@
 use redis::RedisResult;
 
 use super::Fleet;
-use super::link::within;
-use super::publish::PATIENCE;
 use crate::cache::Purge;
 
 pub const STREAM: &str = "purges";
@@ -16,11 +14,6 @@ pub const KEPT_FOR_MS: u64 = 3_600_000;
 impl Fleet {
     pub async fn announce_purge(&self, purge: &Purge) -> RedisResult<()> {
         let link = self.link.borrow().clone().ok_or((redis::ErrorKind::Io, "Redis is unavailable"))?;
-        let arguments = [
-            serde_json::to_vec(&(self.id, purge)).unwrap_or_default(),
-            KEPT.to_string().into(),
-            KEPT_FOR_MS.to_string().into(),
-        ];
-        within(PATIENCE, link.eval(&self.add_notice, &[self.keys.shared(STREAM)], &arguments)).await
+        self.append(&link, STREAM, purge, KEPT, KEPT_FOR_MS).await
     }
 }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::{Live, Node, load_certificates};
+use super::{Live, Node, certificates};
 use crate::config::{self, Config, Loaded, Report};
 use crate::engine::Policy;
 
@@ -42,11 +42,13 @@ impl Node {
             .clone()
             .ok_or_else(|| Report::of("this node runs the built-in policy, so it has no file to reload"))?;
         // Off the control thread, which must keep reading Redis while a large file is compiled.
-        let compile =
-            move || config::load(&path).map(|Loaded { config, warnings }| (Policy::new(&config), config, warnings));
-        let (policy, config, warnings) =
+        let compile = move || {
+            let Loaded { config, warnings } = config::load(&path)?;
+            let certificates = certificates::load(&config).map_err(|cause| Report::of(&cause))?;
+            Ok((Policy::new(&config), certificates, config, warnings))
+        };
+        let (policy, certificates, config, warnings) =
             tokio::task::spawn_blocking(compile).await.map_err(|error| Report::of(&error.to_string()))??;
-        let certificates = load_certificates(&config).map_err(|cause| Report::of(&cause))?;
         let needs_restart = needs_restart(&self.started_with, &config);
         let old = self.live();
         let live = Arc::new(
@@ -65,6 +67,7 @@ impl Node {
         self.live.store(live.clone());
         if live.config.shield.mode != old.config.shield.mode {
             self.set_shield_mode(live.config.shield.mode);
+            self.agree_on_secrets().await;
         }
         old.pools
             .iter()

@@ -5,6 +5,8 @@ use crate::config::ShieldMode;
 
 impl Node {
     pub fn scrape(&self) -> String {
+        // Some gauges are emptied and filled anew, which another scrape must not see.
+        let _one_at_a_time = self.scraping.lock();
         let (metrics, live, now) = (&self.metrics, self.live(), self.clock.now());
         metrics.bans_active.set(self.engine.bans.count_in_force(now) as i64);
         metrics.tracked_keys.set(self.engine.tracked_keys() as i64);
@@ -37,7 +39,7 @@ impl Node {
         }
         metrics.shield_signatures.set(self.shield.signatures().len() as i64);
         for mode in ShieldMode::ALL {
-            metrics.shield_mode.with_label_values(&[mode.as_str()]).set((*mode == self.shield_mode()).into());
+            metrics.shield_mode.with_label_values(&[mode.as_str()]).set((mode == self.shield_mode()).into());
         }
         metrics.render()
     }

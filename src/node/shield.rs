@@ -24,6 +24,7 @@ impl Node {
     pub async fn order_shield(&self, mode: ShieldMode) -> Option<bool> {
         tracing::info!(target: "tanggul::audit", "operator set the shield to {}", mode.as_str());
         self.set_shield_mode(mode);
+        self.agree_on_secrets().await;
         Some(self.fleet.as_ref()?.tell_fleet(&Notice::ShieldMode(mode.as_str().to_owned())).await)
     }
 

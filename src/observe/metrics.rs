@@ -8,48 +8,30 @@ use prometheus::{
 
 use crate::engine::shield::Class;
 use crate::engine::{Decision, Layer};
+use crate::words::words;
 
 const DURATION_BUCKETS: &[f64] = &[0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
 
-/// Declares the values of a label.
-macro_rules! label {
-    ($(#[doc = $doc:literal])* $name:ident: $($variant:ident = $label:literal,)+) => {
-        $(#[doc = $doc])*
-        #[derive(Clone, Copy, Debug, PartialEq)]
-        pub enum $name {
-            $($variant,)+
-        }
-
-        impl $name {
-            pub const ALL: &[$name] = &[$($name::$variant),+];
-
-            pub fn as_str(self) -> &'static str {
-                match self {
-                    $($name::$variant => $label,)+
-                }
-            }
-        }
-    };
-}
-
-label! {
+words! {
     /// What the cache did for a request.
-    CacheResult:
-    Hit = "hit",
-    Stale = "stale",
-    Revalidated = "revalidated",
-    Expired = "expired",
-    Miss = "miss",
-    Bypass = "bypass",
+    pub enum CacheResult {
+        Hit = "hit",
+        Stale = "stale",
+        Revalidated = "revalidated",
+        Expired = "expired",
+        Miss = "miss",
+        Bypass = "bypass",
+    }
 }
 
-label! {
+words! {
     /// What became of a request that needed the origin while the shield was raised.
-    ShieldOutcome:
-    Admitted = "admitted",
-    Stale = "stale",
-    Challenged = "challenged",
-    Shed = "shed",
+    pub enum ShieldOutcome {
+        Admitted = "admitted",
+        Stale = "stale",
+        Challenged = "challenged",
+        Shed = "shed",
+    }
 }
 
 impl CacheResult {
@@ -58,27 +40,28 @@ impl CacheResult {
     }
 }
 
-label! {
+words! {
     /// Why the node closed a connection or ended a request by itself.
-    Closed:
-    Denied = "denied",
-    Banned = "banned",
-    NodeFull = "node_full",
-    GaveWay = "gave_way",
-    PerClient = "per_client",
-    NewPerClient = "new_per_client",
-    ProxyHeader = "proxy_header",
-    HandshakeFailed = "handshake_failed",
-    HandshakeTimeout = "handshake_timeout",
-    HeaderTimeout = "header_timeout",
-    HeaderSize = "header_size",
-    Malformed = "malformed",
-    Idle = "idle",
-    BodySize = "body_size",
-    SlowBody = "slow_body",
-    SlowRead = "slow_read",
-    H2Resets = "h2_resets",
-    H2Streams = "h2_streams",
+    pub enum Closed {
+        Denied = "denied",
+        Banned = "banned",
+        NodeFull = "node_full",
+        GaveWay = "gave_way",
+        PerClient = "per_client",
+        NewPerClient = "new_per_client",
+        ProxyHeader = "proxy_header",
+        HandshakeFailed = "handshake_failed",
+        HandshakeTimeout = "handshake_timeout",
+        HeaderTimeout = "header_timeout",
+        HeaderSize = "header_size",
+        Malformed = "malformed",
+        Idle = "idle",
+        BodySize = "body_size",
+        SlowBody = "slow_body",
+        SlowRead = "slow_read",
+        H2Resets = "h2_resets",
+        H2Streams = "h2_streams",
+    }
 }
 
 pub struct Metrics {
@@ -267,10 +250,7 @@ impl Metrics {
 
     pub fn limit(&self, name: &str, dry_run: bool) -> LimitMetrics {
         let dry_run = if dry_run { "true" } else { "false" };
-        LimitMetrics(
-            [Layer::Local, Layer::Global]
-                .map(|layer| self.limit_refusals.with_label_values(&[name, layer.as_str(), dry_run])),
-        )
+        LimitMetrics(Layer::ALL.map(|layer| self.limit_refusals.with_label_values(&[name, layer.as_str(), dry_run])))
     }
 
     pub fn closed(&self, reason: Closed) -> &IntCounter {

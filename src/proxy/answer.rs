@@ -143,7 +143,7 @@ fn render(exchange: &mut Exchange, reply: &Reply, now: Micros, mut put: impl FnM
 
 fn refusal_body(exchange: &Exchange, status: u16, wait: u64) -> Vec<u8> {
     let refusal = &exchange.live.config.refusal;
-    let custom = refusal.message.as_deref();
+    let custom = refusal.message.as_ref().map(|message| message.as_str());
     let (error, message) = match exchange.verdict.decision {
         Decision::Shed => ("overloaded", "The site is very busy right now"),
         Decision::Banned => ("banned", custom.unwrap_or("Too many requests: this address is paused for a while")),

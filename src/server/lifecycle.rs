@@ -102,7 +102,7 @@ impl Running {
         tracing::info!(target: "tanggul::audit", "starting the new binary");
         let (node, listeners) = (self.node.clone(), self.listeners.clone());
         tokio::task::spawn_blocking(move || {
-            node.journal.iter().for_each(|journal| journal.settle(true));
+            node.journal.iter().for_each(|journal| journal.release());
             Successor::start(&listeners, &node)
                 .inspect_err(|_| node.journal.iter().for_each(|journal| journal.resume()))
         })

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -108,7 +108,8 @@ async fn keep_resolving(pool: Weak<Pool>) {
 }
 
 async fn keep_checking(pool: Weak<Pool>, check: HealthCheck) {
-    let connector = Connector::new(None);
+    // One for all pools, since making one reads the system's certificate authorities.
+    static CONNECTOR: LazyLock<Connector> = LazyLock::new(|| Connector::new(None));
     while let Some(pool) = in_use(&pool) {
         let targets: Vec<_> = pool
             .servers
@@ -117,7 +118,7 @@ async fn keep_checking(pool: Weak<Pool>, check: HealthCheck) {
                 server.endpoints.load().iter().map(|endpoint| (server, endpoint.clone())).collect::<Vec<_>>()
             })
             .collect();
-        join_all(targets.iter().map(|(server, endpoint)| pool.check(server, endpoint, &check, &connector))).await;
+        join_all(targets.iter().map(|(server, endpoint)| pool.check(server, endpoint, &check, &CONNECTOR))).await;
         sleep(*check.interval).await;
     }
 }

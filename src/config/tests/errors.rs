@@ -33,6 +33,20 @@ bans: {action: tarpitt}";
 }
 
 #[test]
+fn an_empty_list_in_a_match_is_an_error_and_not_a_match_for_everything() {
+    let report = errors("routes:\n  - upstream: site\n    match:\n      paths:\n");
+    assert_says(&report, &["test.yaml:7:7", "this list is empty"]);
+}
+
+#[test]
+fn a_huge_duration_or_message_is_an_error() {
+    for huge in ["18446744073709551615s1000ms", "18446744 073709551 615s 1000ms", "584542046090y 19769615s 1000ms"] {
+        assert_says(&errors(&format!("bans: {{forget_after: {huge}}}")), &["is not a duration"]);
+    }
+    assert_says(&errors(&format!("refusal: {{message: {}}}", "x".repeat(1025))), &["longer than 1 KiB"]);
+}
+
+#[test]
 fn a_burst_of_zero_is_an_error_with_its_line() {
     assert_says(&errors("limits:\n  a: {rate: 5/s, burst: 0}"), &["test.yaml:5:25", "out of range"]);
 }
@@ -121,6 +135,8 @@ fn no_report_repeats_a_secret_even_when_the_fault_is_beside_it() {
         "admin: {address: nowhere, token: 'a, SECRET'}",
         "admin: {\"address\": \"nowhere\", \"token\": \"SECRET\"}",
         "admin: {token:SECRET}",
+        "shield: {mode: atuo, secrets: [the first of the secrets, SECRET]}",
+        "shield:\n  secrets: [SECRET, short]",
         "admin:\n  token:SECRET",
         "admin:\n  token: SECRET\n  token: SECRET",
         "api_keys: {keys: [{name: a, sha256: SECRET}]}",

@@ -113,7 +113,7 @@ fn variables_expand_inside_values() {
     ] {
         let text = completed(&format!("refusal: {{message: '{written}'}}"));
         let config = parse("test.yaml", &text, Path::new(""), &environment).unwrap().config;
-        assert_eq!(config.refusal.message.as_deref(), Some(meant));
+        assert_eq!(config.refusal.message.as_ref().map(|message| message.as_str()), Some(meant));
     }
 }
 

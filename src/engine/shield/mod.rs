@@ -19,7 +19,7 @@ pub use budget::{Admission, Budget, Rules, Slot, Strain, Turn};
 pub use challenge::{SOLUTION_PATH, is_page_request};
 pub use ja4::{Hello, read_hello};
 use parking_lot::Mutex;
-use pressure::{Change, Pressure};
+use pressure::Pressure;
 pub use readers::{Class, Rank};
 use readers::{Holder, Readers};
 pub use signatures::Signature;
@@ -188,11 +188,11 @@ impl Shield {
     /// `strain` is the sum over every upstream.
     pub fn tick(&self, strain: Strain, mode: ShieldMode, now: Micros) -> Vec<Event> {
         let (mut state, mut events) = (self.state.lock(), Vec::new());
-        let change = state.pressure.tick(strain, now);
+        let onset = state.pressure.tick(strain, now);
         let raised = mode == ShieldMode::Always || (mode != ShieldMode::Disabled && state.pressure.is_raised());
         match (self.raised.swap(raised, Relaxed), raised) {
             (false, true) => {
-                let onset = if let Some(Change::Rose { onset }) = change { onset } else { now };
+                let onset = onset.unwrap_or(now);
                 self.readers.flood_began(onset);
                 state.baseline.flood_began(onset);
                 (state.present, state.gathered) = Default::default();

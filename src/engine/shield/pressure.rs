@@ -19,12 +19,6 @@ const HISTORY: usize = 60 * TICKS_IN_A_SECOND;
 /// How far back the start of a flood is looked for.
 pub const LOOK_BACK: Micros = 15 * SECOND;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Change {
-    Rose { onset: Micros },
-    StoodDown,
-}
-
 #[derive(Default)]
 pub struct Pressure {
     /// Demand in each tick while the shield was down, newest first.
@@ -44,7 +38,8 @@ impl Pressure {
         self.raised
     }
 
-    pub fn tick(&mut self, Strain { demand, strained, backlog_ticks }: Strain, now: Micros) -> Option<Change> {
+    /// Returns when the flood began, if this tick shows that there is one.
+    pub fn tick(&mut self, Strain { demand, strained, backlog_ticks }: Strain, now: Micros) -> Option<Micros> {
         self.strain = (self.strain << 1 | u32::from(strained)) & ((1 << TICKS_IN_A_SECOND) - 1);
         // A lone strained tick is a burst, which ordinary traffic has too.
         if self.strain.count_ones() > 2 {
@@ -53,7 +48,7 @@ impl Pressure {
         if self.raised {
             self.raised = now < self.last_strained + self.quiet_needed;
             self.stood_down_at = now;
-            return (!self.raised).then_some(Change::StoodDown);
+            return None;
         }
         self.history.push_front(demand);
         self.history.truncate(HISTORY);
@@ -65,7 +60,7 @@ impl Pressure {
         self.quiet_needed = if again { (self.quiet_needed * 2).min(LONGEST_QUIET) } else { FIRST_QUIET };
         let ticks = self.ticks_of_flood().max(backlog_ticks.min((LOOK_BACK / TICK) as usize));
         self.history.drain(..ticks.min(self.history.len()));
-        Some(Change::Rose { onset: now.saturating_sub((ticks as u64 + 1) * TICK) })
+        Some(now.saturating_sub((ticks as u64 + 1) * TICK))
     }
 
     /// Walks back for as long as demand was clearly above what is usual, and at least to the first strain.

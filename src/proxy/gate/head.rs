@@ -100,11 +100,10 @@ impl<'a> Head<'a> {
                 framing.upgrade = value.eq_ignore_ascii_case(b"websocket");
             } else if is("expect") {
                 framing.expects_continue = self.http_1_1 && value.eq_ignore_ascii_case(b"100-continue");
-            } else if is("connection") {
-                let says = |word: &[u8]| request.header_items("connection").any(|item| item.eq_ignore_ascii_case(word));
-                framing.keep_alive = !says(b"close") && (self.http_1_1 || says(b"keep-alive"));
             }
         }
+        let says = |word: &[u8]| request.header_items("connection").any(|item| item.eq_ignore_ascii_case(word));
+        framing.keep_alive = !says(b"close") && (self.http_1_1 || says(b"keep-alive"));
         (lengths + codings <= 1 && (hosts == 1 || (hosts == 0 && !self.http_1_1))).then_some(framing)
     }
 }

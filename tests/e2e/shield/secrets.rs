@@ -47,6 +47,16 @@ fn a_fleet_shares_a_secret_through_redis_and_rotates_it_together() {
 }
 
 #[test]
+fn a_fleet_whose_shield_is_turned_on_by_command_shares_a_secret_at_once() {
+    let (site, redis) = (Site::start(), RedisServer::start());
+    let [first, second] = [(); 2].map(|()| site.node(&format!("shield: disabled\nredis: {{url: {}}}", redis.url())));
+
+    order(&first, "auto");
+
+    assert!(honours(&second, &new_cookie(&first)));
+}
+
+#[test]
 fn a_cookie_outlives_one_rotation_but_not_two() {
     let site = Site::start();
     let node = site.node("shield: {mode: auto}");

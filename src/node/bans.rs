@@ -1,0 +1,55 @@
+//! Bans that start on this node, and their way to the journal and the fleet.
+
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use super::Node;
+use crate::engine::{Ban, micros, network_label, seconds_up};
+
+impl Node {
+    /// An operator's ban. `None` if the table is full of bans in force.
+    pub fn ban(&self, client: IpNet, length: Duration, reason: &str) -> Option<Ban> {
+        let ban = self.engine.bans.decree(client, micros(length), reason, self.clock.now())?;
+        tracing::info!(target: "tanggul::audit", "operator banned {} for {}: {reason:?}", network_label(client), humantime::format_duration(length));
+        self.metrics.bans.with_label_values(&["0"]).inc();
+        self.spread(ban.clone());
+        Some(ban)
+    }
+
+    /// Lifts the bans within `net`, and returns how many there were.
+    pub fn lift(&self, net: IpNet) -> usize {
+        let lifts = self.engine.bans.lift(net, self.clock.now());
+        if !lifts.is_empty() {
+            tracing::info!(target: "tanggul::audit", "operator lifted {} ban(s) in {}", lifts.len(), network_label(net));
+        }
+        lifts.iter().for_each(|lift| self.spread(lift.clone()));
+        lifts.len()
+    }
+
+    /// Takes in a record from the process that this one replaced.
+    pub fn adopt(&self, ban: Ban) {
+        if self.engine.bans.merge(&ban, self.clock.now()) {
+            self.spread(ban);
+        }
+    }
+
+    /// An automatic ban that this node has just issued.
+    pub(super) fn announce(&self, ban: Ban) {
+        let length = Duration::from_secs(seconds_up(ban.until.saturating_sub(self.clock.now())));
+        tracing::info!(
+            "banned {} for {} (step {}, limit {})",
+            network_label(ban.client),
+            humantime::format_duration(length),
+            ban.step,
+            ban.reason
+        );
+        self.metrics.bans.with_label_values(&[ban.step.to_string()]).inc();
+        self.spread(ban);
+    }
+
+    fn spread(&self, ban: Ban) {
+        self.journal.iter().for_each(|journal| journal.append(ban.clone()));
+        self.fleet.iter().for_each(|fleet| fleet.publish(ban.clone()));
+    }
+}

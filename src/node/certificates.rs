@@ -1,0 +1,32 @@
+//! The listeners' certificates.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::config::Config;
+use crate::tls::{Certificates, Loaded};
+
+const POLL: Duration = Duration::from_secs(1);
+
+pub type ListenerCertificates = (SocketAddr, Vec<Arc<Loaded>>);
+
+pub fn load(config: &Config) -> Result<Vec<ListenerCertificates>, String> {
+    let with_tls = config.listeners.iter().filter_map(|listener| Some((*listener.address, listener.tls.as_ref()?)));
+    with_tls
+        .map(|(address, tls)| {
+            Ok((
+                address,
+                tls.certificates.iter().map(|files| Loaded::new(files.value.clone())).collect::<Result<_, String>>()?,
+            ))
+        })
+        .collect()
+}
+
+pub async fn keep_fresh(certificates: Arc<Certificates>) {
+    loop {
+        tokio::time::sleep(POLL).await;
+        let certificates = certificates.clone();
+        let _ = tokio::task::spawn_blocking(move || certificates.refresh()).await;
+    }
+}

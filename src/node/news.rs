@@ -1,0 +1,51 @@
+//! Purges for the fleet, and what the fleet's other nodes have to say.
+
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+
+use super::Node;
+use crate::cache::Purge;
+use crate::fleet::News;
+
+impl Node {
+    /// Purges here, and then in the fleet. False if there is no fleet.
+    pub async fn purge(&self, purge: &Purge) -> Result<bool, String> {
+        tracing::info!(target: "tanggul::audit", "operator purged {purge}");
+        self.purge_here(purge.clone()).await;
+        let Some(fleet) = &self.fleet else { return Ok(false) };
+        fleet.announce_purge(purge).await.map(|()| true).map_err(|error| error.to_string())
+    }
+
+    async fn purge_here(&self, purge: Purge) {
+        self.metrics.cache_purges.inc();
+        let (cache, live) = (self.cache, self.live());
+        let _ = tokio::task::spawn_blocking(move || {
+            cache.purge(&purge, live.config.routes.iter().filter_map(|route| route.cache_options()))
+        })
+        .await;
+    }
+
+    pub(super) async fn hear(self: Arc<Self>, mut inbox: mpsc::Receiver<News>) {
+        while let Some(news) = inbox.recv().await {
+            match news {
+                News::Ban(ban) => self.journal.iter().for_each(|journal| journal.append(ban.clone())),
+                News::Signature(signature) => self.shield.adopt(&signature, self.clock.now()),
+                News::SecretsRotated => self.agree_on_secrets().await,
+                News::ShieldMode(mode) => {
+                    tracing::info!(target: "tanggul::audit", "an operator on another node set the shield to {}", mode.as_str());
+                    self.set_shield_mode(mode);
+                    self.agree_on_secrets().await;
+                }
+                News::Purge(purge) => self.purge_here(purge).await,
+                News::Violations(tallies) => {
+                    let live = self.live();
+                    tallies
+                        .into_iter()
+                        .filter_map(|tally| self.engine.absorb(&live.policy, tally, self.clock.now()))
+                        .for_each(|ban| self.announce(ban));
+                }
+            }
+        }
+    }
+}
