@@ -8,17 +8,14 @@ Exits with 1 unless Tanggul passes 90% of the required tests, and more of them t
 import argparse
 import json
 import os
-import socket
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from rig import free_port
+from rig import free_port, serving
 
 SUITE = "http-cache-tests@0.4.5"
 GOAL = 0.9
@@ -68,27 +65,6 @@ class Test:
     depends_on: list[str]
 
 
-@contextmanager
-def serving(command: list[str], port: int, folder: Path, env: dict[str, str] | None = None) -> Iterator[None]:
-    with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
-        try:
-            deadline = time.monotonic() + 30
-            while True:
-                try:
-                    socket.create_connection(("127.0.0.1", port)).close()
-                    break
-                except OSError:
-                    if process.poll() is not None or time.monotonic() > deadline:
-                        log.seek(0)
-                        sys.exit(f"{command[0]} did not start:\n{log.read()}")
-                    time.sleep(0.05)
-            yield
-        finally:
-            process.kill()
-            process.wait()
-
-
 def output(command: list[str], folder: Path, env: dict[str, str] | None = None) -> str:
     return subprocess.run(
         command, cwd=folder, env=env, check=True, stdout=subprocess.PIPE, text=True, timeout=600
@@ -126,12 +102,15 @@ def run(binary: Path, folder: Path) -> tuple[dict[str, Test], dict[str, dict[str
     (folder / "loopback.cjs").write_text(LOOPBACK_ONLY)
     (folder / "tanggul.yaml").write_text(TANGGUL.format(port=ours, origin=origin))
     (folder / "nginx.conf").write_text(NGINX.format(port=theirs, origin=origin))
-    env = os.environ | {"npm_config_protocol": "http", "npm_config_port": str(origin), "npm_config_pidfile": "pid"}
-    server = ["node", "--require", str(folder / "loopback.cjs"), "server/server.mjs"]
+    settings = ["npm_config_protocol=http", f"npm_config_port={origin}", "npm_config_pidfile=pid"]
+    commands = {
+        origin: ["env", "-C", str(suite), *settings, "node", "--require", f"{folder}/loopback.cjs", "server/server.mjs"],
+        ours: [str(binary), "run", "-c", f"{folder}/tanggul.yaml"],
+        theirs: ["nginx", "-p", str(folder), "-e", "stderr", "-c", "nginx.conf"],
+    }
     with ExitStack() as stack:
-        stack.enter_context(serving(server, origin, suite, env))
-        stack.enter_context(serving([str(binary), "run", "-c", "tanggul.yaml"], ours, folder))
-        stack.enter_context(serving(["nginx", "-p", str(folder), "-e", "stderr", "-c", "nginx.conf"], theirs, folder))
+        for port, command in commands.items():
+            stack.enter_context(serving(command, port, folder / f"{port}.log"))
         tests = list_tests(suite)
         return tests, {"Tanggul": failures(suite, ours, tests), "nginx": failures(suite, theirs, tests)}
 

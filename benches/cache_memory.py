@@ -7,19 +7,16 @@ Linux only. Exits with 1 if its peak resident size grows by more than 1.25 times
 import argparse
 import http.client
 import random
-import re
 import socketserver
-import subprocess
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from rig import free_port
+from rig import free_port, metric, resident_kib, serving
 
 KIB, MIB = 1 << 10, 1 << 20
 BOUND = 1.25
@@ -83,24 +80,8 @@ def tanggul(binary: Path, origin: int, memory: int) -> Iterator[tuple[int, int, 
     with tempfile.TemporaryDirectory() as folder:
         config, log = Path(folder, "tanggul.yaml"), Path(folder, "log")
         config.write_text(CONFIG.format(port=port, admin=admin, origin=origin, memory=memory))
-        with log.open("w") as output, subprocess.Popen([binary, "run", "-c", config], stderr=output) as process:
-            try:
-                deadline = time.monotonic() + 30
-                while "admin on" not in log.read_text():
-                    if process.poll() is not None or time.monotonic() > deadline:
-                        sys.exit(f"tanggul did not start:\n{log.read_text()}")
-                    time.sleep(0.05)
-                yield process.pid, port, admin
-            finally:
-                process.kill()
-
-
-def figure(name: str, text: str) -> int:
-    return int(re.findall(rf"^{name}:?\s+(\d+)", text, re.MULTILINE)[0])
-
-
-def resident(pid: int, field: str) -> int:
-    return figure(field, Path(f"/proc/{pid}/status").read_text()) * KIB
+        with serving([str(binary), "run", "-c", str(config)], admin, log) as process:
+            yield process.pid, port, admin
 
 
 def fetch_distinct(port: int, client: int, total: int, sizes: Sizes, largest: int) -> int:
@@ -121,12 +102,11 @@ def measure(binary: Path, origin: int, memory: int, clients: int, workload: str)
     with tanggul(binary, origin, memory) as (pid, port, admin), ThreadPoolExecutor(clients) as pool:
         with connect(port) as connection:
             get(connection, "/1/1")
-        before = resident(pid, "VmRSS")
+        before = resident_kib(pid)
         share = (PASSES * setting // clients, WORKLOADS[workload], min(LARGEST, setting // 16))
         objects = sum(pool.map(lambda client: fetch_distinct(port, client, *share), range(clients)))
-        end, peak = resident(pid, "VmRSS") - before, resident(pid, "VmHWM") - before
-        with connect(admin) as connection:
-            counted = figure("tanggul_cache_bytes", get(connection, "/metrics").decode())
+        end, peak = ((resident_kib(pid, field) - before) * KIB for field in ("VmRSS", "VmHWM"))
+        counted = metric(admin, "cache_bytes")
     print(f"{workload:8} {objects:8} {counted / setting:8.2f} {end / setting:8.2f} {peak / setting:8.2f}", flush=True)
     return peak / setting
 

@@ -23,7 +23,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rig import LOOPBACK, free_port, running, wait_for
+from rig import LOOPBACK, free_port, metric, resident_kib, running, wait_for
 
 TARGET_KIB = 16
 GET = b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"
@@ -82,12 +82,10 @@ class Node:
     admin: int
 
     def metric(self, series: str) -> int:
-        lines = (fetch(self.admin, "/metrics") or "").splitlines()
-        return sum(int(line.split()[-1]) for line in lines if line.startswith(f"tanggul_{series}"))
+        return int(metric(self.admin, series))
 
     def resident_kib(self) -> int:
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.split("RssAnon:")[1].split()[0])
+        return resident_kib(self.process.pid, "RssAnon")
 
 
 @dataclass

@@ -4,7 +4,7 @@
 Usage: benches/redis_load.py target/release/tanggul
 
 Needs Linux, redis-server, nginx and wrk. Everything runs on loopback, for about three minutes.
-The figures in docs/fleet.md and docs/algorithms.md come from here.
+The figures in docs/performance.md come from here.
 """
 
 import argparse

@@ -4,7 +4,7 @@
 Usage: benches/replay_speed.py target/release/tanggul
 
 Needs Linux, awk, and 600 MB in the temporary folder. It takes about a minute.
-The figures in docs/trying-a-policy.md come from here.
+The figures in docs/performance.md come from here.
 """
 
 import argparse

@@ -74,8 +74,8 @@ def cpu_seconds(pid: int) -> float:
     return total / 1e9
 
 
-def resident_kib(pid: int) -> int:
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmRSS:")[1].split()[0])
+def resident_kib(pid: int, field: str = "VmRSS") -> int:
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0])
 
 
 def admin(port: int, path: str, body: str | None = None) -> str:

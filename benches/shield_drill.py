@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """The shield's loopback drill: three floods against Tanggul, and against nginx beside it.
 
-The origin has 16 workers at 50 ms, and nothing is cacheable. docs/shield.md has the method and the figures.
+The origin has 16 workers at 50 ms, and nothing is cacheable. docs/performance.md has the method and the figures.
 """
 
 import argparse
@@ -13,7 +13,6 @@ import random
 import re
 import resource
 import socket
-import subprocess
 import tempfile
 import time
 from collections import deque
@@ -23,7 +22,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
-HOST = "127.0.0.1"
+from rig import LOOPBACK, free_port, serving
+
 WORKERS, LATENCY = 16, 0.05
 CALM, FLOOD, SCORED_AFTER = 10.0, 15.0, 5.0
 DEADLINE, PATIENCE = 1.0, 3.0
@@ -90,7 +90,7 @@ def run_origin(listener: socket.socket) -> None:
 
 @contextmanager
 def origin() -> Iterator[int]:
-    with socket.create_server((HOST, 0)) as listener:
+    with socket.create_server((LOOPBACK, 0)) as listener:
         process = multiprocessing.Process(target=run_origin, args=(listener,), daemon=True)
         process.start()
         try:
@@ -102,34 +102,18 @@ def origin() -> Iterator[int]:
 
 @contextmanager
 def proxy(kind: str, binary: Path, origin_port: int) -> Iterator[int]:
-    with socket.create_server((HOST, 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "config")
         if kind == "nginx":
-            config.write_text(NGINX.format(host=HOST, port=port, origin=origin_port, cap=CAP))
+            config.write_text(NGINX.format(host=LOOPBACK, port=port, origin=origin_port, cap=CAP))
             command = ["nginx", "-e", "stderr", "-p", folder, "-c", str(config)]
         else:
             cap = f", max_concurrent: {CAP}" if kind == "capped" else ""
-            config.write_text(TANGGUL.format(host=HOST, port=port, origin=origin_port, cap=cap, bits=BITS))
+            config.write_text(TANGGUL.format(host=LOOPBACK, port=port, origin=origin_port, cap=cap, bits=BITS))
             command = [str(binary), "run", "-c", str(config)]
-        with subprocess.Popen(command) as process:
-            try:
-                await_port(port, process)
-                yield port
-            finally:
-                process.terminate()
-
-
-def await_port(port: int, process: subprocess.Popen[bytes]) -> None:
-    for _ in range(200):
-        with socket.socket() as probe:
-            if probe.connect_ex((HOST, port)) == 0:
-                return
-        if process.poll() is not None:
-            break
-        time.sleep(0.05)
-    raise SystemExit("the proxy did not start")
+        with serving(command, port, Path(folder, "log")):
+            yield port
 
 
 class Connection(asyncio.Protocol):
@@ -175,7 +159,7 @@ class Pool:
             connection = self.idle.pop()
         else:
             try:
-                _, connection = await loop.create_connection(Connection, HOST, self.port)
+                _, connection = await loop.create_connection(Connection, LOOPBACK, self.port)
             except OSError:
                 return b""
         connection.answer = loop.create_future()
