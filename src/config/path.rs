@@ -53,11 +53,40 @@ impl PathPattern {
 
 scalar!(PathPattern, PathPattern::parse);
 
+/// The path of `target`, if one look shows that folding would leave it as it is. Most are so.
+pub fn folded_path(target: &[u8]) -> Option<&[u8]> {
+    const STOPS: u8 = 1;
+    const STOPS_AFTER_SLASH: u8 = 2;
+    /// For each byte, when it stops the look, and what stops it next.
+    const KINDS: [(u8, u8); 256] = {
+        let (mut kinds, mut at) = ([(0, 0); 256], 0);
+        while at < kinds.len() {
+            kinds[at] = match at as u8 {
+                b'?' | b'#' | b'%' | b';' | b'\\' | b'A'..=b'Z' | 0x80.. => (STOPS, STOPS),
+                b'/' => (STOPS_AFTER_SLASH, STOPS | STOPS_AFTER_SLASH),
+                b'.' => (STOPS_AFTER_SLASH, STOPS),
+                _ => (0, STOPS),
+            };
+            at += 1;
+        }
+        kinds
+    };
+    let mut stops = STOPS;
+    let end = target.iter().position(|b| {
+        let (kind, next) = KINDS[usize::from(*b)];
+        kind & std::mem::replace(&mut stops, next) != 0
+    });
+    match target.split_at(end.unwrap_or(target.len())) {
+        ([b'/', .., b'/'], _) => None,
+        (path @ [b'/', ..], [] | [b'?', ..]) => Some(path),
+        _ => None,
+    }
+}
+
 /// The first half of folding: decodes, lowers the case, and drops `;params` and empty segments.
 /// A backslash is a slash, as it is to IIS and to URL parsers that follow browsers.
 pub fn unescaped(path: &[u8]) -> Cow<'_, [u8]> {
-    let plain = |b: &u8| !matches!(b, b'%' | b';' | b'\\' | b'A'..=b'Z' | 0x80..);
-    if path.iter().all(plain) && !path.windows(2).any(|pair| pair == b"//") && (path == b"/" || !path.ends_with(b"/")) {
+    if folded_path(path).is_some_and(|folded| folded.len() == path.len()) {
         return Cow::Borrowed(path);
     }
     let decoded: Cow<'_, [u8]> = percent_decode(path).into();

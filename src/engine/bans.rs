@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::client::network_of;
+use super::client::{NetHasher, network_of};
 use super::table::{Entry, Table};
 use super::time::{Micros, micros};
 use crate::config;
@@ -54,14 +54,14 @@ impl Entry for Ban {
 
 pub struct Bans {
     table: Table<Ban>,
-    hasher: ahash::RandomState,
+    hasher: NetHasher,
     /// A bit for each prefix length that a record has had: IPv4's, then IPv6's in three words.
     lengths: [AtomicU64; 4],
 }
 
 impl Bans {
     pub fn new(capacity: usize) -> Self {
-        Bans { table: Table::new(capacity), hasher: ahash::RandomState::new(), lengths: Default::default() }
+        Bans { table: Table::new(capacity), hasher: NetHasher::default(), lengths: Default::default() }
     }
 
     /// The longest-lasting ban on an address, among those that `counts`.
@@ -73,7 +73,7 @@ impl Bans {
             while bits != 0 {
                 let length = (index as u32 * 64 + bits.trailing_zeros()) as u8;
                 bits &= bits - 1;
-                let slot = self.hasher.hash_one(network_of(address, length, length));
+                let slot = self.hasher.slot(network_of(address, length, length));
                 until = until
                     .max(self.table.with(slot, |ban| (now < ban.until && counts(ban)).then_some(ban.until)).flatten());
             }
@@ -82,7 +82,7 @@ impl Bans {
     }
 
     pub fn get(&self, client: IpNet, now: Micros) -> Option<Ban> {
-        self.table.with(self.hasher.hash_one(client), |ban| ban.clone()).filter(|ban| ban.worth(now) > 0.0)
+        self.table.with(self.hasher.slot(client), |ban| ban.clone()).filter(|ban| ban.worth(now) > 0.0)
     }
 
     /// Takes in a record from anywhere. True if it was news and there was room for it.
@@ -175,7 +175,7 @@ impl Bans {
         let bit = usize::from(client.prefix_len()) + if client.addr().is_ipv4() { 0 } else { 64 };
         self.lengths[bit / 64].fetch_or(1 << (bit % 64), Relaxed);
         let blank = || Ban { client, step: 0, reason: Arc::default(), until: 0, forget_at: 0, generation: 0, stamp: 0 };
-        self.table.upsert(self.hasher.hash_one(client), now, blank, |record| {
+        self.table.upsert(self.hasher.slot(client), now, blank, |record| {
             *record = change(Some(&*record).filter(|known| known.worth(now) > 0.0))?;
             Some(record.clone())
         })?

@@ -70,8 +70,9 @@ impl Crawlers {
     }
 
     /// The crawler that a User-Agent names, with as much as can be said without DNS.
-    pub fn claim(&self, agent: &[u8], address: IpAddr) -> Option<(usize, BotStatus)> {
-        let token = self.tokens.as_ref()?.find(&agent[..agent.len().min(AGENT_BYTES)])?;
+    pub fn claim<'a>(&self, agent: impl FnOnce() -> Option<&'a [u8]>, address: IpAddr) -> Option<(usize, BotStatus)> {
+        let (tokens, agent) = (self.tokens.as_ref()?, agent()?);
+        let token = tokens.find(&agent[..agent.len().min(AGENT_BYTES)])?;
         let index = *self.owners.get(token.pattern().as_usize())?;
         let crawler = &self.all[index];
         let status = match crawler.ranges.get(address) {

@@ -1,5 +1,6 @@
 //! Spends a request's cost from all of its limits, or from none.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -92,37 +93,38 @@ impl Report {
 impl Engine {
     /// The limits that a request meets, each once and at its highest cost.
     pub fn charges(&self, policy: &Policy, request: &Request<'_>, who: &Identity) -> Charges {
-        let (tier, crawling) = (policy.tier(who), who.is_verified_bot() && request.is_read());
         let mut charges = Charges::new();
+        self.add_charges(&mut charges, policy, request, who);
+        charges
+    }
+
+    /// In place, since moving what has just been written takes a fifth of a decision's time.
+    pub(super) fn add_charges(&self, charges: &mut Charges, policy: &Policy, request: &Request<'_>, who: &Identity) {
+        let (tier, crawling) = (policy.tier(who), who.is_verified_bot() && request.is_read());
         for route in who.routes.iter().map(|route| &policy.routes[*route]) {
             for (index, limit) in route.limits.iter().map(|index| (*index, &policy.limits[*index])) {
                 if let Some(charge) = charges.iter_mut().find(|charge| charge.budget.limit == index) {
                     charge.cost = charge.cost.max(route.cost);
                 } else if !(crawling && limit.exempts_bots) {
                     let budget = Budget { limit: index, size: limit.size_for(tier) };
-                    let key = Key::of(&limit.key, policy, request, who);
-                    let slot = self.slot(budget.size(policy), &key);
-                    charges.push(Charge {
-                        budget,
-                        cost: route.cost,
-                        key,
-                        slot,
-                        reading: Reading::default(),
-                        global: None,
-                    });
+                    let (key, reading) = Default::default();
+                    charges.push(Charge { budget, cost: route.cost, key, slot: 0, reading, global: None });
+                    if let Some(charge) = charges.last_mut() {
+                        charge.key.add(&limit.key, policy, request, who);
+                        charge.slot = self.slot(budget.size(policy), &charge.key);
+                    }
                 }
             }
         }
-        charges
     }
 
-    pub(super) fn charge(&self, policy: &Policy, mut charges: Charges, reach: Reach, now: Micros) -> Step {
+    pub(super) fn charge(&self, policy: &Policy, charges: &mut Charges, reach: Reach, now: Micros) -> Step {
         let mut verdict = Verdict::new(Decision::Allowed);
         let shared = |charge: &Charge| reach != Reach::Alone && charge.budget.limit(policy).global;
 
         // Look before spending, so that a client that hammers one limit never borrows from the others.
         if charges.len() > 1 {
-            for charge in &charges {
+            for charge in charges.iter() {
                 if let Some((reading, layer)) =
                     self.buckets.refusal(charge.slot, charge.budget.size(policy), charge.cost, now, shared(charge))
                 {
@@ -145,14 +147,19 @@ impl Engine {
         });
 
         if verdict.decision != Decision::Allowed || !charges.iter().any(shared) {
-            return Step::Done(self.finish(policy, verdict, &charges, now, now));
+            return Step::Done(self.finish(policy, verdict, charges, now, now));
         }
         if reach == Reach::Down {
-            return Step::Done(self.settle(policy, Pending { verdict, charges, at: now }, None, now));
+            return Step::Done(self.settle(
+                policy,
+                Pending { verdict, charges: std::mem::take(charges), at: now },
+                None,
+                now,
+            ));
         }
-        match self.draw_credit(policy, &charges) {
-            Credit::Granted => Step::Done(self.finish(policy, verdict, &charges, now, now)),
-            Credit::RunningLow => Step::DoneAndReport(self.finish(policy, verdict, &charges, now, now)),
+        match self.draw_credit(policy, charges) {
+            Credit::Granted => Step::Done(self.finish(policy, verdict, charges, now, now)),
+            Credit::RunningLow => Step::DoneAndReport(self.finish(policy, verdict, charges, now, now)),
             Credit::Exhausted => {
                 let ask = |charge: &mut Charge| {
                     let digest = charge.key.digest();
@@ -161,7 +168,7 @@ impl Engine {
                     Ask { size: charge.budget.size(policy).clone(), digest, tokens: charge.cost, mode }
                 };
                 let asks = charges.iter_mut().filter(|charge| shared(charge)).map(ask).collect();
-                Step::Ask(Box::new(Pending { verdict, charges, at: now }), asks)
+                Step::Ask(Box::new(Pending { verdict, charges: std::mem::take(charges), at: now }), asks)
             }
         }
     }
@@ -254,7 +261,7 @@ impl Engine {
 
     /// Draws on the allowance of every global limit, or of none: a request that must wait for one
     /// limit takes the others along on the same round trip.
-    fn draw_credit(&self, policy: &Policy, charges: &Charges) -> Credit {
+    fn draw_credit(&self, policy: &Policy, charges: &[Charge]) -> Credit {
         let global = || charges.iter().filter(|charge| charge.budget.limit(policy).global);
         if !global().all(|charge| charge.budget.limit(policy).batched) {
             return Credit::Exhausted;
@@ -275,26 +282,26 @@ impl Engine {
 
     /// `spent` was taken from the node's budgets at `at`: keeps it for an allowed request, and
     /// gives it back for any other.
-    fn finish(&self, policy: &Policy, mut verdict: Verdict, spent: &Charges, at: Micros, now: Micros) -> Verdict {
+    fn finish(&self, policy: &Policy, mut verdict: Verdict, spent: &[Charge], at: Micros, now: Micros) -> Verdict {
         if verdict.decision != Decision::Allowed {
             spent.iter().for_each(|charge| {
                 self.buckets.refund(charge.slot, &charge.budget.size(policy).quota, charge.cost, at, now, false)
             });
             return verdict;
         }
-        let enforced = || spent.iter().filter(|charge| !charge.budget.limit(policy).dry_run);
-        let nearest = enforced()
-            .min_by_key(|charge| (charge.reading.remaining / charge.cost, std::cmp::Reverse(charge.reading.wait)));
-        verdict.standing = nearest.map(|charge| (charge.budget, charge.reading));
-        verdict.hold = enforced().map(|charge| charge.reading.hold).max().unwrap_or(0);
-        for charge in spent.iter().filter(|charge| !charge.budget.limit(policy).count_status.is_empty()) {
-            verdict.deposits.push(Deposit {
-                budget: charge.budget,
-                cost: charge.cost,
-                slot: charge.slot,
-                at,
-                global: charge.global,
-            });
+        let mut nearest = None;
+        for charge in spent {
+            let Charge { budget, reading, cost, .. } = *charge;
+            let nearness = (Reverse(reading.remaining / cost), reading.wait);
+            if !budget.limit(policy).dry_run {
+                verdict.hold = verdict.hold.max(reading.hold);
+                if Some(nearness) > nearest {
+                    (nearest, verdict.standing) = (Some(nearness), Some((budget, reading)));
+                }
+            }
+            if !budget.limit(policy).count_status.is_empty() {
+                verdict.deposits.push(Deposit { budget, cost, slot: charge.slot, at, global: charge.global });
+            }
         }
         verdict
     }

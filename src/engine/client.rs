@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 
 use http::HeaderName;
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use prefix_trie::joint::JointPrefixMap;
 
 use super::request::{Request, strip_prefix_any_case};
@@ -19,10 +19,13 @@ const MAX_KEY_BYTES: usize = 1024;
 pub struct Networks<T>(JointPrefixMap<IpNet, T>);
 
 impl<T> Networks<T> {
+    #[inline]
     pub fn get(&self, address: IpAddr) -> Option<&T> {
-        if self.0.is_empty() {
-            return None;
-        }
+        if self.0.is_empty() { None } else { self.longest(address) }
+    }
+
+    #[inline(never)]
+    fn longest(&self, address: IpAddr) -> Option<&T> {
         self.0.get_lpm(&IpNet::from(address)).map(|(_, value)| value)
     }
 }
@@ -150,9 +153,27 @@ pub fn subnet(address: IpAddr) -> IpNet {
     network_of(address, 24, 48)
 }
 
+#[inline]
 pub fn network_of(address: IpAddr, v4_prefix: u8, v6_prefix: u8) -> IpNet {
-    let prefix = if address.is_ipv4() { v4_prefix } else { v6_prefix };
-    IpNet::new(address, prefix).map_or_else(|_| address.into(), |net| net.trunc())
+    match address {
+        IpAddr::V4(address) => Ipv4Net::new(address, v4_prefix).map_or(address.into(), |net| net.trunc()).into(),
+        IpAddr::V6(address) => Ipv6Net::new(address, v6_prefix).map_or(address.into(), |net| net.trunc()).into(),
+    }
+}
+
+/// Finds a network's place in a table. It is seeded at random, so that clients cannot make places collide.
+#[derive(Default)]
+pub struct NetHasher(ahash::RandomState);
+
+impl NetHasher {
+    /// As whole numbers, which is several times quicker than `IpNet`'s own `Hash`.
+    #[inline]
+    pub fn slot(&self, net: IpNet) -> u64 {
+        match net {
+            IpNet::V4(net) => self.0.hash_one(u64::from(net.addr().to_bits()) << 8 | u64::from(net.prefix_len())),
+            IpNet::V6(net) => self.0.hash_one((net.addr().to_bits(), net.prefix_len())),
+        }
+    }
 }
 
 /// A network as people write it: a single address has no `/32`.

@@ -15,25 +15,29 @@ pub type Digest = [u8; 16];
 
 /// Each part is tagged and measured, so no text can pass for another part or for an address.
 #[derive(Clone, Default)]
-pub struct Key(SmallVec<[u8; 40]>);
+pub struct Key(SmallVec<[u8; 24]>);
 
 impl Key {
     pub fn of(parts: &[KeyPart], policy: &Policy, request: &Request<'_>, who: &Identity) -> Self {
         let mut key = Key::default();
+        key.add(parts, policy, request, who);
+        key
+    }
+
+    pub(super) fn add(&mut self, parts: &[KeyPart], policy: &Policy, request: &Request<'_>, who: &Identity) {
         for part in parts {
             match part {
-                KeyPart::All => key.0.push(b'*'),
-                KeyPart::Ip => key.network(who.client),
-                KeyPart::Subnet => key.network(subnet(who.address)),
+                KeyPart::All => self.0.push(b'*'),
+                KeyPart::Ip => self.network(who.client),
+                KeyPart::Subnet => self.network(subnet(who.address)),
                 KeyPart::Client => {
-                    key.text(b'k', policy.holder(who).map(|holder| holder.name.as_str().as_bytes()), who)
+                    self.text(b'k', policy.holder(who).map(|holder| holder.name.as_str().as_bytes()), who)
                 }
-                KeyPart::Header(name) => key.text(b'h', request.header(name.as_str()), who),
-                KeyPart::Cookie(name) => key.text(b'c', request.cookie(name), who),
-                KeyPart::Query(name) => key.text(b'q', request.parameter(name).as_deref().map(str::as_bytes), who),
+                KeyPart::Header(name) => self.text(b'h', request.header(name.as_str()), who),
+                KeyPart::Cookie(name) => self.text(b'c', request.cookie(name), who),
+                KeyPart::Query(name) => self.text(b'q', request.parameter(name).as_deref().map(str::as_bytes), who),
             }
         }
-        key
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -57,8 +61,8 @@ impl Key {
     fn network(&mut self, net: IpNet) {
         match net.addr() {
             IpAddr::V4(address) => {
-                self.0.extend_from_slice(&[b'4', net.prefix_len()]);
-                self.0.extend_from_slice(&address.octets());
+                let [a, b, c, d] = address.octets();
+                self.0.extend([b'4', net.prefix_len(), a, b, c, d]);
             }
             IpAddr::V6(address) => {
                 self.0.extend_from_slice(&[b'6', net.prefix_len()]);

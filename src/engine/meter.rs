@@ -128,6 +128,7 @@ impl Meter {
 
     /// Forgets what has run out, and returns the time to go by: threads read the clock before they
     /// take the lock, so `now` may be a little behind the last charge.
+    #[inline(always)]
     fn advance(&mut self, quota: &Quota, now: Micros) -> Micros {
         match self {
             Meter::Bucket { used, at } => {
@@ -168,6 +169,7 @@ impl Meter {
     }
 
     /// The time until `tokens` are free.
+    #[inline(always)]
     fn wait_for(&self, quota: &Quota, tokens: u32, now: Micros) -> Micros {
         let spare = quota.capacity.saturating_sub(tokens);
         // Half the slack, so that a request that waits this long is surely within the whole of it.
@@ -176,7 +178,7 @@ impl Meter {
             return 0;
         }
         match self {
-            Meter::Bucket { used, .. } => quota.time_for(used - target).ceil() as Micros,
+            Meter::Bucket { used, .. } => rounded_up(quota.time_for(used - target)),
             Meter::Window { start, count, previous } => {
                 let (period, count) = (quota.period as f64, f64::from(*count));
                 let from_start = match quota.algorithm {
@@ -184,7 +186,7 @@ impl Meter {
                     _ if count <= target => period * (1.0 - (target - count) / f64::from(*previous)),
                     _ => period * (2.0 - target / count),
                 };
-                (start + from_start.ceil() as Micros).saturating_sub(now)
+                (start + rounded_up(from_start)).saturating_sub(now)
             }
             Meter::Log(hits) => {
                 let last_to_leave = hits.0.iter().rev().nth(spare as usize);
@@ -192,4 +194,10 @@ impl Meter {
             }
         }
     }
+}
+
+/// `f64::ceil` is a call into libm on x86-64.
+fn rounded_up(time: f64) -> Micros {
+    let whole = time as i64;
+    whole.max(0) as Micros + Micros::from((whole as f64) < time)
 }

@@ -88,7 +88,9 @@ impl Engine {
         if let Some(until) = self.bans.covering(who.address, now, counts) {
             return Step::Done(Verdict { retry_at: until, ..Verdict::new(Decision::Banned) });
         }
-        self.charge(policy, self.charges(policy, request, who), reach, now)
+        let mut charges = charging::Charges::new();
+        self.add_charges(&mut charges, policy, request, who);
+        self.charge(policy, &mut charges, reach, now)
     }
 
     /// Counts a verdict toward the client's run, and returns the ban that it earns. The verdict's
@@ -144,7 +146,7 @@ impl Engine {
 
     /// Where a key's budget lies in the node's table.
     fn slot(&self, size: &Size, key: &Key) -> u64 {
-        self.hasher.hash_one((&size.identity, key.bytes()))
+        self.hasher.hash_one((size.id, key.bytes()))
     }
 
     fn clean_since(&self, client: ipnet::IpNet, now: Micros) -> Micros {

@@ -56,6 +56,8 @@ pub struct Size {
     pub allowance: u32,
     /// `limit:algorithm:tier`. It leaves the numbers out, so budgets outlive a change to them.
     pub identity: String,
+    /// A hash of that.
+    pub id: u64,
     /// The numbers, so that a remembered refusal does not outlive a change to them.
     pub fingerprint: u32,
 }
@@ -115,7 +117,7 @@ impl Policy {
             source,
             listed: self.clients.listed(address),
             key: self.clients.key(request),
-            bot: request.header("user-agent").and_then(|agent| self.crawlers.claim(agent, address)),
+            bot: self.crawlers.claim(|| request.header("user-agent"), address),
             routes: self.router.find(request),
         }
     }
@@ -147,11 +149,13 @@ impl Limit {
                 period: micros(size.rate.period),
                 capacity,
             };
+            let identity = format!("{name}:{}:{}", limit.algorithm.as_str(), tier.unwrap_or_default());
             Arc::new(Size {
                 tier: tier.map(|tier| Name(tier.into())),
                 quota,
                 allowance: limit.allowance.as_ref().map_or((capacity / 10).max(1), |allowance| allowance.0),
-                identity: format!("{name}:{}:{}", limit.algorithm.as_str(), tier.unwrap_or_default()),
+                id: xxhash_rust::xxh3::xxh3_64(identity.as_bytes()),
+                identity,
                 fingerprint: ahash::RandomState::with_seeds(0, 0, 0, 0).hash_one(quota) as u32,
             })
         });

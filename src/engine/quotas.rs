@@ -27,8 +27,15 @@ impl Engine {
         known: impl Fn(&KeyPart) -> bool,
         now: Micros,
     ) -> Vec<Balance> {
-        let request =
-            Request { peer: who.address, method: "GET", authority: b"", path: b"/".into(), query: None, headers: &[] };
+        let request = Request {
+            peer: who.address,
+            method: "GET",
+            authority: b"",
+            path: b"/".into(),
+            is_folded: true,
+            query: None,
+            headers: &[],
+        };
         let limits = policy.limits.iter().enumerate().filter(|(_, limit)| limit.key.iter().all(&known));
         let balance = |(index, limit): (usize, &super::policy::Limit)| {
             let budget = Budget { limit: index, size: limit.size_for(policy.tier(who)) };

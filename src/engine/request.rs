@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 pub use httparse::Header;
 
-use crate::config::path::resolve_dots;
+use crate::config::path::{folded_path, resolve_dots};
 
 pub struct Request<'a> {
     /// The other end of the connection, or the source in its PROXY header.
@@ -15,6 +15,8 @@ pub struct Request<'a> {
     pub authority: &'a [u8],
     /// The path that the origin gets: the client's bytes, with dot segments resolved.
     pub path: Cow<'a, [u8]>,
+    /// The path is known to have no other spelling.
+    pub(super) is_folded: bool,
     /// What follows the `?`, if there is one.
     pub query: Option<&'a [u8]>,
     pub headers: &'a [Header<'a>],
@@ -24,9 +26,13 @@ impl<'a> Request<'a> {
     /// `None` when the target is not a path, an absolute HTTP URL or the `*` of OPTIONS: origins
     /// disagree on what anything else means, so no route could be trusted to cover it.
     pub fn new(peer: IpAddr, method: &'a str, target: &'a [u8], headers: &'a [Header<'a>]) -> Option<Self> {
+        let (peer, mut authority) = (peer.to_canonical(), header_lines(headers, "host").next().unwrap_or_default());
+        if let Some(path) = folded_path(target) {
+            let query = target.get(path.len() + 1..).map(|query| split_once(query, b'#').0);
+            return Some(Request { peer, method, authority, path: path.into(), is_folded: true, query, headers });
+        }
         let target = split_once(target, b'#').0;
         let (mut path, query) = split_once(target, b'?');
-        let mut authority = header_lines(headers, "host").next().unwrap_or_default();
         if !path.starts_with(b"/") {
             if target == b"*" && method == "OPTIONS" {
                 path = b"/";
@@ -37,7 +43,7 @@ impl<'a> Request<'a> {
                     rest.iter().position(|b| *b == b'/').map_or((rest, &b"/"[..]), |at| rest.split_at(at));
             }
         }
-        Some(Request { peer: peer.to_canonical(), method, authority, path: resolve_dots(path), query, headers })
+        Some(Request { peer, method, authority, path: resolve_dots(path), is_folded: false, query, headers })
     }
 
     /// The host without its port or a final dot.

@@ -25,6 +25,8 @@ pub struct Router {
 /// hardly changes the time to find one.
 struct Index {
     routes: HashMap<Vec<u8>, Vec<usize>, ahash::RandomState>,
+    /// Those with no such segment.
+    anywhere: Vec<usize>,
     depth: usize,
     form: fn(&PathPattern) -> &[u8],
 }
@@ -42,6 +44,10 @@ impl Router {
 
     /// Empty when no route takes the folded path.
     pub fn find(&self, request: &Request<'_>) -> Matched {
+        if request.is_folded && self.plain_patterns {
+            let first = self.first(&self.folded, &request.path, request);
+            return Matched::from_buf_and_len([first.unwrap_or(0); 3], first.is_some().into());
+        }
         let decoded = unescaped(&request.path);
         let folded = without_dots(&decoded);
         let mut found: Matched = self.first(&self.folded, &folded, request).into_iter().collect();
@@ -70,21 +76,24 @@ impl Router {
     }
 
     fn first(&self, index: &Index, path: &[u8], request: &Request<'_>) -> Option<usize> {
-        let mut best = usize::MAX;
-        let ends = path.iter().enumerate().filter(|(_, b)| **b == b'/').map(|(at, _)| at).chain([path.len()]);
-        for candidates in ends.take(index.depth + 1).filter_map(|end| index.routes.get(&path[..end])) {
-            let mut earlier = candidates.iter().copied().take_while(|route| *route < best);
-            best = earlier
-                .find(|route| mismatch(&self.matches[*route], index.form, path, request).is_none())
-                .unwrap_or(best);
+        let first_of = |candidates: &[usize], before: usize| {
+            let mut earlier = candidates.iter().copied().take_while(|route| *route < before);
+            earlier.find(|route| mismatch(&self.matches[*route], index.form, path, request).is_none()).unwrap_or(before)
+        };
+        let (mut best, mut end) = (usize::MAX, 0);
+        for _ in 0..index.depth {
+            let Some(rest) = path.get(end + 1..) else { break };
+            end += 1 + rest.iter().position(|b| *b == b'/').unwrap_or(rest.len());
+            best = index.routes.get(&path[..end]).map_or(best, |candidates| first_of(candidates, best));
         }
+        best = first_of(&index.anywhere, best);
         (best != usize::MAX).then_some(best)
     }
 }
 
 impl Index {
     fn new(matches: &[Match], form: fn(&PathPattern) -> &[u8]) -> Self {
-        let mut index = Index { routes: HashMap::default(), depth: 0, form };
+        let mut index = Index { routes: HashMap::default(), anywhere: Vec::new(), depth: 0, form };
         for (route, rule) in matches.iter().enumerate() {
             let mut starts: Vec<&[u8]> = patterns(rule).map(form).collect();
             if starts.is_empty() {
@@ -94,10 +103,10 @@ impl Index {
                 let literal: Vec<&[u8]> =
                     segments(pattern).take_while(|s| !s.is_empty() && !s.contains(&b'*')).collect();
                 index.depth = index.depth.max(literal.len());
-                let routes = index
-                    .routes
-                    .entry(literal.iter().flat_map(|s| [b"/", *s]).flatten().copied().collect())
-                    .or_default();
+                let routes = match literal.iter().flat_map(|s| [b"/", *s]).flatten().copied().collect::<Vec<u8>>() {
+                    start if start.is_empty() => &mut index.anywhere,
+                    start => index.routes.entry(start).or_default(),
+                };
                 if routes.last() != Some(&route) {
                     routes.push(route);
                 }

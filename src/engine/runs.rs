@@ -1,11 +1,13 @@
 //! Runs of violations: when a client's refusals, here and on other nodes, add up to a ban.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use ipnet::IpNet;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::client::NetHasher;
 use super::table::{Entry, Table};
 use super::time::{Micros, SECOND, micros};
 use crate::config;
@@ -125,14 +127,21 @@ impl Offender {
 
 pub struct Runs {
     table: Table<Offender>,
-    hasher: ahash::RandomState,
+    hasher: NetHasher,
+    /// No run lasts beyond this second.
+    last_ends: AtomicU64,
     /// Clients with something to report. `None` on a node with no fleet.
     queue: Option<Mutex<Vec<IpNet>>>,
 }
 
 impl Runs {
     pub fn new(in_fleet: bool) -> Self {
-        Runs { table: Table::new(MAX_RUNS), hasher: ahash::RandomState::new(), queue: in_fleet.then(Mutex::default) }
+        Runs {
+            table: Table::new(MAX_RUNS),
+            hasher: NetHasher::default(),
+            last_ends: AtomicU64::new(0),
+            queue: in_fleet.then(Mutex::default),
+        }
     }
 
     pub fn allowed(&self, client: IpNet, now: Micros) {
@@ -146,11 +155,11 @@ impl Runs {
                 offender.recently_allowed[0] = now;
             }
         };
-        let slot = self.hasher.hash_one(client);
-        match self.queue {
-            Some(_) => self.table.upsert(slot, now, Offender::default, count),
-            None => self.table.with(slot, count),
-        };
+        if self.queue.is_some() {
+            self.table.upsert(self.hasher.slot(client), now, Offender::default, count);
+        } else if now / SECOND <= self.last_ends.load(Relaxed) {
+            self.table.with(self.hasher.slot(client), count);
+        }
     }
 
     /// Counts a violation whose `Retry-After` ends at `ends`, and returns it if it earns a ban.
@@ -192,7 +201,7 @@ impl Runs {
     pub fn tallies(&self) -> Vec<Tally> {
         let queued = self.queue.as_ref().map(|queue| std::mem::take(&mut *queue.lock())).unwrap_or_default();
         let weigh = |client: IpNet| {
-            self.table.with(self.hasher.hash_one(client), |offender| {
+            self.table.with(self.hasher.slot(client), |offender| {
                 offender.queued = false;
                 (offender.run.refused, client)
             })
@@ -200,7 +209,7 @@ impl Runs {
         let mut weighed: Vec<(u32, IpNet)> = queued.into_iter().filter_map(weigh).collect();
         weighed.sort_unstable_by(|a, b| b.cmp(a));
         let take = |(_, client): (u32, IpNet)| {
-            self.table.with(self.hasher.hash_one(client), |offender| {
+            self.table.with(self.hasher.slot(client), |offender| {
                 let (refused, allowed) = (
                     std::mem::take(&mut offender.unreported_refused),
                     std::mem::take(&mut offender.unreported_allowed),
@@ -224,11 +233,14 @@ impl Runs {
         now: Micros,
         change: impl FnOnce(&mut Offender),
     ) -> Option<Violation> {
-        self.table.upsert(self.hasher.hash_one(client), now, Offender::default, |offender| {
+        self.table.upsert(self.hasher.slot(client), now, Offender::default, |offender| {
             if offender.run.refused > 0 && offender.run.started < clean_since {
                 *offender = Offender::default();
             }
             change(offender);
+            if offender.run.ends / SECOND > self.last_ends.load(Relaxed) {
+                self.last_ends.fetch_max(offender.run.ends / SECOND, Relaxed);
+            }
             self.enqueue(client, offender);
             offender.verdict(rules)
         })?

@@ -9,7 +9,7 @@ pub type Micros = u64;
 pub const SECOND: Micros = 1_000_000;
 
 pub fn micros(duration: Duration) -> Micros {
-    u64::try_from(duration.as_micros()).unwrap_or(u64::MAX)
+    duration.as_secs().saturating_mul(SECOND).saturating_add(duration.subsec_micros().into())
 }
 
 /// Whole seconds, rounded up.

@@ -35,7 +35,9 @@ pub fn replay(config: &Config, against: Option<&Config>, logs: Vec<Log>, options
         (Run::new(config, options.trust_crawlers), against.map(|other| Run::new(other, options.trust_crawlers)));
     let crawlers = Crawlers::new(&Bots::every_built_in());
     let claim = |agent: &[u8]| {
-        crawlers.claim(agent, Ipv4Addr::UNSPECIFIED.into()).map(|(crawler, _)| crawlers.all[crawler].name.clone())
+        crawlers
+            .claim(|| Some(agent), Ipv4Addr::UNSPECIFIED.into())
+            .map(|(crawler, _)| crawlers.all[crawler].name.clone())
     };
     let (mut span, mut changes) = (None, BTreeMap::new());
     let trouble = input::in_order(logs, micros(options.window), |logged, now| {
