@@ -13,7 +13,9 @@ impl Keys {
 
     /// The digest is the hash tag, so on a cluster the limits that share a key share a slot.
     pub fn budget(&self, ask: &Ask) -> String {
-        format!("{}:limit:{}:{{{}}}", self.0, ask.size.identity, hex::encode(ask.digest))
+        let mut tag = [0; 2 * size_of::<Digest>()];
+        let _ = hex::encode_to_slice(ask.digest, &mut tag);
+        [&self.0, ":limit:", &ask.size.identity, ":{", str::from_utf8(&tag).unwrap_or_default(), "}"].concat()
     }
 
     /// A key in the slot of the budgets with this digest.

@@ -6,6 +6,7 @@
 mod batcher;
 mod breaker;
 mod follow;
+mod gather;
 mod keys;
 mod link;
 mod publish;
@@ -20,18 +21,19 @@ use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::sync::{Notify, mpsc, oneshot, watch};
+use thread_local::ThreadLocal;
+use tokio::sync::{Notify, mpsc, watch};
 
-use self::batcher::Job;
+use self::batcher::Batch;
 use self::link::{Dialer, Link, Lua};
 pub use self::publish::Notice;
 use crate::clock::Clock;
 use crate::config::Redis;
-use crate::engine::{Answer, Ask, Ban, Engine, Reach, Tally};
+use crate::engine::{Ask, Ban, Engine, Reach, Tally};
 use crate::observe::Metrics;
 
-/// Requests that wait to be sent. When it is full, further ones go by the node's own limits.
-const MAX_QUEUED_JOBS: usize = 8192;
+/// When this many wait to be sent, further requests go by the node's own limits.
+const MAX_QUEUED_BATCHES: usize = 4096;
 const MAX_QUEUED_BANS: usize = 4096;
 /// How long a starting node waits for Redis before it serves without it.
 const START_WAIT: Duration = Duration::from_millis(500);
@@ -66,7 +68,8 @@ pub struct Fleet {
     add_notice: Lua,
     link: watch::Sender<Option<Link>>,
     breaker: breaker::Breaker,
-    jobs: mpsc::Sender<Job>,
+    gatherings: ThreadLocal<gather::Gathering>,
+    batches: mpsc::Sender<Batch>,
     bans: mpsc::Sender<Ban>,
     report_now: Notify,
     out_of_step: Notify,
@@ -82,7 +85,7 @@ impl Fleet {
         clock: Clock,
         news: mpsc::Sender<News>,
     ) -> Arc<Self> {
-        let (jobs, job_queue) = mpsc::channel(MAX_QUEUED_JOBS);
+        let (batches, batch_queue) = mpsc::channel(MAX_QUEUED_BATCHES);
         let (bans, ban_queue) = mpsc::channel(MAX_QUEUED_BANS);
         let fleet = Arc::new(Fleet {
             id: fastrand::u64(..),
@@ -94,6 +97,7 @@ impl Fleet {
             add_notice: Lua::new(include_str!("notice.lua")),
             link: watch::Sender::new(None),
             breaker: breaker::Breaker::new(metrics.redis_up.clone()),
+            gatherings: ThreadLocal::new(),
             report_now: Notify::new(),
             out_of_step: Notify::new(),
             caught_up: Notify::new(),
@@ -101,11 +105,11 @@ impl Fleet {
             metrics,
             clock,
             max_bans,
-            jobs,
+            batches,
             bans,
         });
         tokio::spawn(breaker::run(fleet.clone(), Dialer::new(config)));
-        tokio::spawn(batcher::run(fleet.clone(), job_queue));
+        tokio::spawn(batcher::run(fleet.clone(), batch_queue));
         tokio::spawn(follow::run(fleet.clone(), Dialer::new(config), news));
         tokio::spawn(publish::bans(fleet.clone(), ban_queue));
         tokio::spawn(publish::violations(fleet.clone()));
@@ -118,17 +122,10 @@ impl Fleet {
         if self.breaker.is_up() { Reach::Up } else { Reach::Down }
     }
 
-    /// One answer for each ask, or `None` if there is none within the timeout.
-    pub async fn ask(&self, asks: Vec<Ask>) -> Option<Vec<Answer>> {
-        let (reply, answers) = oneshot::channel();
-        self.jobs.try_send(Job { asks, reply: Some(reply) }).ok()?;
-        tokio::time::timeout(self.timeout, answers).await.ok()?.ok()
-    }
-
     /// Sends refunds, with nobody waiting for them.
     pub fn tell(&self, asks: Vec<Ask>) {
         if !asks.is_empty() {
-            let _ = self.jobs.try_send(Job { asks, reply: None });
+            let _ = self.batches.try_send(Batch { requests: vec![asks], reply: None });
         }
     }
 

@@ -56,7 +56,7 @@ impl Node {
             }
             (Step::Ask(pending, _), None) => self.engine.settle(&live.policy, *pending, None, *now),
             (Step::Ask(pending, asks), Some(fleet)) => {
-                let answers = Box::pin(fleet.ask(asks)).await;
+                let answers = fleet.ask(asks).await;
                 if answers.is_none() {
                     self.metrics.redis_fallbacks.inc();
                 }

@@ -108,10 +108,8 @@ impl Live {
 
     /// The budget of a route's upstream, and the number by which it knows the route across reloads.
     pub fn budget(&self, route: usize) -> (&Arc<OriginBudget>, u64) {
-        (
-            &self.budgets[self.route_pools[route]],
-            xxhash_rust::xxh3::xxh3_64(self.policy.routes[route].name.as_str().as_bytes()),
-        )
+        let name = self.policy.routes[route].name.as_str();
+        (&self.budgets[self.route_pools[route]], xxhash_rust::xxh3::xxh3_64(name.as_bytes()))
     }
 
     pub fn route_metrics(&self, route: Option<usize>) -> &RouteMetrics {

@@ -94,7 +94,7 @@ impl AccessLog {
         let mut line = Vec::with_capacity(512);
         if record.serialize(&mut serde_json::Serializer::with_formatter(&mut line, AsciiOnly)).is_ok() {
             line.push(b'\n');
-            self.lines.push(&line);
+            self.lines.push(line);
         }
     }
 

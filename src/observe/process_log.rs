@@ -54,7 +54,7 @@ impl ProcessLog {
 
 impl io::Write for ProcessLog {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.0.push(line);
+        self.0.push(line.to_vec());
         Ok(line.len())
     }
 

@@ -58,7 +58,7 @@ impl Reply {
 /// Appends a whole HTTP/1.1 response.
 pub fn write_h1(out: &mut Vec<u8>, exchange: &mut Exchange, reply: &Reply, keep_alive: bool) {
     let now = exchange.node.clock.now();
-    out.reserve(768);
+    exchange.ended = Some(now);
     start_h1(out, reply.status(exchange), "", keep_alive, now);
     let body = render(exchange, reply, now, |name, value| write_field(out, name.as_bytes(), value));
     out.extend_from_slice(b"\r\n");
@@ -163,16 +163,15 @@ fn refusal_body(exchange: &Exchange, status: u16, wait: u64) -> Vec<u8> {
     for part in [r#"{"error":""#, error, r#"","message":"#] {
         body.extend_from_slice(part.as_bytes());
     }
-    let _ = serde_json::to_writer(&mut body, message);
-    for part in [
-        r#","retry_after_seconds":"#,
-        itoa::Buffer::new().format(wait),
-        r#","request_id":""#,
-        exchange.id.as_str(),
-        "\"}\n",
-    ] {
-        body.extend_from_slice(part.as_bytes());
+    match custom {
+        Some(_) => drop(serde_json::to_writer(&mut body, message)),
+        None => [r#"""#, message, r#"""#].into_iter().for_each(|part| body.extend_from_slice(part.as_bytes())),
     }
+    body.extend_from_slice(br#","retry_after_seconds":"#);
+    body.extend_from_slice(itoa::Buffer::new().format(wait).as_bytes());
+    body.extend_from_slice(br#","request_id":""#);
+    body.extend_from_slice(exchange.id.as_bytes());
+    body.extend_from_slice(b"\"}\n");
     body
 }
 

@@ -30,6 +30,8 @@ pub struct Exchange {
     pub who: Identity,
     pub verdict: Verdict,
     pub started: Micros,
+    /// Set where the clock has just been read.
+    pub ended: Option<Micros>,
     pub head_only: bool,
     pub prefers_html: bool,
     /// The `Origin` of a script that may read this route's refusals.
@@ -97,6 +99,7 @@ impl Exchange {
         Box::new(Exchange {
             peer: caller.0,
             secure: caller.1,
+            ended: None,
             head_only: false,
             prefers_html: false,
             cors_origin: None,
@@ -257,7 +260,7 @@ impl Drop for Exchange {
         if !self.reached_origin {
             self.node.release_deposits(&self.live, &mut self.verdict, NO_ANSWER);
         }
-        let duration = self.node.clock.now().saturating_sub(self.started);
+        let duration = self.ended.unwrap_or_else(|| self.node.clock.now()).saturating_sub(self.started);
         self.live.route_metrics(self.who.route()).observe(duration as f64 / 1e6);
         self.log(duration);
     }

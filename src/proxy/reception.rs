@@ -15,6 +15,7 @@ use crate::cache::Object;
 use crate::config::{Balance, BanAction, ShieldMode};
 use crate::engine::shield::SOLUTION_PATH;
 use crate::engine::{Decision, Key, Request, SECOND, Verdict};
+use crate::node::Live;
 use crate::observe::{Asked, Closed, GIST_BYTES};
 use crate::upstream::Pool;
 
@@ -32,6 +33,13 @@ pub enum Reception {
     Stored(Box<Exchange>, Arc<Object>),
     Tarpit(Box<Exchange>, Place),
     Drop,
+}
+
+/// A request that is for the node, and for no origin.
+enum Own {
+    Redirect(Reply),
+    Usage,
+    Solution,
 }
 
 /// What is known of a request's body when its head has been read.
@@ -54,19 +62,13 @@ impl Gate {
         let (live, started) = (self.node.live(), self.node.clock.now());
         let trusted = live.policy.clients.is_trusted(request.peer);
         let mut who = live.policy.identify(request);
-        let redirect = caller.redirect_to.and_then(|port| https_location(request, port, trusted));
-        let is_solution = *request.path == *SOLUTION_PATH
-            && request.method == "POST"
-            && self.node.shield_mode() != ShieldMode::Disabled;
-        let is_usage = live.policy.asks_for_usage(request);
-        if is_usage {
-            who.routes.clear();
-        }
-        // A redirect or a solution spends nothing: the request that follows it will.
-        let routes =
-            if redirect.is_some() || is_solution { std::mem::take(&mut who.routes) } else { Default::default() };
+        let own = self.own_business(&live, caller, request, trusted);
+        // It spends nothing. After a redirect or a solution, the request that follows will.
+        let routes = own.is_some().then(|| std::mem::take(&mut who.routes));
         let mut verdict = self.node.judge(&live, request, &mut who, started).await;
-        who.routes.extend(routes);
+        if let Some(routes) = routes.filter(|_| !matches!(own, Some(Own::Usage))) {
+            who.routes = routes;
+        }
 
         let paced = (verdict.hold > 0).then(|| self.door.paced.take(MAX_PACED));
         if matches!(paced, Some(None)) {
@@ -87,13 +89,13 @@ impl Gate {
         exchange.cors_origin = cors_origin(&exchange, request);
 
         match exchange.verdict.decision {
-            Decision::Allowed => match redirect {
-                Some(reply) => Reception::Answer(exchange, reply, true),
-                None if is_usage => {
+            Decision::Allowed => match own {
+                Some(Own::Redirect(reply)) => Reception::Answer(exchange, reply, true),
+                Some(Own::Usage) => {
                     let reply = Box::pin(super::usage::answer(&exchange, request)).await;
                     Reception::Answer(exchange, reply, true)
                 }
-                None if is_solution => {
+                Some(Own::Solution) => {
                     let reply = Box::pin(exchange.redeem(request)).await;
                     Reception::Answer(exchange, reply, true)
                 }
@@ -102,6 +104,17 @@ impl Gate {
             Decision::Denied => Reception::Answer(exchange, Reply::Status(403), trusted),
             _ => self.refuse(exchange, request, trusted),
         }
+    }
+
+    fn own_business(&self, live: &Live, caller: &Caller, request: &Request<'_>, trusted: bool) -> Option<Own> {
+        if let Some(reply) = caller.redirect_to.and_then(|port| https_location(request, port, trusted)) {
+            return Some(Own::Redirect(reply));
+        }
+        if live.policy.asks_for_usage(request) {
+            return Some(Own::Usage);
+        }
+        let is_solution = *request.path == *SOLUTION_PATH && request.method == "POST";
+        (is_solution && self.node.shield_mode() != ShieldMode::Disabled).then_some(Own::Solution)
     }
 
     fn allow(

@@ -28,7 +28,6 @@ pub fn write_h1<'o>(out: &mut Vec<u8>, exchange: &mut Exchange, object: &'o Obje
     let body: &[u8] = if exchange.head_only { &[] } else { &object.body };
     exchange.answered(object.status);
     exchange.bytes = body.len();
-    out.reserve(object.fields.len() + 384 + body.len().min(PIECE / 4));
     status_line(out, object.status, "");
     // The fields that Tanggul writes itself are never stored, so only a route's edits can take one out.
     let edited = exchange.response_edits().is_some();

@@ -64,7 +64,12 @@ pub async fn serve(gate: &Arc<Gate>, caller: &Caller, mut wire: Wire, seat: &Arc
             }
             Reception::Stored(mut exchange, object) => {
                 let keep = framing.keep_alive && !gate.node.is_draining();
-                let body = stored::write_h1(&mut wire.unsent, &mut exchange, &object, keep);
+                let body = stored::write_h1(
+                    wire.reserve(object.fields.len() + object.body.len()),
+                    &mut exchange,
+                    &object,
+                    keep,
+                );
                 wire.send(body, b"").await && keep
             }
             Reception::Tarpit(mut exchange, place) => {
@@ -156,7 +161,7 @@ async fn receive(
 async fn answer(gate: &Gate, wire: &mut Wire, mut exchange: Box<Exchange>, reply: &Reply, framing: Framing) -> bool {
     wire.skip_body();
     let keep = framing.keep_alive && wire.body_left == Some(0) && !gate.node.is_draining();
-    answer::write_h1(&mut wire.unsent, &mut exchange, reply, keep);
+    answer::write_h1(wire.reserve(512), &mut exchange, reply, keep);
     drop(exchange);
     wire.flush().await && keep
 }

@@ -8,6 +8,7 @@ mod head;
 mod places;
 mod preamble;
 mod socket;
+mod spare;
 #[cfg(test)]
 mod tests;
 mod wire;

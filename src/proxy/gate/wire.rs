@@ -19,6 +19,7 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
 use super::socket::Socket;
+use super::spare;
 
 const READ_CHUNK: usize = 2048;
 /// Enough for the fields that Tanggul adds to a response.
@@ -68,6 +69,9 @@ impl Wire {
 
     /// `unsent`, with room for a head and for as much of `bytes` as is gathered behind it.
     pub fn reserve(&mut self, bytes: usize) -> &mut Vec<u8> {
+        if self.unsent.capacity() == 0 {
+            self.unsent = spare::unsent();
+        }
         self.unsent.reserve(HEAD_ROOM + bytes.min(GATHER_BYTES));
         &mut self.unsent
     }
@@ -77,7 +81,7 @@ impl Wire {
     pub async fn send(&mut self, body: &[u8], after: &[u8]) -> bool {
         let (first, rest) = body.split_at(body.len().min(GATHER_BYTES));
         self.unsent.extend_from_slice(first);
-        if !rest.is_empty() && !(self.flush().await && self.link.write_all(rest).await.is_ok()) {
+        if !(rest.is_empty() || (self.flush().await && self.link.write_all(rest).await.is_ok())) {
             return false;
         }
         self.unsent.extend_from_slice(after);
@@ -120,14 +124,16 @@ impl Wire {
         .await;
     }
 
-    /// A connection that waits holds no buffer.
     fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        if self.unread.capacity() == 0 {
+            self.unread = spare::unread();
+        }
         if self.unread.capacity() - self.unread.len() < READ_CHUNK / 2 {
             self.unread.reserve(READ_CHUNK);
         }
         let read = tokio_util::io::poll_read_buf(Pin::new(&mut self.link), cx, &mut self.unread);
         if read.is_pending() && self.unread.is_empty() {
-            self.unread = BytesMut::new();
+            spare::give_unread(std::mem::take(&mut self.unread), READ_CHUNK);
         }
         read
     }
@@ -139,7 +145,8 @@ impl Wire {
                 written => self.sent += written,
             }
         }
-        (self.unsent, self.sent) = (Vec::new(), 0);
+        spare::give_unsent(std::mem::take(&mut self.unsent));
+        self.sent = 0;
         Poll::Ready(Ok(()))
     }
 
