@@ -165,6 +165,11 @@ impl Visit {
         }
     }
 
+    /// Frees what a fill that was given up had gathered.
+    pub fn let_go(&self) {
+        self.state.lock().filled = Bytes::new();
+    }
+
     pub(super) fn look_up(&self) -> Option<Arc<Object>> {
         let (found, variant) = self.cache.find(&self.locator, &self.header_list(), self.asker, self.cache.clock.now());
         let mut state = self.state.lock();

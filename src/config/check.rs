@@ -3,9 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 
+use super::bots::CRAWLERS;
 use super::cache::{Cache, MIN_CACHE_MEMORY};
 use super::certificate::CertificateFiles;
-use super::clients::{CRAWLERS, check_keys};
+use super::clients::check_keys;
 use super::diagnostic::{Fault, Span, quoted};
 use super::limits::{Algorithm, Limit, MAX_LOG_HITS, SyncMode};
 use super::network::{Balance, Upstream};

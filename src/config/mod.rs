@@ -1,6 +1,7 @@
 //! YAML to a validated, typed configuration, with diagnostics and a schema.
 
 mod address;
+mod bots;
 mod cache;
 mod certificate;
 mod check;
@@ -27,9 +28,9 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 pub use address::{Origin, Resolver, listen_address, network};
+pub use bots::{Bots, Domain};
 pub use cache::{Cache, RouteCache};
 pub use certificate::{Certificate, CertificateFiles};
-pub use clients::{Bots, Domain};
 pub use diagnostic::{Fault, Report, printable};
 pub use limits::{Algorithm, BanAction, Bans, KeyPart, Limit, OnRedisFailure, Scope, SyncMode, VERIFIED_BOT};
 pub use network::{Balance, Connections, HealthCheck, Server, Upstream};

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use super::bots::Bots;
 use super::cache::Cache;
-use super::clients::{Access, ApiKeys, Bots, ClientIp};
+use super::clients::{Access, ApiKeys, ClientIp};
 use super::files::TextFile;
 use super::limits::{Bans, Limit};
 use super::network::{Admin, Connections, Listener, Upstream};

@@ -186,8 +186,9 @@ impl Caching {
     /// False if the request needs Pingora, to wait for another's fill or to make use of what was found.
     pub fn begin_relayed(&mut self, headers: &[Header<'_>], cache: &'static Cache) -> bool {
         match self.plan {
-            Plan::Through { coalesce: false } if self.found.is_none() => self.start_visit(headers, cache),
-            Plan::Through { .. } => return false,
+            _ if self.found.is_some() => return false,
+            Plan::Through { coalesce: true } => return false,
+            Plan::Through { coalesce: false } => self.start_visit(headers, cache),
             Plan::Around | Plan::Unsafe => {}
         }
         true

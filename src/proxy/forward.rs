@@ -31,6 +31,15 @@ use crate::observe::Closed;
 tokio::task_local! {
     /// Carries the exchange from the gate to `new_ctx`, which Pingora calls with no arguments.
     static HANDED_OVER: Cell<Option<Box<Exchange>>>;
+    /// Tells the gate that the answer broke off.
+    static CUT: Cell<bool>;
+}
+
+#[derive(Default)]
+pub struct Forwarded {
+    /// The connection can take another request.
+    pub reusable: bool,
+    pub cut: bool,
 }
 
 pub struct Forwarder;
@@ -42,25 +51,25 @@ pub struct Context {
 }
 
 impl Gate {
-    /// Proxies one request. True if its connection can take another.
     pub(super) async fn forward(
         &self,
         session: ServerSession,
         mut exchange: Box<Exchange>,
         upload: Option<&Arc<Upload>>,
-    ) -> bool {
+    ) -> Forwarded {
         exchange.upload = upload.cloned();
-        let work = HANDED_OVER.scope(Cell::new(Some(exchange)), async {
+        let work = async {
             let reusable = self.proxy.process_new_http(session, &self.never).await.is_some();
             // Still here if Pingora found fault with the request before any hook saw it.
             if let Some(mut exchange) = HANDED_OVER.with(Cell::take) {
                 self.node.metrics.closed(Closed::Malformed).inc();
                 exchange.answered(400);
             }
-            reusable
-        });
+            Forwarded { reusable, cut: CUT.with(Cell::get) }
+        };
+        let work = HANDED_OVER.scope(Cell::new(Some(exchange)), CUT.scope(Cell::new(false), work));
         match upload {
-            Some(upload) => upload.watch(work).await == Some(true),
+            Some(upload) => upload.watch(work).await.unwrap_or_default(),
             None => work.await,
         }
     }
@@ -317,6 +326,8 @@ impl ProxyHttp for Forwarder {
         {
             session.set_keepalive(None);
             let _ = answer::send(session, exchange, &Reply::Status(status)).await;
+        } else {
+            let _ = CUT.try_with(|cut| cut.set(true));
         }
         FailToProxy { error_code: status.unwrap_or(0), can_reuse_downstream: false }
     }

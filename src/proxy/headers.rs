@@ -188,7 +188,7 @@ fn write_address(out: &mut Text, address: IpAddr) {
 }
 
 /// Appends one HTTP/1 header line.
-#[inline]
+#[inline(always)]
 pub fn write_field(out: &mut Vec<u8>, name: &[u8], value: &[u8]) {
     out.extend_from_slice(name);
     out.extend_from_slice(b": ");

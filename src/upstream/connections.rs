@@ -1,18 +1,18 @@
 //! One worker's own connections to origins, kept open between requests.
 
 use std::collections::VecDeque;
-use std::pin::Pin;
 use std::sync::{Arc, Weak};
-use std::task::{Context, Waker};
 use std::time::Duration;
 
 use bytes::BytesMut;
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use pingora::connectors::TransportConnector;
 use pingora::protocols::Stream;
 use pingora::{Error, ErrorType, OrErr, Result};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::Handle;
+use tokio::task::unconstrained;
 
 use super::Endpoint;
 use crate::alarm::Alarm;
@@ -89,8 +89,7 @@ impl Connections {
 async fn sweep(connections: Weak<Connections>) {
     while let Some(connections) = connections.upgrade() {
         let now = connections.clock.now();
-        // Unconstrained, or a task that has used up its turn would find every connection quiet.
-        tokio::task::unconstrained(async { connections.idle.lock().retain_mut(|idle| idle.is_usable(now)) }).await;
+        connections.idle.lock().retain_mut(|idle| idle.is_usable(now));
         tokio::time::sleep(SWEEP_EVERY).await;
     }
 }
@@ -121,8 +120,8 @@ impl Connection {
 
     /// An idle connection has nothing to read: neither its end, nor bytes that nobody asked for.
     fn is_usable(&mut self, now: Micros) -> bool {
-        let (mut byte, mut nobody) = ([0], Context::from_waker(Waker::noop()));
+        // Unconstrained, or a task that has used up its turn would find every connection quiet.
         self.idle_until.is_some_and(|until| now < until)
-            && Pin::new(&mut self.stream).poll_read(&mut nobody, &mut ReadBuf::new(&mut byte)).is_pending()
+            && unconstrained(self.stream.read_u8()).now_or_never().is_none()
     }
 }

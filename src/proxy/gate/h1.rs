@@ -16,6 +16,7 @@ use crate::engine::Request;
 use crate::observe::Closed;
 use crate::proxy::answer::{self, Reply};
 use crate::proxy::exchange::Exchange;
+use crate::proxy::forward::Forwarded;
 use crate::proxy::reception::{Content, Reception};
 use crate::proxy::relay::{Http1, Order, Relayed};
 use crate::proxy::stored;
@@ -176,7 +177,12 @@ async fn relay(gate: &Gate, wire: &mut Wire, mut exchange: Box<Exchange>, order:
     match gate.relay(&mut client, &mut exchange, &order).await {
         Relayed::Whole => client.keep_alive,
         Relayed::Instead(reply) => answer(gate, wire, exchange, &reply, framing).await,
-        Relayed::Cut => false,
+        Relayed::Cut => {
+            if !framing.http_1_1 {
+                wire.break_off();
+            }
+            false
+        }
     }
 }
 
@@ -230,10 +236,13 @@ async fn forward(
     let mut session = ServerSession::new_http1(Box::new(Lent(shared.clone())));
     session.set_pipelined_prefix(head);
     session.set_read_timeout(None);
-    let reusable = gate.forward(session, exchange, upload.as_ref()).await;
+    let Forwarded { reusable, cut } = gate.forward(session, exchange, upload.as_ref()).await;
     let mut wire = Arc::into_inner(shared)?.into_inner();
     if upload.is_some_and(|upload| upload.was_too_slow()) {
         return None;
+    }
+    if cut && !framing.http_1_1 {
+        wire.break_off();
     }
     if reusable {
         wire.body_left = Some(0);

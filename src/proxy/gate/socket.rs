@@ -59,6 +59,10 @@ impl Socket {
         if let Hello::Fingerprint(ja4) = hello { Some(ja4) } else { None }
     }
 
+    pub fn reset_on_close(&self) {
+        let _ = socket2::SockRef::from(&self.tcp).set_linger(Some(Duration::ZERO));
+    }
+
     fn paced(&mut self, cx: &mut Context<'_>, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
         if written.is_ready() {
             if let Some(pace) = &mut self.pace
@@ -91,7 +95,7 @@ impl Socket {
                 if std::mem::replace(&mut pace.bytes_due, u64::MAX) != u64::MAX {
                     self.node.metrics.closed(Closed::SlowRead).inc();
                     // A reset, so that the kernel does not go on holding what is unsent.
-                    let _ = socket2::SockRef::from(&self.tcp).set_linger(Some(Duration::ZERO));
+                    self.reset_on_close();
                 }
                 return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
             }

@@ -41,13 +41,14 @@ pub struct Wire {
     pub unread: BytesMut,
     pub unsent: Vec<u8>,
     sent: usize,
+    broken_off: bool,
     /// How much of the present request's body is still to come. `None` when only Pingora can tell.
     pub body_left: Option<u64>,
 }
 
 impl Wire {
     pub fn new(link: Link) -> Self {
-        Wire { link, unread: BytesMut::new(), unsent: Vec::new(), sent: 0, body_left: Some(0) }
+        Wire { link, unread: BytesMut::new(), unsent: Vec::new(), sent: 0, broken_off: false, body_left: Some(0) }
     }
 
     /// Reads more into `unread`. False at the end of the stream.
@@ -106,7 +107,19 @@ impl Wire {
         std::future::pending().await
     }
 
+    /// Makes `close` reset the connection. A client whose body ends with the connection can then tell
+    /// that it broke off.
+    pub fn break_off(&mut self) {
+        self.broken_off = true;
+    }
+
     pub async fn close(mut self) {
+        if self.broken_off {
+            return match &self.link {
+                Either::Left(socket) => socket.reset_on_close(),
+                Either::Right(tls) => tls.get_ref().0.reset_on_close(),
+            };
+        }
         let _ = timeout(LINGER, async {
             if !self.flush().await
                 || self.link.shutdown().await.is_err()

@@ -98,7 +98,7 @@ impl<C: Client> Relay<'_, C> {
         };
         let last = loop {
             let piece = body.take(&mut connection.unread)?;
-            self.fill.take_if(|fill| !fill.append(&piece));
+            self.fill.take_if(|fill| !fill.append(&piece)).iter().for_each(|given_up| given_up.let_go());
             self.exchange.bytes += piece.len();
             if body.is_over() {
                 break piece;

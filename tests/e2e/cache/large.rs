@@ -35,6 +35,24 @@ fn a_body_past_the_size_limit_streams_through_byte_for_byte() {
 }
 
 #[test]
+fn a_download_that_outgrows_the_limit_gives_its_memory_back_at_once() {
+    let origin = Origin::raw(|_, stream| {
+        write!(stream.get_mut(), "HTTP/1.1 200 OK\r\n{FRESH}\r\nTransfer-Encoding: chunked\r\n\r\nfffff\r\n")?;
+        stream.get_mut().write_all(&pattern(400_000))
+    });
+    let node = Node::start(&origin, SMALL_OBJECTS);
+
+    let _unfinished = [(); 3].map(|()| {
+        let mut connection = node.get("/").connect().unwrap();
+        connection.write(node.get("/").bytes()).unwrap();
+        std::io::Read::read_exact(&mut connection.0, &mut vec![0; 390_000]).unwrap();
+        connection
+    });
+
+    eventually("the memory is back", || node.metric("tanggul_cache_bytes") < 100_000.0);
+}
+
+#[test]
 fn fills_that_find_no_memory_stream_through() {
     let (latch, wait) = Latch::new();
     let origin = sized(wait);

@@ -220,3 +220,41 @@ fn a_bad_http2_frame_ends_the_connection_and_is_counted() {
     until_closed(&mut connection.0);
     node.await_metric(&defence("malformed"), 1.0);
 }
+
+#[test]
+fn an_http_1_0_client_can_tell_that_a_body_broke_off() {
+    let origin = Origin::raw(|_, stream| {
+        stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n")?;
+        pause(100);
+        Err(std::io::ErrorKind::Other.into())
+    });
+    let node = start(&origin, "");
+
+    // Without a host it goes through Pingora.
+    for head in ["GET / HTTP/1.0\r\nHost: a\r\n\r\n", "GET / HTTP/1.0\r\n\r\n"] {
+        assert_eq!(send_raw(&node, head).response().unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
+    }
+}
+
+#[test]
+fn bytes_that_an_origin_sends_unasked_reach_nobody_however_busy_the_connection() {
+    let origin = Origin::raw(|request, stream| {
+        stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\nown")?;
+        if request.target == "/twice" {
+            pause(10);
+            stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nstray")?;
+        }
+        Ok(())
+    });
+    let node = start(&origin, "threads: 1\nroutes: [{match: {paths: [/twice, /once]}, upstream: site}]");
+
+    // Around the number of requests that use up a task's turn.
+    for before in 60..68 {
+        node.get("/twice").send();
+        pause(200);
+        let unrouted = "GET /n HTTP/1.1\r\nHost: aaaaaaaaaaaa\r\n\r\n".repeat(before);
+        let mut connection = send_raw(&node, [unrouted.as_bytes(), &node.get("/once").bytes()].concat());
+
+        assert_eq!((0..=before).map(|_| connection.response().unwrap().text()).collect::<Vec<_>>()[before], "own");
+    }
+}

@@ -44,6 +44,7 @@ fn a_stranger_gets_a_stale_copy_before_a_challenge() {
         assert_eq!(page(&node, "/stale", "127.0.0.4").send().text(), "<h1>News</h1>");
         node.metric(r#"tanggul_shield_requests_total{outcome="stale"}"#) > 0.0
     });
+    assert_eq!(node.request("HEAD", "/stale").from("127.0.0.4").status(), 200);
     assert_eq!(site.origin.received().iter().filter(|seen| seen.target == "/stale").count(), 1);
 }
 

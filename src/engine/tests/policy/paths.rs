@@ -122,6 +122,15 @@ proptest! {
     }
 
     #[test]
+    fn a_path_is_taken_as_folded_only_if_nothing_in_it_folds(target in r"(/|/|a|b\.|\.|%|;|\\|\?|#|A|é){0,7}") {
+        let path = target.split('?').next().unwrap();
+        let plain = path.chars().all(|c| "/ab.".contains(c)) && !path.contains("//") && !path.contains("/.");
+        let folded = plain && path.starts_with('/') && (path == "/" || !path.ends_with('/'));
+
+        prop_assert_eq!(crate::config::path::folded_path(target.as_bytes()), folded.then_some(path.as_bytes()));
+    }
+
+    #[test]
     fn any_target_is_refused_or_routed_with_its_dots_resolved(
         start in select(&["/", "", "http://"][..]),
         text in r"(/|\.|\.\.|%2e|%2F|%ff|%|;|\\|\?|#|a|İ|search){0,12}",
