@@ -70,11 +70,12 @@ impl RequestId {
                 && id.iter().all(|b| b.is_ascii_alphanumeric() || b"-_.:=".contains(b))
         };
         if let Some(id) = trusted.then(|| request.header("x-request-id")).flatten().filter(plain) {
-            return RequestId(id.into());
+            return RequestId(SmallVec::from_slice(id));
         }
-        let mut id = [0; 32];
-        let _ = hex::encode_to_slice(fastrand::u128(..).to_be_bytes(), &mut id);
-        RequestId(id.into())
+        let random = fastrand::u128(..).to_be_bytes();
+        let digit = |at: usize| (random[at % 16] >> (at / 16 * 4)) & 15;
+        let id = std::array::from_fn(digit).map(|digit| digit + if digit < 10 { b'0' } else { b'a' - 10 });
+        RequestId(SmallVec::from_buf(id))
     }
 
     pub fn as_bytes(&self) -> &[u8] {
@@ -199,7 +200,7 @@ impl Exchange {
                 .standing
                 .and_then(|(budget, _)| verdict.refusals.iter().find(|(limit, _)| *limit == budget.limit));
             self.node.recent.note(Refusal {
-                id: self.id.0.clone(),
+                id: SmallVec::from_slice(self.id.as_bytes()),
                 at: self.started,
                 address: self.who.address,
                 gist: std::mem::take(&mut self.gist),

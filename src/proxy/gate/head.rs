@@ -1,6 +1,8 @@
 //! Finds and parses the head of an HTTP/1 request.
 
-use httparse::{EMPTY_HEADER, Header, Status};
+use std::mem::MaybeUninit;
+
+use httparse::{Header, Status};
 
 use crate::engine::Request;
 use crate::observe::Closed;
@@ -59,16 +61,15 @@ pub fn is_hopeless(start: &[u8]) -> bool {
 
 impl<'a> Head<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Closed> {
-        let lines = memchr::memchr_iter(b'\n', bytes).count().saturating_sub(2);
-        if lines > MAX_HEADERS {
-            return Err(Closed::HeaderSize);
-        }
-        let mut headers = vec![EMPTY_HEADER; lines];
-        let mut request = httparse::Request::new(&mut headers);
-        match (request.parse(bytes), request.method, request.path, request.version) {
-            (Ok(Status::Complete(len)), Some(method), Some(target), Some(version)) if len == bytes.len() => {
-                Ok(Head { method, target: target.as_bytes(), http_1_1: version == 1, headers })
-            }
+        let (mut room, mut request) = ([MaybeUninit::uninit(); MAX_HEADERS], httparse::Request::new(&mut []));
+        match (request.parse_with_uninit_headers(bytes, &mut room), request.method, request.path, request.version) {
+            (Ok(Status::Complete(len)), Some(method), Some(target), Some(version)) if len == bytes.len() => Ok(Head {
+                method,
+                target: target.as_bytes(),
+                http_1_1: version == 1,
+                headers: request.headers.to_vec(),
+            }),
+            (Err(httparse::Error::TooManyHeaders), ..) => Err(Closed::HeaderSize),
             _ => Err(Closed::Malformed),
         }
     }
