@@ -1,38 +1,57 @@
 //! A deadline that is cheap to set again and again.
 
-use std::pin::Pin;
-use std::task::Poll;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use tokio::task::unconstrained;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 /// One timer for a connection's whole life. A wait that ends in time leaves it running, and it is
 /// only moved when it rings early, so a busy connection sets a timer once in each timeout and not
 /// once for each request.
 #[derive(Default)]
-pub struct Alarm(Option<Pin<Box<Sleep>>>);
+pub struct Alarm {
+    timer: Option<Pin<Box<Sleep>>>,
+    /// When the timer rings and whom it wakes, which spares a look at it.
+    set: Option<(Instant, Waker)>,
+}
 
 impl Alarm {
     /// `None` if `work` is not done within `limit`.
     pub async fn within<T>(&mut self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
-        let (mut work, mut deadline) = (std::pin::pin!(work), None);
-        std::future::poll_fn(|cx| {
-            if let Poll::Ready(done) = work.as_mut().poll(cx) {
-                return Poll::Ready(Some(done));
+        let (mut work, mut deadline) = (pin!(work), None);
+        std::future::poll_fn(|cx| match work.as_mut().poll(cx) {
+            Poll::Ready(done) => Poll::Ready(Some(done)),
+            Poll::Pending => {
+                let now = Instant::now();
+                self.poll_until(*deadline.get_or_insert(now + limit), now, cx).map(|()| None)
             }
-            let deadline = *deadline.get_or_insert_with(|| Instant::now() + limit);
-            let timer = self.0.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
-            if timer.deadline() > deadline {
-                timer.as_mut().reset(deadline);
-            }
-            while timer.as_mut().poll(cx).is_ready() {
-                if timer.deadline() == deadline {
-                    return Poll::Ready(None);
-                }
-                timer.as_mut().reset(deadline);
-            }
-            Poll::Pending
         })
         .await
+    }
+
+    fn poll_until(&mut self, deadline: Instant, now: Instant, cx: &mut Context<'_>) -> Poll<()> {
+        if self
+            .set
+            .as_ref()
+            .is_some_and(|(rings, waker)| now < *rings && *rings <= deadline && waker.will_wake(cx.waker()))
+        {
+            return Poll::Pending;
+        }
+        let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
+        if timer.deadline() > deadline {
+            timer.as_mut().reset(deadline);
+        }
+        self.set = None;
+        // Unconstrained, or a task that has used up its turn would leave the timer unset.
+        while pin!(unconstrained(timer.as_mut())).poll(cx).is_ready() {
+            if timer.deadline() == deadline {
+                return Poll::Ready(());
+            }
+            timer.as_mut().reset(deadline);
+        }
+        self.set = Some((timer.deadline(), cx.waker().clone()));
+        Poll::Pending
     }
 }

@@ -35,6 +35,7 @@ pub use meter::{Meter, Quota, Reading};
 pub use policy::{Identity, Policy, Size};
 pub use quotas::Balance;
 pub use request::{Header, Request, header_items, header_lines, split_once};
+pub use router::Matched;
 pub use runs::Tally;
 pub use table::{Entry, Table};
 pub use time::{Micros, SECOND, micros, seconds_up, timestamp};

@@ -6,16 +6,44 @@ use super::{Live, Node};
 use crate::dns::{Flight, Lookup};
 use crate::engine::{BotStatus, Decision, Identity, Micros, Request, Source, Step, Verdict};
 
+/// A judgement that waits for Redis or DNS.
+pub struct Unsettled {
+    step: Step,
+    lookup: Option<(u64, Option<Flight>)>,
+}
+
 impl Node {
-    pub async fn judge(&self, live: &Arc<Live>, request: &Request<'_>, who: &mut Identity, mut now: Micros) -> Verdict {
+    /// Most verdicts come at once. The others come from `settle`.
+    pub fn judge(
+        &self,
+        live: &Arc<Live>,
+        request: &Request<'_>,
+        who: &mut Identity,
+        now: Micros,
+    ) -> Result<Verdict, Box<Unsettled>> {
         if who.source == Source::SilentProxy {
             self.metrics.client_ip_fallbacks.inc();
         }
-        let mut lookup = None;
-        if who.listed.is_none() && who.bot.is_some() {
-            lookup = self.recall_bot(live, who, now);
+        let lookup = if who.listed.is_none() && who.bot.is_some() { self.recall_bot(live, who, now) } else { None };
+        match self.engine.decide(&live.policy, request, who, self.reach(), now) {
+            Step::Done(mut verdict) if lookup.is_none() => {
+                self.conclude(live, who, &mut verdict, now);
+                Ok(verdict)
+            }
+            step => Err(Box::new(Unsettled { step, lookup })),
         }
-        let mut verdict = self.decide(live, request, who, &mut now).await;
+    }
+
+    pub async fn settle(
+        &self,
+        unsettled: Unsettled,
+        live: &Arc<Live>,
+        request: &Request<'_>,
+        who: &mut Identity,
+        mut now: Micros,
+    ) -> Verdict {
+        let Unsettled { step, lookup } = unsettled;
+        let mut verdict = self.carry_out(step, live, &mut now).await;
 
         // Only a request that is about to be refused waits for DNS.
         if let Some((slot, flight)) = lookup
@@ -26,17 +54,21 @@ impl Node {
             who.bot = who.bot.map(|(crawler, _)| (crawler, found));
             now = self.clock.now();
             if found == BotStatus::Verified {
-                verdict = self.decide(live, request, who, &mut now).await;
+                let step = self.engine.decide(&live.policy, request, who, self.reach(), now);
+                verdict = self.carry_out(step, live, &mut now).await;
             }
         }
+        self.conclude(live, who, &mut verdict, now);
+        verdict
+    }
 
+    fn conclude(&self, live: &Live, who: &Identity, verdict: &mut Verdict, now: Micros) {
         for (limit, layer) in &verdict.refusals {
             live.limit_metrics[*limit].count(*layer);
         }
-        if let Some(ban) = self.engine.conclude(&live.policy, who, &mut verdict, now) {
+        if let Some(ban) = self.engine.conclude(&live.policy, who, verdict, now) {
             self.announce(ban);
         }
-        verdict
     }
 
     /// Gives back what limits with `count_status` took, unless `status` is one that they count.
@@ -47,8 +79,8 @@ impl Node {
         }
     }
 
-    async fn decide(&self, live: &Live, request: &Request<'_>, who: &Identity, now: &mut Micros) -> Verdict {
-        match (self.engine.decide(&live.policy, request, who, self.reach(), *now), &self.fleet) {
+    async fn carry_out(&self, step: Step, live: &Live, now: &mut Micros) -> Verdict {
+        match (step, &self.fleet) {
             (Step::Done(verdict), _) | (Step::DoneAndReport(verdict), None) => verdict,
             (Step::DoneAndReport(verdict), Some(fleet)) => {
                 fleet.report_soon();

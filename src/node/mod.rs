@@ -18,6 +18,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 pub use budget::{BudgetState, Permit};
+pub use judge::Unsettled;
 pub use live::Live;
 use parking_lot::Mutex;
 pub use quotas::{KeyEntry, QuotaEntry};

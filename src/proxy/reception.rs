@@ -14,8 +14,8 @@ use super::relay::Order;
 use crate::cache::Object;
 use crate::config::{Balance, BanAction, ShieldMode};
 use crate::engine::shield::SOLUTION_PATH;
-use crate::engine::{Decision, Key, Request, SECOND, Verdict};
-use crate::node::Live;
+use crate::engine::{Decision, Identity, Key, Matched, Micros, Request, SECOND, Verdict};
+use crate::node::{Live, Unsettled};
 use crate::observe::{Asked, Closed, GIST_BYTES};
 use crate::upstream::Pool;
 
@@ -42,34 +42,75 @@ enum Own {
     Solution,
 }
 
-/// What is known of a request's body when its head has been read.
-#[derive(Clone, Copy)]
-pub struct Content<'a> {
+/// A request whose head has been read.
+pub struct Arrival<'a> {
+    pub caller: &'a Caller,
+    pub request: Request<'a>,
+    /// As it was sent.
+    pub target: &'a [u8],
+    /// Of the body.
     pub length: Option<u64>,
     /// The bytes that came behind the head.
     pub arrived: &'a [u8],
 }
 
+/// What is known of a request before its verdict.
+struct Case {
+    live: Arc<Live>,
+    started: Micros,
+    trusted: bool,
+    who: Identity,
+    /// The routes that it is logged under, but whose limits it does not meet.
+    spared: Option<Matched>,
+}
+
+/// A request whose reception must wait for Redis or DNS.
+pub struct Adjourned {
+    case: Case,
+    own: Option<Own>,
+    judged: Result<Verdict, Box<Unsettled>>,
+}
+
 impl Gate {
-    /// `target` is the request's target as it was sent.
-    pub async fn receive(
-        self: &Arc<Self>,
-        caller: &Caller,
-        request: &Request<'_>,
-        target: &[u8],
-        content: Content<'_>,
-    ) -> Reception {
-        let (live, started) = (self.node.live(), self.node.clock.now());
+    /// It is no future, so that the usual request is judged on the stack, which is in the processor's cache.
+    pub fn receive(self: &Arc<Self>, arrival: &Arrival<'_>) -> Result<Reception, Box<Adjourned>> {
+        let (live, started, request) = (self.node.live(), self.node.clock.now(), &arrival.request);
         let trusted = live.policy.clients.is_trusted(request.peer);
         let mut who = live.policy.identify(request);
-        let own = self.own_business(&live, caller, request, trusted);
+        let own = self.own_business(&live, arrival.caller, request, trusted);
         // It spends nothing. After a redirect or a solution, the request that follows will.
         let routes = own.is_some().then(|| std::mem::take(&mut who.routes));
-        let mut verdict = self.node.judge(&live, request, &mut who, started).await;
-        if let Some(routes) = routes.filter(|_| !matches!(own, Some(Own::Usage))) {
+        let spared = routes.filter(|_| !matches!(own, Some(Own::Usage)));
+        let judged = self.node.judge(&live, request, &mut who, started);
+        let case = Case { live, started, trusted, who, spared };
+        match judged {
+            Ok(verdict) if own.is_none() => Ok(self.dispose(self.open(case, verdict, arrival), arrival, trusted)),
+            judged => Err(Box::new(Adjourned { case, own, judged })),
+        }
+    }
+
+    pub async fn resume(self: &Arc<Self>, adjourned: Box<Adjourned>, arrival: &Arrival<'_>) -> Reception {
+        let (Adjourned { mut case, own, judged }, request) = (*adjourned, &arrival.request);
+        let verdict = match judged {
+            Ok(verdict) => verdict,
+            Err(unsettled) => self.node.settle(*unsettled, &case.live, request, &mut case.who, case.started).await,
+        };
+        let trusted = case.trusted;
+        let mut exchange = self.open(case, verdict, arrival);
+        let reply = match own.filter(|_| exchange.verdict.decision == Decision::Allowed) {
+            Some(Own::Redirect(reply)) => reply,
+            Some(Own::Usage) => Box::pin(super::usage::answer(&exchange, request)).await,
+            Some(Own::Solution) => Box::pin(exchange.redeem(request)).await,
+            None => return self.dispose(exchange, arrival, trusted),
+        };
+        Reception::Answer(exchange, reply, true)
+    }
+
+    fn open(&self, case: Case, mut verdict: Verdict, Arrival { caller, request, .. }: &Arrival<'_>) -> Box<Exchange> {
+        let Case { live, started, trusted, mut who, spared } = case;
+        if let Some(routes) = spared {
             who.routes = routes;
         }
-
         let paced = (verdict.hold > 0).then(|| self.door.paced.take(MAX_PACED));
         if matches!(paced, Some(None)) {
             verdict = Verdict { decision: Decision::Shed, retry_at: started + SECOND, ..verdict };
@@ -87,22 +128,14 @@ impl Gate {
         }
         exchange.asked = exchange.live.access_log.is_some().then(|| Box::new(Asked::new(request)));
         exchange.cors_origin = cors_origin(&exchange, request);
+        exchange
+    }
 
+    fn dispose(self: &Arc<Self>, exchange: Box<Exchange>, arrival: &Arrival<'_>, trusted: bool) -> Reception {
         match exchange.verdict.decision {
-            Decision::Allowed => match own {
-                Some(Own::Redirect(reply)) => Reception::Answer(exchange, reply, true),
-                Some(Own::Usage) => {
-                    let reply = Box::pin(super::usage::answer(&exchange, request)).await;
-                    Reception::Answer(exchange, reply, true)
-                }
-                Some(Own::Solution) => {
-                    let reply = Box::pin(exchange.redeem(request)).await;
-                    Reception::Answer(exchange, reply, true)
-                }
-                None => self.allow(exchange, caller, request, target, content),
-            },
+            Decision::Allowed => self.allow(exchange, arrival),
             Decision::Denied => Reception::Answer(exchange, Reply::Status(403), trusted),
-            _ => self.refuse(exchange, request, trusted),
+            _ => self.refuse(exchange, &arrival.request, trusted),
         }
     }
 
@@ -117,14 +150,8 @@ impl Gate {
         (is_solution && self.node.shield_mode() != ShieldMode::Disabled).then_some(Own::Solution)
     }
 
-    fn allow(
-        self: &Arc<Self>,
-        mut exchange: Box<Exchange>,
-        caller: &Caller,
-        request: &Request<'_>,
-        target: &[u8],
-        Content { length, arrived }: Content<'_>,
-    ) -> Reception {
+    fn allow(self: &Arc<Self>, mut exchange: Box<Exchange>, arrival: &Arrival<'_>) -> Reception {
+        let Arrival { caller, ref request, target, length, arrived } = *arrival;
         let Some(pool) = exchange.pool() else { return Reception::Answer(exchange, Reply::Status(404), true) };
         if request.method == "CONNECT" {
             return Reception::Answer(exchange, Reply::Status(405), false);

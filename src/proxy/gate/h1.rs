@@ -3,39 +3,70 @@
 
 use std::sync::Arc;
 
-use bytes::{Buf, BytesMut};
-use parking_lot::Mutex;
-use pingora::protocols::http::ServerSession;
+use bytes::Buf;
 
 use super::door::{Doing, Seat};
 use super::head::{self, Framing, Head};
-use super::wire::{Lent, Wire};
-use super::{Caller, Gate};
+use super::wire::{GATHER_BYTES, Wire};
+use super::{Caller, Gate, Place, lend};
 use crate::alarm::Alarm;
+use crate::cache::Object;
 use crate::engine::Request;
 use crate::observe::Closed;
 use crate::proxy::answer::{self, Reply};
 use crate::proxy::exchange::Exchange;
-use crate::proxy::forward::Forwarded;
-use crate::proxy::reception::{Content, Reception};
+use crate::proxy::reception::{Adjourned, Arrival, Reception};
 use crate::proxy::relay::{Http1, Order, Relayed};
 use crate::proxy::stored;
-use crate::proxy::upload::{PRELUDE_BYTES, Upload};
+
+/// What is left of a request once everything that needs no waiting is done.
+enum Next {
+    /// The whole answer is queued, and then the connection is kept or not.
+    Flush(bool),
+    /// So is the head, but this body is too large to copy.
+    Send(Box<Exchange>, Arc<Object>, bool),
+    /// The head, of this length, is still unread.
+    Resume(Box<Adjourned>, usize),
+    Forward(Box<Exchange>, usize, Framing),
+    Relay(Box<Exchange>, Order, Framing),
+    Tarpit(Box<Exchange>, Place, Framing),
+    /// What came is no request.
+    Fault(Closed),
+    Gone,
+}
 
 pub async fn serve(gate: &Arc<Gate>, caller: &Caller, mut wire: Wire, seat: &Arc<Seat>) {
     let (mut first, mut alarm) = (true, Alarm::default());
     loop {
-        let received = match read_head(gate, &mut wire, seat, &mut alarm, std::mem::take(&mut first)).await {
-            Ok(bytes) => receive(gate, caller, &bytes, &wire.unread)
-                .await
-                .map(|(reception, framing)| (reception, framing, bytes))
-                .map_err(Some),
-            Err(reason) => Err(reason),
+        let mut next = match read_head(gate, &mut wire, seat, &mut alarm, std::mem::take(&mut first)).await {
+            Ok(len) => receive(gate, caller, &mut wire, len).unwrap_or_else(Next::Fault),
+            Err(reason) => reason.map_or(Next::Gone, Next::Fault),
         };
-        let (reception, framing, bytes) = match received {
-            Ok(received) => received,
-            Err(None) => return,
-            Err(Some(reason)) => {
+        if let Next::Resume(adjourned, len) = next {
+            next = Box::pin(resume(gate, caller, &mut wire, adjourned, len)).await.unwrap_or_else(Next::Fault);
+        }
+        let keep = match next {
+            Next::Flush(keep) => wire.flush().await && keep,
+            Next::Send(_exchange, object, keep) => Box::pin(wire.send(&object.body, b"")).await && keep,
+            Next::Relay(exchange, order, framing) => Box::pin(relay(gate, &mut wire, exchange, order, framing)).await,
+            Next::Forward(exchange, len, framing) => {
+                let head = wire.unread.split_to(len);
+                let Some(returned) = Box::pin(lend::forward(gate, wire, head, exchange, framing, seat)).await else {
+                    return;
+                };
+                wire = returned.0;
+                returned.1
+            }
+            Next::Tarpit(mut exchange, place, framing) => {
+                seat.set(Doing::Tarpitted);
+                if !Box::pin(gate.hold_in_tarpit(&mut exchange, wire.hang_up())).await {
+                    return;
+                }
+                drop(place);
+                let keep = answer(gate, &mut wire, exchange, &Reply::Refusal, framing.keep_alive);
+                wire.flush().await && keep
+            }
+            Next::Fault(reason) => {
                 gate.node.metrics.closed(reason).inc();
                 if reason != Closed::Idle {
                     answer::write_bare(&mut wire.unsent, reason);
@@ -43,46 +74,9 @@ pub async fn serve(gate: &Arc<Gate>, caller: &Caller, mut wire: Wire, seat: &Arc
                     wire.body_left = (reason == Closed::HeaderTimeout).then_some(0);
                     wire.unread.clear();
                 }
-                break;
+                false
             }
-        };
-        wire.body_left = framing.length;
-        let keep = match reception {
-            Reception::Relay(exchange, order) => {
-                drop(bytes);
-                Box::pin(relay(gate, &mut wire, exchange, order, framing)).await
-            }
-            Reception::Forward(exchange) => {
-                let Some(returned) = Box::pin(forward(gate, wire, bytes, exchange, framing, seat)).await else {
-                    return;
-                };
-                wire = returned.0;
-                returned.1
-            }
-            Reception::Answer(exchange, reply, keep) => {
-                answer(gate, &mut wire, exchange, &reply, Framing { keep_alive: keep && framing.keep_alive, ..framing })
-                    .await
-            }
-            Reception::Stored(mut exchange, object) => {
-                let keep = framing.keep_alive && !gate.node.is_draining();
-                let body = stored::write_h1(
-                    wire.reserve(object.fields.len() + object.body.len()),
-                    &mut exchange,
-                    &object,
-                    keep,
-                );
-                wire.send(body, b"").await && keep
-            }
-            Reception::Tarpit(mut exchange, place) => {
-                drop(bytes);
-                seat.set(Doing::Tarpitted);
-                if !Box::pin(gate.hold_in_tarpit(&mut exchange, wire.hang_up())).await {
-                    return;
-                }
-                drop(place);
-                answer(gate, &mut wire, exchange, &Reply::Refusal, framing).await
-            }
-            Reception::Drop => return,
+            Next::Gone | Next::Resume(..) => return,
         };
         if !keep {
             break;
@@ -92,17 +86,17 @@ pub async fn serve(gate: &Arc<Gate>, caller: &Caller, mut wire: Wire, seat: &Arc
     Box::pin(wire.close()).await;
 }
 
-/// `Err(None)` means that the client has gone.
+/// Returns the length of the head that `wire.unread` then starts with. `Err(None)` means that the client has gone.
 async fn read_head(
     gate: &Gate,
     wire: &mut Wire,
     seat: &Seat,
     alarm: &mut Alarm,
     first: bool,
-) -> Result<BytesMut, Option<Closed>> {
-    let (idle_wait, wait, most) = gate.node.with_live(|live| {
+) -> Result<usize, Option<Closed>> {
+    let (idle_wait, most) = gate.node.with_live(|live| {
         let limits = &live.config.connections;
-        (*limits.idle_timeout, *limits.header_timeout, limits.max_header_size.0 as usize)
+        (*limits.idle_timeout, limits.max_header_size.0 as usize)
     });
     if wire.unread.is_empty() && !first {
         seat.set(Doing::Idle);
@@ -111,18 +105,24 @@ async fn read_head(
         // Pipelined requests must not keep the thread to themselves.
         tokio::task::consume_budget().await;
     }
+    let len = match head_in(wire, 0, most)? {
+        Some(len) => len,
+        None => Box::pin(gather_head(gate, wire, seat, alarm, most)).await?,
+    };
+    seat.set(Doing::Busy);
+    Ok(len)
+}
 
+async fn gather_head(
+    gate: &Gate,
+    wire: &mut Wire,
+    seat: &Seat,
+    alarm: &mut Alarm,
+    most: usize,
+) -> Result<usize, Option<Closed>> {
     let gather = async {
         let mut searched = 0;
         loop {
-            if searched == 0 {
-                wire.unread.advance(wire.unread.iter().take_while(|b| matches!(b, b'\r' | b'\n')).count());
-            }
-            match head::end(&wire.unread, searched) {
-                Some(end) if end <= most => return Ok(wire.unread.split_to(end)),
-                None if wire.unread.len() <= most => {}
-                _ => return Err(Some(Closed::HeaderSize)),
-            }
             if searched == 0 && !wire.unread.is_empty() {
                 if head::is_hopeless(&wire.unread) {
                     return Err(Some(Closed::Malformed));
@@ -131,40 +131,92 @@ async fn read_head(
             }
             searched = wire.unread.len();
             wire.fill().await.then_some(()).ok_or(None)?;
+            if let Some(len) = head_in(wire, searched, most)? {
+                return Ok(len);
+            }
         }
     };
-    let bytes = alarm.within(wait, gather).await.unwrap_or(Err(Some(Closed::HeaderTimeout)));
-    seat.set(Doing::Busy);
-    match bytes {
+    match alarm.within(gate.node.with_live(|live| *live.config.connections.header_timeout), gather).await {
+        Some(gathered) => gathered,
         // A browser's spare connection that was never used gets no 408, which it might take for
         // the answer to its next request.
-        Err(Some(Closed::HeaderTimeout)) if wire.unread.is_empty() => {
+        None if wire.unread.is_empty() => {
             gate.node.metrics.closed(Closed::HeaderTimeout).inc();
             Err(None)
         }
-        bytes => bytes,
+        None => Err(Some(Closed::HeaderTimeout)),
     }
 }
 
-async fn receive(
-    gate: &Arc<Gate>,
-    caller: &Caller,
-    bytes: &[u8],
-    arrived: &[u8],
-) -> Result<(Reception, Framing), Closed> {
-    let head = Head::parse(bytes)?;
-    let request = Request::new(caller.peer, head.method, head.target, &head.headers).ok_or(Closed::Malformed)?;
-    let framing = head.framing(&request).ok_or(Closed::Malformed)?;
-    Ok((gate.receive(caller, &request, head.target, Content { length: framing.length, arrived }).await, framing))
+/// The length of the head, if all of it is here. Its first `searched` bytes have been looked at.
+fn head_in(wire: &mut Wire, searched: usize, most: usize) -> Result<Option<usize>, Closed> {
+    if searched == 0 {
+        wire.unread.advance(wire.unread.iter().take_while(|b| matches!(b, b'\r' | b'\n')).count());
+    }
+    let end = head::end(&wire.unread, searched);
+    if end.unwrap_or(wire.unread.len()) <= most { Ok(end) } else { Err(Closed::HeaderSize) }
 }
 
-/// Sends Tanggul's own answer. True if the connection can take another request.
-async fn answer(gate: &Gate, wire: &mut Wire, mut exchange: Box<Exchange>, reply: &Reply, framing: Framing) -> bool {
+fn arrival<'a>(caller: &'a Caller, head: &'a Head<'a>, arrived: &'a [u8]) -> Result<(Arrival<'a>, Framing), Closed> {
+    let request = Request::new(caller.peer, head.method, head.target, &head.headers).ok_or(Closed::Malformed)?;
+    let framing = head.framing(&request).ok_or(Closed::Malformed)?;
+    Ok((Arrival { caller, request, target: head.target, length: framing.length, arrived }, framing))
+}
+
+fn receive(gate: &Arc<Gate>, caller: &Caller, wire: &mut Wire, len: usize) -> Result<Next, Closed> {
+    let head = Head::parse(&wire.unread[..len])?;
+    let (arrival, framing) = arrival(caller, &head, &wire.unread[len..])?;
+    Ok(match gate.receive(&arrival) {
+        Ok(reception) => begin(gate, wire, reception, len, framing),
+        Err(adjourned) => Next::Resume(adjourned, len),
+    })
+}
+
+async fn resume(
+    gate: &Arc<Gate>,
+    caller: &Caller,
+    wire: &mut Wire,
+    adjourned: Box<Adjourned>,
+    len: usize,
+) -> Result<Next, Closed> {
+    let head = Head::parse(&wire.unread[..len])?;
+    let (arrival, framing) = arrival(caller, &head, &wire.unread[len..])?;
+    let reception = gate.resume(adjourned, &arrival).await;
+    Ok(begin(gate, wire, reception, len, framing))
+}
+
+fn begin(gate: &Gate, wire: &mut Wire, reception: Reception, len: usize, framing: Framing) -> Next {
+    wire.body_left = framing.length;
+    if !matches!(reception, Reception::Forward(_)) {
+        wire.unread.advance(len);
+    }
+    match reception {
+        Reception::Answer(exchange, reply, keep) => {
+            Next::Flush(answer(gate, wire, exchange, &reply, keep && framing.keep_alive))
+        }
+        Reception::Stored(mut exchange, object) => {
+            let keep = framing.keep_alive && !gate.node.is_draining();
+            let out = wire.reserve(object.fields.len() + object.body.len());
+            let body = stored::write_h1(out, &mut exchange, &object, keep);
+            if body.len() > GATHER_BYTES {
+                return Next::Send(exchange, object, keep);
+            }
+            out.extend_from_slice(body);
+            Next::Flush(keep)
+        }
+        Reception::Relay(exchange, order) => Next::Relay(exchange, order, framing),
+        Reception::Forward(exchange) => Next::Forward(exchange, len, framing),
+        Reception::Tarpit(exchange, place) => Next::Tarpit(exchange, place, framing),
+        Reception::Drop => Next::Gone,
+    }
+}
+
+/// Queues Tanggul's own answer. True if the connection can then take another request.
+pub fn answer(gate: &Gate, wire: &mut Wire, mut exchange: Box<Exchange>, reply: &Reply, keep_alive: bool) -> bool {
     wire.skip_body();
-    let keep = framing.keep_alive && wire.body_left == Some(0) && !gate.node.is_draining();
+    let keep = keep_alive && wire.body_left == Some(0) && !gate.node.is_draining();
     answer::write_h1(wire.reserve(512), &mut exchange, reply, keep);
-    drop(exchange);
-    wire.flush().await && keep
+    keep
 }
 
 /// True if the connection can take another request.
@@ -176,7 +228,10 @@ async fn relay(gate: &Gate, wire: &mut Wire, mut exchange: Box<Exchange>, order:
     let mut client = Http1::new(wire, framing.http_1_1, framing.keep_alive);
     match gate.relay(&mut client, &mut exchange, &order).await {
         Relayed::Whole => client.keep_alive,
-        Relayed::Instead(reply) => answer(gate, wire, exchange, &reply, framing).await,
+        Relayed::Instead(reply) => {
+            let keep = answer(gate, wire, exchange, &reply, framing.keep_alive);
+            wire.flush().await && keep
+        }
         Relayed::Cut => {
             if !framing.http_1_1 {
                 wire.break_off();
@@ -184,69 +239,4 @@ async fn relay(gate: &Gate, wire: &mut Wire, mut exchange: Box<Exchange>, order:
             false
         }
     }
-}
-
-/// Returns the wire, and whether it can take another request.
-async fn forward(
-    gate: &Gate,
-    mut wire: Wire,
-    head: BytesMut,
-    mut exchange: Box<Exchange>,
-    framing: Framing,
-    seat: &Arc<Seat>,
-) -> Option<(Wire, bool)> {
-    if exchange.verdict.hold > 0 && !gate.pace(&mut exchange, wire.hang_up()).await {
-        return None;
-    }
-    let mut next_chunk = 0;
-    let mut arrived = |unread: &[u8]| match framing.length {
-        Some(length) => unread.len() as u64 >= length.min(PRELUDE_BYTES),
-        None => unread.len() as u64 >= PRELUDE_BYTES || head::chunks_end(unread, &mut next_chunk),
-    };
-    let upload = (framing.length != Some(0)).then(|| Upload::start(&exchange, seat));
-    if let Some(upload) = upload.as_ref().filter(|upload| !arrived(&wire.unread) && !upload.may_stream(gate, &exchange))
-    {
-        if framing.expects_continue {
-            wire.unsent.extend_from_slice(b"HTTP/1.1 100 Continue\r\n\r\n");
-        }
-        let gather = async {
-            let mut open = wire.flush().await;
-            while open && !arrived(&wire.unread) {
-                let before = wire.unread.len();
-                open = wire.fill().await;
-                upload.credit(wire.unread.len() - before);
-            }
-            open
-        };
-        // No origin is at work on it yet, so it gives way as readily as an unfinished head.
-        seat.set(Doing::Arriving);
-        match upload.watch(gather).await {
-            Some(true) => seat.set(Doing::Busy),
-            Some(false) => return None,
-            None => {
-                answer(gate, &mut wire, exchange, &Reply::Status(408), Framing { keep_alive: false, ..framing }).await;
-                return None;
-            }
-        }
-    }
-    if framing.upgrade {
-        wire.body_left = None;
-    }
-    let shared = Arc::new(Mutex::new(wire));
-    let mut session = ServerSession::new_http1(Box::new(Lent(shared.clone())));
-    session.set_pipelined_prefix(head);
-    session.set_read_timeout(None);
-    let Forwarded { reusable, cut } = gate.forward(session, exchange, upload.as_ref()).await;
-    let mut wire = Arc::into_inner(shared)?.into_inner();
-    if upload.is_some_and(|upload| upload.was_too_slow()) {
-        return None;
-    }
-    if cut && !framing.http_1_1 {
-        wire.break_off();
-    }
-    if reusable {
-        wire.body_left = Some(0);
-    }
-    let keep = reusable && wire.flush().await;
-    Some((wire, keep))
 }

@@ -18,7 +18,7 @@ use crate::engine::{Header, Request, micros};
 use crate::observe::Closed;
 use crate::proxy::answer::{self, Reply};
 use crate::proxy::exchange::Exchange;
-use crate::proxy::reception::{Content, Reception};
+use crate::proxy::reception::{Arrival, Reception};
 use crate::proxy::relay::Relayed;
 use crate::proxy::upload::{PRELUDE_BYTES, Upload};
 use crate::proxy::{header_maps, stored};
@@ -178,7 +178,11 @@ async fn receive(gate: &Arc<Gate>, caller: &Caller, session: &HttpSession) -> Re
         Request::new(caller.peer, head.method.as_str(), head.raw_path(), &headers).ok_or(Closed::Malformed)?;
     let declared = || str::from_utf8(request.header("content-length")?).ok()?.parse().ok();
     let length = if session.is_body_empty() { Some(0) } else { declared() };
-    Ok(gate.receive(caller, &request, head.raw_path(), Content { length, arrived: &[] }).await)
+    let arrival = Arrival { caller, request, target: head.raw_path(), length, arrived: &[] };
+    Ok(match gate.receive(&arrival) {
+        Ok(reception) => reception,
+        Err(adjourned) => Box::pin(gate.resume(adjourned, &arrival)).await,
+    })
 }
 
 async fn answer(session: HttpSession, mut exchange: Box<Exchange>, reply: Reply) {

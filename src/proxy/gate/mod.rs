@@ -5,6 +5,7 @@ mod frames;
 mod h1;
 mod h2;
 mod head;
+mod lend;
 mod places;
 mod preamble;
 mod socket;

@@ -25,7 +25,7 @@ const READ_CHUNK: usize = 2048;
 /// Enough for the fields that Tanggul adds to a response.
 const HEAD_ROOM: usize = 384;
 /// Writes are gathered up to this size, so that a head and a small body leave in one packet.
-const GATHER_BYTES: usize = 16 << 10;
+pub const GATHER_BYTES: usize = 16 << 10;
 /// After an answer to a request whose body is unread, the rest is read and thrown away for this
 /// long in all, or until this long a silence. Closing at once would reset the connection, and the
 /// client would lose the answer.
