@@ -13,7 +13,9 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,33 +61,44 @@ class Bench:
     ports: dict[str, int]
     seconds: int
 
-    def sample(self, case: Case, proxy: str, config: str) -> Sample:
-        ports = self.ports | {"PORT": free_port(), "ADMIN": free_port()}
-        config = re.sub(r"(?<=:)(PORT|ADMIN|ORIGIN|REDIS)\b", lambda name: str(ports[name[0]]), config)
-        (self.folder / "proxy.cfg").write_text(config + "\n")
+    def sample(self, case: Case, proxies: list[str]) -> list[Sample]:
+        """Loads these proxies at the same time."""
+        with ExitStack() as stack, ThreadPoolExecutor(len(proxies)) as pool:
+            started = [stack.enter_context(self.start(case, proxy)) for proxy in proxies]
+            return list(pool.map(lambda proxy, where: self.measure(case, proxy, *where), proxies, started))
+
+    @contextmanager
+    def start(self, case: Case, proxy: str) -> Iterator[tuple[int, dict[str, int]]]:
+        """Yields its process id and the ports."""
+        ports, file = self.ports | {"PORT": free_port(), "ADMIN": free_port()}, f"{proxy}.cfg"
+        config = re.sub(r"(?<=:)(PORT|ADMIN|ORIGIN|REDIS)\b", lambda name: str(ports[name[0]]), contenders(case)[proxy])
+        (self.folder / file).write_text(config + "\n")
         command = {
-            "tanggul": [self.binary, "run", "-c", "proxy.cfg"],
-            "nginx": nginx(self.folder, "proxy", config),
-            "haproxy": ["haproxy", "-db", "-f", "proxy.cfg"],
+            "tanggul": [self.binary, "run", "-c", file],
+            "nginx": nginx(self.folder, proxy, config),
+            "haproxy": ["haproxy", "-db", "-f", file],
         }[proxy]
-        with serving(["taskset", "-c", self.cores[0], *command], ports["PORT"], self.folder / "proxy.log") as process:
-            if case.load != ONCE_EACH:
-                self.load(case, ports["PORT"], 1)
-            before = cpu_seconds(process.pid)
-            requests, not_2xx, p99_us = self.load(case, ports["PORT"], self.seconds)
-            cpu = cpu_seconds(process.pid) - before
-            if not requests or abs(not_2xx - (requests if case.status == 429 else 0)) > requests / 100:
-                sys.exit(f"{case.name}, {proxy}: {not_2xx} of {requests} answers were not 2xx; {case.status} was meant")
-            if proxy == "tanggul" and metric(ports["ADMIN"], "redis_fallbacks_total"):
-                sys.exit(f"{case.name}: some requests got no answer from Redis")
-            return Sample(cpu * 1e6 / requests, p99_us / 1000, resident_kib(process.pid) / 1024)
+        with serving(["taskset", "-c", self.cores[0], *command], ports["PORT"], self.folder / f"{proxy}.log") as process:
+            yield process.pid, ports
+
+    def measure(self, case: Case, proxy: str, pid: int, ports: dict[str, int]) -> Sample:
+        if case.load != ONCE_EACH:
+            self.load(case, ports["PORT"], 1)
+        before = cpu_seconds(pid)
+        requests, not_2xx, p99_us = self.load(case, ports["PORT"], self.seconds)
+        cpu = cpu_seconds(pid) - before
+        if not requests or abs(not_2xx - (requests if case.status == 429 else 0)) > requests / 100:
+            sys.exit(f"{case.name}, {proxy}: {not_2xx} of {requests} answers were not 2xx; {case.status} was meant")
+        if proxy == "tanggul" and metric(ports["ADMIN"], "redis_fallbacks_total"):
+            sys.exit(f"{case.name}: some requests got no answer from Redis")
+        return Sample(cpu * 1e6 / requests, p99_us / 1000, resident_kib(pid) / 1024)
 
     def load(self, case: Case, port: int, seconds: int) -> tuple[int, int, float]:
         """Requests answered, those that were not 2xx, and the 99th percentile in microseconds."""
         url = f"{'https' if case.load in ('tls', 'h2') else 'http'}://{LOOPBACK}:{port}{PATH}"
         pinned = ["taskset", "-c", self.cores[1]]
         if case.load == "h2":
-            log = self.folder / "h2load.log"
+            log = self.folder / f"h2load-{port}.log"
             log.unlink(missing_ok=True)
             streams = ["-c", "8", "-m", str(CONNECTIONS // 8)]
             command = [*pinned, "h2load", *streams, "-D", str(seconds), "--log-file", str(log), url]
@@ -96,10 +109,11 @@ class Bench:
         once, script = case.load == ONCE_EACH, REPORT
         if isinstance(case.load, int):
             script += CLIENTS_IN_TURN % {"clients": case.load, "path": PATH, "once": str(once).lower()}
-        (self.folder / "load.lua").write_text(script)
+        lua = f"load-{port}.lua"
+        (self.folder / lua).write_text(script)
         close = ["-H", "Connection: close"] if case.load == "close" else []
         command = [*pinned, "wrk", "-t1", f"-c{CONNECTIONS}", f"-d{LONGEST_RUN if once else seconds}s", *close]
-        with subprocess.Popen([*command, "-s", "load.lua", url], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as wrk:
+        with subprocess.Popen([*command, "-s", lua, url], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as wrk:
             if once and wrk.stderr and wrk.stderr.readline():
                 wrk.send_signal(2)
             result = json.loads(wrk.communicate()[0].splitlines()[-1])
@@ -133,6 +147,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", help="words from the names of the cases to run; default: all")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=3)
+    parser.add_argument("--together", action="store_true", help="load the proxies at once, on the one core")
     arguments = parser.parse_intermixed_args()
     cores = [str(core) for core in sorted(os.sched_getaffinity(0))]
     if len(cores) < 2:
@@ -159,8 +174,10 @@ def main() -> None:
             print(f"round {number + 1} of {arguments.rounds}", file=sys.stderr)
             # A million requests are long enough to need no second round.
             for case in (case for case in chosen if number == 0 or case.load != ONCE_EACH):
-                for proxy, config in list(contenders(case).items())[:: -1 if number % 2 else 1]:
-                    samples.setdefault((case.name, proxy), []).append(bench.sample(case, proxy, config))
+                proxies = list(contenders(case))[:: -1 if number % 2 else 1]
+                for group in [proxies] if arguments.together else [[proxy] for proxy in proxies]:
+                    for proxy, sample in zip(group, bench.sample(case, group), strict=True):
+                        samples.setdefault((case.name, proxy), []).append(sample)
         report(chosen, samples)
 
 

@@ -9,7 +9,6 @@ mod lend;
 mod places;
 mod preamble;
 mod socket;
-mod spare;
 #[cfg(test)]
 mod tests;
 mod wire;
