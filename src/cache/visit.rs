@@ -170,6 +170,15 @@ impl Visit {
         self.state.lock().filled = Bytes::new();
     }
 
+    /// A fresh object that has been stored since the last look-up.
+    pub fn filled_meanwhile(&self) -> Option<Arc<Object>> {
+        let now = self.cache.clock.now();
+        let Found::Object(object) = self.cache.find(&self.locator, &self.header_list(), self.asker, now).0 else {
+            return None;
+        };
+        (object.fitness(now) == Fitness::Fresh).then(|| self.state.lock().object.insert(object).clone())
+    }
+
     pub(super) fn look_up(&self) -> Option<Arc<Object>> {
         let (found, variant) = self.cache.find(&self.locator, &self.header_list(), self.asker, self.cache.clock.now());
         let mut state = self.state.lock();
