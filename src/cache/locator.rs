@@ -8,7 +8,7 @@ use percent_encoding::percent_decode;
 use crate::config::RouteCache;
 use crate::config::path::glob;
 use crate::engine::shield::without_own_cookies;
-use crate::engine::{Header, Request, header_items};
+use crate::engine::{Header, Request, header_items, reads_as};
 
 /// What a trusted proxy may say about the URL that the client used.
 pub const KEYED_HEADERS: [&str; 4] =
@@ -118,13 +118,12 @@ fn push_value(out: &mut Vec<u8>, headers: &[Header<'_>], name: &str) {
     if name == "accept-encoding" {
         return out.extend_from_slice(accepted_codings(headers).as_bytes());
     }
-    // CGI and its heirs read `Accept_Language` as `Accept-Language`.
-    let fold = |b: u8| if b == b'_' { b'-' } else { b.to_ascii_lowercase() };
-    let reads_alike = |other: &[u8]| other.iter().copied().map(fold).eq(name.bytes().map(fold));
-    let named: HashSet<Vec<u8>> =
-        header_items(headers, "connection").filter(|item| reads_alike(item)).map(<[u8]>::to_ascii_lowercase).collect();
+    let named: HashSet<Vec<u8>> = header_items(headers, "connection")
+        .filter(|item| reads_as(item, name))
+        .map(<[u8]>::to_ascii_lowercase)
+        .collect();
     let lines = headers.iter().filter(|header| {
-        reads_alike(header.name.as_bytes())
+        reads_as(header.name.as_bytes(), name)
             && (named.is_empty() || !named.contains(&header.name.as_bytes().to_ascii_lowercase()))
     });
     if name == "cookie" {

@@ -34,7 +34,7 @@ pub use key::{Digest, Key};
 pub use meter::{Meter, Quota, Reading};
 pub use policy::{Identity, Policy, Size};
 pub use quotas::Balance;
-pub use request::{Header, Request, header_items, header_lines, split_once};
+pub use request::{Header, Request, header_items, header_lines, reads_as, split_once};
 pub use router::Matched;
 pub use runs::Tally;
 pub use table::{Entry, Table};

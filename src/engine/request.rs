@@ -133,6 +133,14 @@ pub fn header_items<'a, 'n>(
     items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
 }
 
+/// Whether an origin may take `name` for `other`. CGI and its heirs read
+/// `X_Forwarded_For` as `X-Forwarded-For`.
+#[inline]
+pub fn reads_as(name: &[u8], other: &str) -> bool {
+    let fold = |b: u8| if b == b'_' { b'-' } else { b.to_ascii_lowercase() };
+    name.len() == other.len() && name.iter().zip(other.bytes()).all(|(a, b)| fold(*a) == fold(b))
+}
+
 pub fn split_once(text: &[u8], mark: u8) -> (&[u8], Option<&[u8]>) {
     memchr::memchr(mark, text).map_or((text, None), |at| (&text[..at], Some(&text[at + 1..])))
 }

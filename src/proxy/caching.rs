@@ -15,11 +15,11 @@ use pingora::{Error, ErrorType};
 
 use super::exchange::Exchange;
 use super::header_maps;
-use super::headers::{is_forwarding, reads_as};
+use super::headers::is_forwarding;
 use crate::cache::{Asker, Cache, Fitness, Found, KEYED_HEADERS, Locator, Object, Visit};
 use crate::config::RouteCache;
 use crate::config::path::glob;
-use crate::engine::{Header, Micros, Request, SECOND};
+use crate::engine::{Header, Micros, Request, SECOND, reads_as};
 use crate::observe::CacheResult;
 
 /// Headers by which frameworks let a request name another URL or method, and two that the cache sees to.

@@ -10,7 +10,7 @@ use super::exchange::Exchange;
 use crate::cache::Visit;
 use crate::config::{HeaderEdits, HeaderStyle, ResetStyle};
 use crate::engine::shield::without_own_cookies;
-use crate::engine::{Header, Source, header_lines, seconds_up};
+use crate::engine::{Header, Source, header_lines, reads_as, seconds_up};
 
 /// Fields that describe one connection and must not cross to the next.
 const HOP_BY_HOP: [&str; 8] = [
@@ -127,14 +127,6 @@ impl<'a> ToOrigin<'a> {
         let set = self.edits.iter().flat_map(|edits| edits.set.iter());
         set.for_each(|(name, value)| put(name.as_str(), value.as_bytes()));
     }
-}
-
-/// Whether an origin may take `name` for `other`, which is in lower case. CGI and its heirs read
-/// `X_Forwarded_For` as `X-Forwarded-For`.
-#[inline]
-pub fn reads_as(name: &[u8], other: &str) -> bool {
-    let fold = |b: u8| if b == b'_' { b'-' } else { b.to_ascii_lowercase() };
-    name.len() == other.len() && name.iter().zip(other.bytes()).all(|(a, b)| fold(*a) == fold(b))
 }
 
 pub fn is_forwarding(name: &[u8]) -> bool {

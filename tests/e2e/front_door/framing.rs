@@ -9,6 +9,14 @@ use crate::support::{Origin, Reply, Response};
 
 const CHUNKED: &str = "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n";
 
+fn dies_halfway() -> Origin {
+    Origin::raw(|_, stream| {
+        stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n")?;
+        pause(100);
+        Err(std::io::ErrorKind::Other.into())
+    })
+}
+
 #[test]
 fn pipelined_requests_are_each_judged_and_answered_in_order() {
     let origin = Origin::new(|request| Reply::new(200, [request.target.as_bytes(), &request.body].concat()));
@@ -96,11 +104,7 @@ fn an_answer_that_ends_with_the_origins_connection_arrives_whole() {
 
 #[test]
 fn an_answer_that_the_origin_cuts_short_does_not_look_whole() {
-    let origin = Origin::raw(|_, stream| {
-        stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n")?;
-        pause(100);
-        Err(std::io::ErrorKind::Other.into())
-    });
+    let origin = dies_halfway();
     let node = start(&origin, "");
     let client = Http2::open(node.listeners[TLS]);
     let is_whole = |response: Response| response.status == 200;
@@ -223,11 +227,7 @@ fn a_bad_http2_frame_ends_the_connection_and_is_counted() {
 
 #[test]
 fn an_http_1_0_client_can_tell_that_a_body_broke_off() {
-    let origin = Origin::raw(|_, stream| {
-        stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n")?;
-        pause(100);
-        Err(std::io::ErrorKind::Other.into())
-    });
+    let origin = dies_halfway();
     let node = start(&origin, "");
 
     // Without a host it goes through Pingora.
