@@ -1,6 +1,7 @@
 //! The HTTP cache: bounded storage behind pingora-cache's locking, revalidation and ranges.
 
 mod locator;
+mod lock;
 mod memory;
 mod object;
 mod purge;
@@ -14,9 +15,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use locator::{KEYED_HEADERS, Locator};
+use lock::FillLock;
 use memory::Memory;
 pub use object::{Fitness, Object};
-use pingora::cache::lock::{CacheKeyLockImpl, CacheLock};
+use pingora::cache::lock::CacheKeyLockImpl;
 use pingora::cache::{CacheOptionOverrides, HttpCache};
 pub use purge::Purge;
 use quick_cache::sync::DefaultLifecycle;
@@ -48,7 +50,7 @@ pub struct Cache {
     hasher: ahash::RandomState,
     memory: Arc<Memory>,
     purges: purge::Purges,
-    lock: CacheLock,
+    lock: FillLock,
     max_object: usize,
     clock: Clock,
 }
@@ -108,7 +110,7 @@ impl Cache {
             hasher: ahash::RandomState::new(),
             memory: Memory::new(limit),
             purges: purge::Purges::new(),
-            lock: CacheLock::new(FILL_PATIENCE),
+            lock: FillLock::new(FILL_PATIENCE),
             max_object,
             clock,
         })))
@@ -178,6 +180,8 @@ impl Cache {
     }
 
     fn store(&self, primary: &Locator, object: &Arc<Object>) {
+        // Before the slot that leads to it, or a request could find the variant empty and its lock free.
+        self.slots.insert(self.key(&object.locator), Slot::Object(object.clone()));
         let names = &object.terms.vary;
         if !names.is_empty()
             && !matches!(self.slots.peek(&self.key(primary)), Some(Slot::Varies(known)) if known.0 == *names)
@@ -185,7 +189,6 @@ impl Cache {
             let lease = self.memory.charge(object::OVERHEAD / 2 + object::weight_of(names));
             self.slots.insert(self.key(primary), Slot::Varies(Arc::new((names.clone(), lease))));
         }
-        self.slots.insert(self.key(&object.locator), Slot::Object(object.clone()));
         // After the insert, so that a sweep either finds the object or is seen here.
         if self.purges.swept_since(&object.locator, &object.watch) {
             self.evict(object);

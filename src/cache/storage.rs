@@ -24,7 +24,7 @@ struct Reader {
 struct Filler(Arc<Visit>);
 
 fn visit(key: &CacheKey) -> Result<&Arc<Visit>> {
-    key.extensions.get().or_err(ErrorType::InternalError, "a cache key without its visit")
+    Visit::of(key).or_err(ErrorType::InternalError, "a cache key without its visit")
 }
 
 #[async_trait]

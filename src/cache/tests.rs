@@ -1,6 +1,7 @@
 use std::net::Ipv4Addr;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
+use pingora::cache::lock::{CacheKeyLock, LockStatus, Locked};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -374,5 +375,48 @@ proptest! {
 
         prop_assert_eq!(again.bytes(), locator.bytes());
         prop_assert!(Purge::parse(&url, true).map_or(true, |purge| purge.target.starts_with('/')));
+    }
+}
+
+/// A request for `a.test/` in `language` that has looked, and has yet to lock.
+fn looker(rig: &Rig, language: &str) -> Arc<Visit> {
+    let headers = [Header { name: "Accept-Language", value: language.as_bytes() }];
+    let visit = Visit::new(rig.cache, locate("a.test/", &[], None), None, GUEST, &headers);
+    visit.look_up();
+    visit
+}
+
+/// Stores what the origin sends to `visit`, and lets its lock go.
+fn fill(rig: &Rig, visit: &Arc<Visit>, lock: Locked, vary: &str) {
+    let Locked::Write(permit) = lock else { panic!("another request holds the lock") };
+    let mut response = pingora::http::ResponseHeader::build(200, None).unwrap();
+    response.insert_header("Cache-Control", "max-age=600").unwrap();
+    response.insert_header("Vary", vary).unwrap();
+    visit.ask_origin();
+    assert!(visit.judge(&response, false, &options("true")).is_cacheable());
+    visit.store();
+    rig.cache.lock.release(&visit.key(), permit, LockStatus::Done);
+}
+
+#[tokio::test]
+async fn a_request_that_looked_before_a_fill_ended_and_locks_after_it_looks_again() {
+    for (vary, language, finds) in [("", "en", true), ("Accept-Language", "id", true), ("Accept-Language", "en", false)]
+    {
+        let rig = Rig::new();
+        let lock = |visit: &Arc<Visit>| rig.cache.lock.lock(&visit.key(), false);
+        let (first, slow) = (looker(&rig, "id"), looker(&rig, language));
+        fill(&rig, &first, lock(&first), vary);
+
+        let Locked::Read(wait) = lock(&slow) else { panic!("{language} was sent to the origin") };
+        wait.wait().await;
+
+        assert_eq!((wait.lock_status(), slow.look_up().is_some()), (LockStatus::Done, finds), "{vary}: {language}");
+        if !finds {
+            let held = lock(&slow);
+            let Locked::Read(late) = lock(&looker(&rig, language)) else { panic!("one variant has two fills") };
+            assert!(late.locked());
+            fill(&rig, &slow, held, vary);
+            assert!(!late.locked());
+        }
     }
 }

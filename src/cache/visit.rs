@@ -65,11 +65,20 @@ impl Visit {
         Arc::new(Visit { cache, locator, asker, lines, began: cache.clock.now(), state })
     }
 
-    /// What Pingora locks by. It carries the visit to the storage.
+    /// Pingora's key only carries the visit to the storage and the lock.
     pub fn key(self: &Arc<Self>) -> CacheKey {
-        let mut key = CacheKey::new(self.state.lock().variant.as_ref().unwrap_or(&self.locator).bytes(), "");
+        let mut key = CacheKey::new("", "");
         key.extensions.insert(self.clone());
         key
+    }
+
+    pub(super) fn of(key: &CacheKey) -> Option<&Arc<Self>> {
+        key.extensions.get()
+    }
+
+    /// Where the response belongs, as far as the last look-up could tell.
+    pub(super) fn slot(&self) -> CacheKey {
+        CacheKey::new(self.state.lock().variant.as_ref().unwrap_or(&self.locator).bytes(), "")
     }
 
     pub fn object(&self) -> Option<Arc<Object>> {
@@ -170,19 +179,17 @@ impl Visit {
         self.state.lock().filled = Bytes::new();
     }
 
-    /// A fresh object that has been stored since the last look-up.
-    pub fn filled_meanwhile(&self) -> Option<Arc<Object>> {
-        let now = self.cache.clock.now();
-        let Found::Object(object) = self.cache.find(&self.locator, &self.header_list(), self.asker, now).0 else {
-            return None;
-        };
-        (object.fitness(now) == Fitness::Fresh).then(|| self.state.lock().object.insert(object).clone())
+    /// Whether a look-up would now find a newer object than the last one did, or lead to another slot.
+    pub(super) fn is_overtaken(&self) -> bool {
+        let (found, variant) = self.find();
+        let state = self.state.lock();
+        variant.as_ref().map(Locator::bytes) != state.variant.as_ref().map(Locator::bytes)
+            || found.is_some_and(|found| !state.object.as_ref().is_some_and(|known| Arc::ptr_eq(known, &found)))
     }
 
     pub(super) fn look_up(&self) -> Option<Arc<Object>> {
-        let (found, variant) = self.cache.find(&self.locator, &self.header_list(), self.asker, self.cache.clock.now());
+        let (object, variant) = self.find();
         let mut state = self.state.lock();
-        let object = if let Found::Object(object) = found { Some(object) } else { None };
         state.awaited = state.lookups > 0 && object.as_ref().map(Arc::as_ptr) != state.object.as_ref().map(Arc::as_ptr);
         state.object = object;
         state.variant = variant;
@@ -218,6 +225,11 @@ impl Visit {
             self.cache.store(&self.locator, &object);
             (state.filled, state.object) = (object.body.clone(), Some(object));
         }
+    }
+
+    fn find(&self) -> (Option<Arc<Object>>, Option<Locator>) {
+        let (found, variant) = self.cache.find(&self.locator, &self.header_list(), self.asker, self.cache.clock.now());
+        (if let Found::Object(object) = found { Some(object) } else { None }, variant)
     }
 
     fn header_list(&self) -> Vec<Header<'_>> {

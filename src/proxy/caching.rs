@@ -219,11 +219,6 @@ impl Caching {
         (self.result != CacheResult::Expired).then_some(ForcedFreshness::ForceFresh)
     }
 
-    /// Pingora looks first and locks afterwards, and another's fill may have ended between the two.
-    pub fn filled_meanwhile(&mut self) -> Option<Arc<Object>> {
-        self.visit.as_ref()?.filled_meanwhile().inspect(|_| self.result = CacheResult::Hit)
-    }
-
     pub fn on_origin_response(&mut self, response: &ResponseHeader, exchange: &Exchange) {
         match (self.plan, response.status.as_u16()) {
             (Plan::Through { .. }, 304) => self.not_modified = Some(response.headers.clone()),

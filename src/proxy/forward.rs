@@ -127,16 +127,13 @@ impl ProxyHttp for Forwarder {
 
     async fn proxy_upstream_filter(&self, session: &mut Session, ctx: &mut Context) -> Result<bool> {
         let exchange = ctx.exchange()?;
-        let is_filler = session.cache.enabled() && session.cache.is_cache_lock_writer();
-        let filled = exchange.caching.as_mut().filter(|_| is_filler).and_then(|caching| caching.filled_meanwhile());
-        let place = if filled.is_some() { Err(()) } else { exchange.enter_budget().await };
-        let Ok(permit) = place else {
+        let Ok(permit) = exchange.enter_budget().await else {
             // Before anything is written, so that those who wait for this fill need not wait for this client.
             session.cache.release_write_lock(NoCacheReason::DeclinedToUpstream);
             if exchange.node.is_draining() {
                 session.set_keepalive(None);
             }
-            let sent = match filled.or_else(|| exchange.stale_copy()) {
+            let sent = match exchange.stale_copy() {
                 Some(object) => stored::send(session, exchange, &object).await,
                 None => {
                     let reply = exchange.no_place();
@@ -149,7 +146,7 @@ impl ProxyHttp for Forwarder {
         permit.iter().filter(|_| !session.is_body_empty()).for_each(|permit| permit.uploading(true));
         ctx.attempts.permit = permit;
         // Others may be waiting for this fill, so it goes on when its own client hangs up.
-        if is_filler {
+        if session.cache.enabled() && session.cache.is_cache_lock_writer() {
             session.set_abort_on_close(false);
         }
         Ok(true)

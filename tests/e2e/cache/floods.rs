@@ -30,20 +30,58 @@ fn concurrent_misses_make_one_origin_request() {
     assert_eq!(origin.count(), 1);
 }
 
-#[test]
-fn those_who_wait_get_their_own_variant() {
-    let (latch, wait) = Latch::new();
+/// Answers in the language that is asked for. The first latch holds `id` back, the second all others.
+fn polyglot() -> (Origin, Latch, Latch) {
+    let ((first, wait_first), (rest, wait_rest)) = (Latch::new(), Latch::new());
     let origin = Origin::new(move |request| {
-        wait();
-        reply(200, "Cache-Control: max-age=600\nVary: Accept-Language", request.header("accept-language").unwrap())
+        let language = request.header("accept-language").unwrap();
+        if language == "id" {
+            wait_first()
+        } else {
+            wait_rest()
+        }
+        reply(200, "Cache-Control: max-age=600\nVary: Accept-Language", language)
     });
+    (origin, first, rest)
+}
+
+fn speakers(node: &Node, language: &str) -> Crowd {
+    Crowd::send(node, node.get("/").header("Accept-Language", language), 3)
+}
+
+#[test]
+fn a_variant_is_fetched_once_for_those_who_came_before_and_after_it_was_known_to_be_one() {
+    let (origin, first, rest) = polyglot();
     let node = Node::start(&origin, CACHING);
+    let pioneers = speakers(&node, "id");
+    await_count(&origin, 1);
 
-    let crowds = ["id", "en"].map(|language| Crowd::send(&node, node.get("/").header("Accept-Language", language), 5));
-    latch.open();
+    let early = speakers(&node, "en");
+    first.open();
+    await_count(&origin, 2);
+    let late = speakers(&node, "en");
+    rest.open();
 
-    assert_eq!(crowds.map(Crowd::bodies), [["id"; 5], ["en"; 5]]);
+    assert_eq!([pioneers, early, late].map(Crowd::bodies), [["id"; 3], ["en"; 3], ["en"; 3]]);
     assert_eq!(origin.count(), 2);
+}
+
+#[test]
+fn those_who_waited_for_another_variant_fetch_theirs_side_by_side_and_once() {
+    let (origin, first, rest) = polyglot();
+    let node = Node::start(&origin, CACHING);
+    let pioneers = speakers(&node, "id");
+    await_count(&origin, 1);
+    let languages = ["ar", "de", "en", "es", "fr", "ja", "jv", "ms", "su"];
+
+    let crowds = languages.map(|language| speakers(&node, language));
+    first.open();
+    await_count(&origin, 1 + languages.len());
+    rest.open();
+
+    assert_eq!(pioneers.bodies(), ["id"; 3]);
+    assert_eq!(crowds.map(Crowd::bodies), languages.map(|language| [language; 3]));
+    assert_eq!(origin.count(), 1 + languages.len());
 }
 
 #[test]

@@ -1,0 +1,46 @@
+//! Which request fills a slot, and which wait for it.
+//!
+//! Pingora fixes a request's key before the first look-up, when nobody may know yet that the response varies.
+//! This locks the slot that the last look-up led to.
+
+use std::time::Duration;
+
+use pingora::cache::CacheKey;
+use pingora::cache::lock::{CacheKeyLock, CacheLock, LockStatus, Locked, WritePermit};
+
+use super::Visit;
+
+pub(super) struct FillLock(CacheLock);
+
+impl FillLock {
+    pub fn new(patience: Duration) -> Self {
+        FillLock(CacheLock::new(patience))
+    }
+}
+
+impl CacheKeyLock for FillLock {
+    fn lock(&self, key: &CacheKey, stale: bool) -> Locked {
+        let Some(visit) = Visit::of(key) else { return self.0.lock(key, stale) };
+        let slot = visit.slot();
+        match self.0.lock(&slot, stale) {
+            // Pingora looks first and locks afterwards, and another's fill may have ended between the two.
+            Locked::Write(permit) if visit.is_overtaken() => {
+                self.0.release(&slot, permit, LockStatus::Done);
+                look_again()
+            }
+            locked => locked,
+        }
+    }
+
+    /// A request that holds the lock makes no more look-ups, so its slot is the one that it locked.
+    fn release(&self, key: &CacheKey, permit: WritePermit, status: LockStatus) {
+        self.0.release(Visit::of(key).map(|visit| visit.slot()).as_ref().unwrap_or(key), permit, status);
+    }
+}
+
+/// A wait that is over already.
+fn look_again() -> Locked {
+    let (mut permit, lock) = WritePermit::new(Duration::MAX, false, Default::default());
+    permit.unlock(LockStatus::Done);
+    Locked::Read(lock.read_lock())
+}
