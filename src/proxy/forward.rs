@@ -232,7 +232,7 @@ impl ProxyHttp for Forwarder {
         response: &mut ResponseHeader,
         ctx: &mut Context,
     ) -> Result<()> {
-        header_maps::remove_hop_by_hop(response);
+        header_maps::receive_response(response)?;
         match response.status.as_u16() {
             101 => ctx.attempts.permit.take().into_iter().for_each(|permit| permit.answered(false, false)),
             ..200 => {}

@@ -1,14 +1,14 @@
 //! Carries out the rules of `headers` on Pingora's header maps.
 
 use bytes::Bytes;
-use http::header::{CONNECTION, HOST, TRANSFER_ENCODING, UPGRADE};
+use http::header::{HOST, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, HeaderName, Version};
 use pingora::Result;
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::protocols::http::authority::raw_target_authority;
 
 use super::exchange::Exchange;
-use super::headers::{ToOrigin, add_for_client, is_hop_by_hop, keeps_for_client};
+use super::headers::{ToOrigin, add_for_client, check_codings, is_hop_by_hop, keeps_for_client};
 use crate::engine::{Header, header_items};
 
 pub fn fields(map: &HeaderMap) -> Vec<Header<'_>> {
@@ -42,11 +42,14 @@ fn is_for_this_hop(name: &[u8]) -> bool {
     is_hop_by_hop(name) && !matches!(name, b"connection" | b"upgrade")
 }
 
-/// Pingora rewrites `Connection` and the framing by itself.
-pub fn remove_hop_by_hop(response: &mut ResponseHeader) {
-    let lines = response.headers.get_all(CONNECTION).iter();
-    let lines: Vec<Header<'_>> = lines.map(|line| Header { name: "connection", value: line.as_bytes() }).collect();
-    let is_named = |name: &[u8]| header_items(&lines, "connection").any(|item| item.eq_ignore_ascii_case(name));
+/// Takes an origin's head in. Pingora rewrites `Connection` and the framing by itself.
+pub fn receive_response(response: &mut ResponseHeader) -> Result<()> {
+    let fields = fields(&response.headers);
+    if !response.status.is_informational() {
+        check_codings(header_items(&fields, "transfer-encoding"))?;
+    }
+    let named: Vec<&[u8]> = header_items(&fields, "connection").collect();
+    let is_named = |name: &[u8]| named.iter().any(|item| item.eq_ignore_ascii_case(name));
     let stays = |name: &[u8]| {
         matches!(name, b"connection" | b"content-length" | b"transfer-encoding")
             || (response.status == 101 && name == UPGRADE.as_str().as_bytes())
@@ -54,6 +57,7 @@ pub fn remove_hop_by_hop(response: &mut ResponseHeader) {
     for name in names(&response.headers, |name| (is_hop_by_hop(name) || is_named(name)) && !stays(name)) {
         response.remove_header(&name);
     }
+    Ok(())
 }
 
 /// `version` is the client's.

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::net::IpAddr;
 
+use pingora::{Error, ErrorType};
 use smallvec::SmallVec;
 
 use super::caching::is_unkeyed;
@@ -23,6 +24,9 @@ const HOP_BY_HOP: [&str; 8] = [
     "te",
     "upgrade",
 ];
+
+/// The registered transfer codings that change a body's bytes.
+const COMPRESSIONS: [&str; 5] = ["gzip", "x-gzip", "deflate", "compress", "x-compress"];
 
 type Text = SmallVec<[u8; 96]>;
 
@@ -137,6 +141,15 @@ pub fn is_forwarding(name: &[u8]) -> bool {
 /// Those that `Connection` names are too.
 pub fn is_hop_by_hop(name: &[u8]) -> bool {
     HOP_BY_HOP.iter().any(|own| name.eq_ignore_ascii_case(own.as_bytes()))
+}
+
+/// An origin is never offered a compressing transfer coding. HTTP/2, HTTP/1.0 and the cache have no
+/// way to name one, so its bytes would pass for the page.
+pub fn check_codings<'a>(mut codings: impl Iterator<Item = &'a [u8]>) -> pingora::Result<()> {
+    if codings.any(|coding| COMPRESSIONS.iter().any(|known| coding.eq_ignore_ascii_case(known.as_bytes()))) {
+        return Err(Error::new_up(ErrorType::Custom("CompressedTransferEncoding")));
+    }
+    Ok(())
 }
 
 /// Whether the client gets a field of this name from an origin's answer.

@@ -26,6 +26,7 @@ use super::answer::Reply;
 use super::attempts::Attempts;
 use super::exchange::Exchange;
 use super::gate::Gate;
+use super::headers::check_codings;
 use crate::cache::Visit;
 use crate::upstream::{Connection, Connections, Endpoint};
 
@@ -125,6 +126,9 @@ impl<C: Client> Relay<'_, C> {
         if head.status < 200 {
             self.told |= self.client.interim(head);
             return Ok(None);
+        }
+        if head.length.is_none() {
+            check_codings(head.codings())?;
         }
         self.attempts.answered(self.exchange, Some(head.status));
         let mut cache_status = None;

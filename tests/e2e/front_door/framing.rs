@@ -103,6 +103,24 @@ fn an_answer_that_ends_with_the_origins_connection_arrives_whole() {
 }
 
 #[test]
+fn an_answer_with_a_compressing_transfer_coding_is_neither_sent_nor_stored() {
+    let origin = Origin::raw(|request, stream| {
+        let codings = if request.target.ends_with("plain") { "identity" } else { "GZip" };
+        let head = format!("Cache-Control: max-age=60\r\nTransfer-Encoding: {codings}, chunked");
+        write!(stream.get_mut(), "HTTP/1.1 200 OK\r\n{head}\r\n\r\n4\r\nbody\r\n0\r\n\r\n")
+    });
+    let node = start(&origin, "routes: [{match: {paths: [/cached*]}, upstream: site, cache: true}, {upstream: site}]");
+    let client = Http2::open(node.listeners[TLS]);
+
+    for path in ["/", "/cached"] {
+        assert_eq!([node.get(path).status(), client.get(path).status], [502; 2], "{path}");
+        assert_eq!(client.get(&format!("{path}-plain")).text(), "body");
+    }
+    assert_eq!(origin.count(), 6);
+    node.await_log("the origin failed: CompressedTransferEncoding");
+}
+
+#[test]
 fn an_answer_that_the_origin_cuts_short_does_not_look_whole() {
     let origin = dies_halfway();
     let node = start(&origin, "");
