@@ -76,6 +76,22 @@ fn a_lift_and_a_place_on_the_ladder_outlive_a_restart() {
 }
 
 #[test]
+fn a_journal_that_cannot_be_taken_back_after_a_failed_upgrade_is_written_once_it_can() {
+    let origin = Origin::ok();
+    let node = Node::start(&origin, CONFIG);
+    let draft = node.path("state/bans.jsonl.new");
+    fs::create_dir(&draft).unwrap();
+    node.process.signal(Signal::USR2);
+    node.await_log("new bans would not outlive a restart");
+
+    bans(&node, "add 127.0.0.2 --for 1h");
+    fs::remove_dir(draft).unwrap();
+
+    await_journal(&node, "127.0.0.2");
+    assert!(is_banned(&restart(node, Signal::KILL, &origin), "127.0.0.2"));
+}
+
+#[test]
 fn a_version_1_journal_is_read() {
     let origin = Origin::ok();
 

@@ -110,3 +110,18 @@ fn the_docs_list_every_metric() {
     let missing: BTreeSet<&str> = names.filter(|name| !docs.contains(&format!("| `{name}` |"))).collect();
     assert!(page.contains("# TYPE tanggul_") && missing.is_empty(), "{missing:?}");
 }
+
+#[test]
+fn scrapes_at_the_same_moment_each_get_every_series() {
+    let origin = Origin::ok();
+    let upstreams: String = (0..50).map(|number| format!("u{number}: 'http://127.0.0.1:1', ")).collect();
+    let node = Node::start(&origin, &format!("upstreams: {{{upstreams}}}\nroutes: [{{upstream: u0}}]"));
+    let series = || node.metrics().lines().filter(|line| line.contains("upstream=")).count();
+    let all = series();
+
+    std::thread::scope(|scope| {
+        (0..4).for_each(|_| _ = scope.spawn(|| (0..25).for_each(|_| assert_eq!(series(), all))))
+    });
+
+    assert!(all >= 50);
+}

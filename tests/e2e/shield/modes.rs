@@ -1,7 +1,9 @@
 //! The four modes, and the command that sets them.
 
+use rustix::process::Signal;
+
 use super::{ROUTES, Site, in_background, is_challenge, order, page, press};
-use crate::support::RedisServer;
+use crate::support::{RedisServer, eventually};
 
 #[test]
 fn disabled_is_the_default_and_leaves_no_trace() {
@@ -74,5 +76,20 @@ fn an_order_reaches_the_whole_fleet() {
     order(&first, "always");
 
     second.await_metric(r#"tanggul_shield_mode{mode="always"}"#, 1.0);
-    crate::support::eventually("it challenges", || is_challenge(&page(&second, "/", "127.0.0.2").send()));
+    eventually("it challenges", || is_challenge(&page(&second, "/", "127.0.0.2").send()));
+}
+
+#[test]
+fn an_order_reaches_a_node_that_was_out_of_touch_when_it_was_given() {
+    let (site, redis) = (Site::start(), RedisServer::start());
+    let [first, second] = [(); 2].map(|()| site.node(&format!("redis: {{url: {}}}", redis.url())));
+    order(&first, "observe");
+    second.await_metric(r#"tanggul_shield_mode{mode="observe"}"#, 1.0);
+
+    second.process.signal(Signal::STOP);
+    redis.run::<u64>("CLIENT KILL TYPE normal");
+    eventually("the order is announced", || first.command(&["shield", "always"]).status.success());
+    second.process.signal(Signal::CONT);
+
+    second.await_metric(r#"tanggul_shield_mode{mode="always"}"#, 1.0);
 }
