@@ -199,15 +199,17 @@ impl Caching {
         self.visit = Some(Visit::new(cache, self.locator.clone(), self.variant.take(), self.asker, headers));
     }
 
-    /// Returns the visit that wants the body, if the response is to be stored.
+    /// Returns the visit that wants the body, if that is `sound` and the response is to be stored.
     pub fn on_relayed_response(
         &mut self,
         response: impl FnOnce() -> pingora::Result<ResponseHeader>,
+        sound: bool,
         exchange: &Exchange,
     ) -> Option<Arc<Visit>> {
         let response = (self.plan != Plan::Around).then(response)?.ok()?;
         self.on_origin_response(&response, exchange);
-        self.judge(&response, exchange.cache_options()?).is_cacheable().then(|| self.visit.clone())?
+        let options = exchange.cache_options().filter(|_| sound)?;
+        self.judge(&response, options).is_cacheable().then(|| self.visit.clone())?
     }
 
     pub fn on_found(&mut self, refreshing: bool, now: Micros) -> Option<ForcedFreshness> {

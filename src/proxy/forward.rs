@@ -23,9 +23,10 @@ use super::attempts::Attempts;
 use super::caching::Caching;
 use super::exchange::Exchange;
 use super::gate::Gate;
+use super::headers::check_codings;
 use super::upload::Upload;
 use super::{header_maps, stored};
-use crate::engine::Micros;
+use crate::engine::{Micros, header_items};
 use crate::observe::Closed;
 
 tokio::task_local! {
@@ -232,18 +233,21 @@ impl ProxyHttp for Forwarder {
         response: &mut ResponseHeader,
         ctx: &mut Context,
     ) -> Result<()> {
-        header_maps::receive_response(response)?;
+        header_maps::remove_hop_by_hop(response);
+        let exchange = ctx.exchange()?;
+        if let Some(mut caching) = exchange.caching.take() {
+            caching.on_origin_response(response, exchange);
+            exchange.caching = Some(caching);
+        }
+        if !exchange.head_only && !matches!(response.status.as_u16(), ..200 | 204 | 304) {
+            check_codings(header_items(&header_maps::fields(&response.headers), "transfer-encoding"))?;
+        }
         match response.status.as_u16() {
             101 => ctx.attempts.permit.take().into_iter().for_each(|permit| permit.answered(false, false)),
             ..200 => {}
             status => {
                 ctx.attempts().into_iter().for_each(|(attempts, exchange)| attempts.answered(exchange, Some(status)))
             }
-        }
-        let exchange = ctx.exchange()?;
-        if let Some(mut caching) = exchange.caching.take() {
-            caching.on_origin_response(response, exchange);
-            exchange.caching = Some(caching);
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::protocols::http::authority::raw_target_authority;
 
 use super::exchange::Exchange;
-use super::headers::{ToOrigin, add_for_client, check_codings, is_hop_by_hop, keeps_for_client};
+use super::headers::{ToOrigin, add_for_client, is_hop_by_hop, keeps_for_client};
 use crate::engine::{Header, header_items};
 
 pub fn fields(map: &HeaderMap) -> Vec<Header<'_>> {
@@ -42,12 +42,9 @@ fn is_for_this_hop(name: &[u8]) -> bool {
     is_hop_by_hop(name) && !matches!(name, b"connection" | b"upgrade")
 }
 
-/// Takes an origin's head in. Pingora rewrites `Connection` and the framing by itself.
-pub fn receive_response(response: &mut ResponseHeader) -> Result<()> {
+/// Pingora rewrites `Connection` and the framing by itself.
+pub fn remove_hop_by_hop(response: &mut ResponseHeader) {
     let fields = fields(&response.headers);
-    if !response.status.is_informational() {
-        check_codings(header_items(&fields, "transfer-encoding"))?;
-    }
     let named: Vec<&[u8]> = header_items(&fields, "connection").collect();
     let is_named = |name: &[u8]| named.iter().any(|item| item.eq_ignore_ascii_case(name));
     let stays = |name: &[u8]| {
@@ -57,7 +54,6 @@ pub fn receive_response(response: &mut ResponseHeader) -> Result<()> {
     for name in names(&response.headers, |name| (is_hop_by_hop(name) || is_named(name)) && !stays(name)) {
         response.remove_header(&name);
     }
-    Ok(())
 }
 
 /// `version` is the client's.

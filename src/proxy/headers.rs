@@ -11,7 +11,7 @@ use super::exchange::Exchange;
 use crate::cache::Visit;
 use crate::config::{HeaderEdits, HeaderStyle, ResetStyle};
 use crate::engine::shield::without_own_cookies;
-use crate::engine::{Header, Source, header_lines, reads_as, seconds_up};
+use crate::engine::{Header, Source, header_lines, reads_as, seconds_up, split_once};
 
 /// Fields that describe one connection and must not cross to the next.
 const HOP_BY_HOP: [&str; 8] = [
@@ -25,8 +25,8 @@ const HOP_BY_HOP: [&str; 8] = [
     "upgrade",
 ];
 
-/// The registered transfer codings that change a body's bytes.
-const COMPRESSIONS: [&str; 5] = ["gzip", "x-gzip", "deflate", "compress", "x-compress"];
+/// The codings that change a body's bytes.
+const COMPRESSIONS: [&str; 7] = ["gzip", "x-gzip", "deflate", "compress", "x-compress", "br", "zstd"];
 
 type Text = SmallVec<[u8; 96]>;
 
@@ -144,9 +144,10 @@ pub fn is_hop_by_hop(name: &[u8]) -> bool {
 }
 
 /// An origin is never offered a compressing transfer coding. HTTP/2, HTTP/1.0 and the cache have no
-/// way to name one, so its bytes would pass for the page.
-pub fn check_codings<'a>(mut codings: impl Iterator<Item = &'a [u8]>) -> pingora::Result<()> {
-    if codings.any(|coding| COMPRESSIONS.iter().any(|known| coding.eq_ignore_ascii_case(known.as_bytes()))) {
+/// way to name one, so a body's bytes would pass for the page.
+pub fn check_codings<'a>(codings: impl Iterator<Item = &'a [u8]>) -> pingora::Result<()> {
+    let mut names = codings.map(|coding| split_once(coding, b';').0.trim_ascii());
+    if names.any(|name| COMPRESSIONS.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()))) {
         return Err(Error::new_up(ErrorType::Custom("CompressedTransferEncoding")));
     }
     Ok(())

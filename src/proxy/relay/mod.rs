@@ -127,16 +127,15 @@ impl<C: Client> Relay<'_, C> {
             self.told |= self.client.interim(head);
             return Ok(None);
         }
-        if head.length.is_none() {
-            check_codings(head.codings())?;
-        }
-        self.attempts.answered(self.exchange, Some(head.status));
+        let coded = if matches!(head.body, Body::Left(_)) { Ok(()) } else { check_codings(head.codings()) };
         let mut cache_status = None;
         if let Some(mut caching) = self.exchange.caching.take() {
-            self.fill = caching.on_relayed_response(|| head.for_cache(), self.exchange);
+            self.fill = caching.on_relayed_response(|| head.for_cache(), coded.is_ok(), self.exchange);
             cache_status = Some(caching.status(self.fill.is_some(), self.exchange.started));
             self.exchange.caching = Some(caching);
         }
+        coded?;
+        self.attempts.answered(self.exchange, Some(head.status));
         self.exchange.answered(head.status);
         self.told = true;
         self.client.begin(self.exchange, head, cache_status.as_deref())?;

@@ -105,7 +105,7 @@ fn an_answer_that_ends_with_the_origins_connection_arrives_whole() {
 #[test]
 fn an_answer_with_a_compressing_transfer_coding_is_neither_sent_nor_stored() {
     let origin = Origin::raw(|request, stream| {
-        let codings = if request.target.ends_with("plain") { "identity" } else { "GZip" };
+        let (_, codings) = request.target.split_once('?').unwrap();
         let head = format!("Cache-Control: max-age=60\r\nTransfer-Encoding: {codings}, chunked");
         write!(stream.get_mut(), "HTTP/1.1 200 OK\r\n{head}\r\n\r\n4\r\nbody\r\n0\r\n\r\n")
     });
@@ -113,11 +113,39 @@ fn an_answer_with_a_compressing_transfer_coding_is_neither_sent_nor_stored() {
     let client = Http2::open(node.listeners[TLS]);
 
     for path in ["/", "/cached"] {
-        assert_eq!([node.get(path).status(), client.get(path).status], [502; 2], "{path}");
-        assert_eq!(client.get(&format!("{path}-plain")).text(), "body");
+        for target in ["GZip", "zstd", "br;level=9"].map(|coding| format!("{path}?{coding}")) {
+            assert_eq!([node.get(&target).status(), client.get(&target).status], [502; 2], "{target}");
+        }
+        assert_eq!(client.get(&format!("{path}?identity")).text(), "body");
     }
-    assert_eq!(origin.count(), 6);
+    assert_eq!(origin.count(), 14);
     node.await_log("the origin failed: CompressedTransferEncoding");
+}
+
+#[test]
+fn a_transfer_coding_spoils_no_answer_without_a_body_and_no_invalidation() {
+    let origin = Origin::raw(|request, stream| {
+        let coded = "Transfer-Encoding: gzip, chunked";
+        let rest = match (request.method.as_str(), request.header("if-none-match")) {
+            ("HEAD", _) => format!("200 OK\r\n{coded}\r\n\r\n"),
+            ("PUT", _) => format!("200 OK\r\n{coded}\r\n\r\n0\r\n\r\n"),
+            (_, Some(_)) => format!("304 Not Modified\r\nCache-Control: max-age=600\r\n{coded}\r\n\r\n"),
+            _ => "200 OK\r\nCache-Control: max-age=0\r\nETag: \"1\"\r\nContent-Length: 4\r\n\r\npage".to_owned(),
+        };
+        write!(stream.get_mut(), "HTTP/1.1 {rest}")
+    });
+    let node = start(&origin, "routes: [{upstream: site, cache: true}]");
+
+    // The second goes through Pingora.
+    for (path, connection) in [("/a", "keep-alive"), ("/b", "keep-alive, x-absent")] {
+        let ask = |method| node.request(method, path).header("Connection", connection).send();
+        let before = origin.count();
+
+        assert_eq!(ask("HEAD").status, 200, "{path}");
+        assert_eq!([(); 3].map(|()| ask("GET").text()), ["page"; 3], "{path}");
+        assert_eq!((ask("PUT").status, origin.count() - before), (502, 4), "{path}");
+        assert_eq!((ask("GET").text().as_str(), origin.count() - before), ("page", 5), "{path}");
+    }
 }
 
 #[test]
@@ -256,11 +284,14 @@ fn an_http_1_0_client_can_tell_that_a_body_broke_off() {
 
 #[test]
 fn bytes_that_an_origin_sends_unasked_reach_nobody_however_busy_the_connection() {
-    let origin = Origin::raw(|request, stream| {
+    let (strayed, has_strayed) = std::sync::mpsc::channel();
+    let origin = Origin::raw(move |request, stream| {
         stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\nown")?;
         if request.target == "/twice" {
             pause(10);
-            stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nstray")?;
+            let written = stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nstray");
+            strayed.send(()).unwrap();
+            written?;
         }
         Ok(())
     });
@@ -269,7 +300,8 @@ fn bytes_that_an_origin_sends_unasked_reach_nobody_however_busy_the_connection()
     // Around the number of requests that use up a task's turn.
     for before in 60..68 {
         node.get("/twice").send();
-        pause(200);
+        has_strayed.recv().unwrap();
+        pause(100);
         let unrouted = "GET /n HTTP/1.1\r\nHost: aaaaaaaaaaaa\r\n\r\n".repeat(before);
         let mut connection = send_raw(&node, [unrouted.as_bytes(), &node.get("/once").bytes()].concat());
 
