@@ -10,6 +10,7 @@ use pingora::cache::lock::{CacheKeyLock, CacheLock, LockStatus, Locked, WritePer
 
 use super::Visit;
 
+#[derive(Debug)]
 pub(super) struct FillLock(CacheLock);
 
 impl FillLock {
@@ -34,7 +35,13 @@ impl CacheKeyLock for FillLock {
 
     /// A request that holds the lock makes no more look-ups, so its slot is the one that it locked.
     fn release(&self, key: &CacheKey, permit: WritePermit, status: LockStatus) {
-        self.0.release(Visit::of(key).map(|visit| visit.slot()).as_ref().unwrap_or(key), permit, status);
+        let slot = Visit::of(key).map(|visit| visit.slot());
+        let (slot, timed_out) = (slot.as_ref().unwrap_or(key), permit.lock_status() == LockStatus::AgeTimeout);
+        self.0.release(slot, permit, status);
+        // Pingora keeps a lock that has timed out until it is taken again, which may be never.
+        if timed_out && let Locked::Write(permit) = self.0.lock(slot, false) {
+            self.0.release(slot, permit, LockStatus::Done);
+        }
     }
 }
 

@@ -41,6 +41,7 @@ pub struct Object {
     pub terms: Terms,
     pub watch: Watch,
     pub(super) body_footprint: usize,
+    pub(super) stored_at: Micros,
     lease: Lease,
     /// No background refresh starts before this.
     refresh_at: AtomicU64,
@@ -82,7 +83,7 @@ impl Draft {
         Bytes::copy_from_slice(&fields)
     }
 
-    pub fn complete(self, (body, body_footprint): (Bytes, usize), memory: &Arc<Memory>) -> Arc<Object> {
+    pub fn complete(self, (body, body_footprint): (Bytes, usize), memory: &Arc<Memory>, now: Micros) -> Arc<Object> {
         let Draft { mut locator, status, fields, terms, watch } = self;
         locator.shrink();
         let names = weight_of(&terms.vary);
@@ -96,6 +97,7 @@ impl Draft {
             terms,
             watch,
             body_footprint,
+            stored_at: now,
             lease,
             refresh_at,
             failing_until,

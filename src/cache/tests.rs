@@ -65,7 +65,7 @@ impl Rig {
         let (locator, terms) = (locate(url, &[], None), self.terms.clone());
         let watch = self.cache.purges.watch(locator.url());
         let draft = Draft { locator, status: 200, fields: Default::default(), terms, watch };
-        draft.complete(buffer.freeze(), &self.cache.memory)
+        draft.complete(buffer.freeze(), &self.cache.memory, NOW)
     }
 
     fn put(&self, url: &str, size: usize) {
@@ -419,4 +419,35 @@ async fn a_request_that_looked_before_a_fill_ended_and_locks_after_it_looks_agai
             assert!(!late.locked());
         }
     }
+}
+
+#[test]
+fn an_old_variant_that_anothers_fill_brings_back_to_light_is_not_taken_for_that_fill() {
+    let rig = Rig::new();
+    let lock = |visit: &Arc<Visit>| rig.cache.lock.lock(&visit.key(), false);
+    let old = looker(&rig, "en");
+    fill(&rig, &old, lock(&old), "Accept-Language");
+    rig.put("a.test/", 0);
+    std::thread::sleep(Duration::from_millis(2));
+    let (filler, waiter) = (looker(&rig, "id"), looker(&rig, "en"));
+
+    fill(&rig, &filler, lock(&filler), "Accept-Language");
+
+    assert!(Arc::ptr_eq(&waiter.look_up().unwrap(), &old.object().unwrap()));
+    assert_eq!(waiter.fitness(rig.cache.clock.now() + 1_000_000 * SECOND), Some(Fitness::Expired));
+}
+
+#[tokio::test]
+async fn a_lock_that_timed_out_is_not_kept() {
+    let (lock, key) = (FillLock::new(Duration::ZERO), looker(&Rig::new(), "id").key());
+    let empty = format!("{lock:?}");
+    let (Locked::Write(permit), Locked::Read(wait)) = (lock.lock(&key, false), lock.lock(&key, false)) else {
+        panic!("there is not one fill and one waiter")
+    };
+    wait.wait().await;
+    assert_ne!(format!("{lock:?}"), empty);
+
+    lock.release(&key, permit, LockStatus::Done);
+
+    assert_eq!(format!("{lock:?}"), empty);
 }

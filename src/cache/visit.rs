@@ -190,7 +190,10 @@ impl Visit {
     pub(super) fn look_up(&self) -> Option<Arc<Object>> {
         let (object, variant) = self.find();
         let mut state = self.state.lock();
-        state.awaited = state.lookups > 0 && object.as_ref().map(Arc::as_ptr) != state.object.as_ref().map(Arc::as_ptr);
+        // Another's fill can also lead back to an old variant, by restoring what the URL varies by.
+        let is_new = object.as_ref().map(Arc::as_ptr) != state.object.as_ref().map(Arc::as_ptr)
+            && object.as_ref().is_some_and(|object| object.stored_at >= self.began);
+        state.awaited = state.lookups > 0 && is_new;
         state.object = object;
         state.variant = variant;
         state.lookups += 1;
@@ -221,7 +224,7 @@ impl Visit {
             .map(Buffer::freeze)
             .or_else(|| state.object.as_ref().map(|old| (old.body.clone(), old.body_footprint)));
         if let (Some(draft), Some(body)) = (state.draft.take(), body) {
-            let object = draft.complete(body, &self.cache.memory);
+            let object = draft.complete(body, &self.cache.memory, self.cache.clock.now());
             self.cache.store(&self.locator, &object);
             (state.filled, state.object) = (object.body.clone(), Some(object));
         }
