@@ -21,8 +21,9 @@ pub const LOOK_BACK: Micros = 15 * SECOND;
 
 #[derive(Default)]
 pub struct Pressure {
-    /// Demand in each tick while the shield was down, newest first.
-    history: VecDeque<u32>,
+    /// Each tick while the shield was down, newest first.
+    history: VecDeque<Tick>,
+    last_tick: Option<Micros>,
     /// A bit for each of the last ticks, set if it was strained.
     strain: u32,
     raised: bool,
@@ -33,6 +34,12 @@ pub struct Pressure {
     pub usual_demand: f64,
 }
 
+struct Tick {
+    demand: u32,
+    /// How much longer than `TICK` it took. A flood can keep the node from ticking on time.
+    delay: Micros,
+}
+
 impl Pressure {
     pub fn is_raised(&self) -> bool {
         self.raised
@@ -40,6 +47,7 @@ impl Pressure {
 
     /// Returns when the flood began, if this tick shows that there is one.
     pub fn tick(&mut self, Strain { demand, strained, backlog_ticks }: Strain, now: Micros) -> Option<Micros> {
+        let delay = self.last_tick.replace(now).map_or(0, |last| now.saturating_sub(last + TICK));
         self.strain = (self.strain << 1 | u32::from(strained)) & ((1 << TICKS_IN_A_SECOND) - 1);
         // A lone strained tick is a burst, which ordinary traffic has too.
         if self.strain.count_ones() > 2 {
@@ -50,7 +58,7 @@ impl Pressure {
             self.stood_down_at = now;
             return None;
         }
-        self.history.push_front(demand);
+        self.history.push_front(Tick { demand, delay });
         self.history.truncate(HISTORY);
         let again = self.stood_down_at > 0 && now < self.stood_down_at + SOON;
         if self.strain.count_ones() < if again { STRAINED_TO_RISE_AGAIN } else { STRAINED_TO_RISE } {
@@ -59,23 +67,23 @@ impl Pressure {
         self.raised = true;
         self.quiet_needed = if again { (self.quiet_needed * 2).min(LONGEST_QUIET) } else { FIRST_QUIET };
         let ticks = self.ticks_of_flood().max(backlog_ticks.min((LOOK_BACK / TICK) as usize));
-        self.history.drain(..ticks.min(self.history.len()));
-        Some(now.saturating_sub((ticks as u64 + 1) * TICK))
+        let delays: Micros = self.history.drain(..ticks.min(self.history.len())).map(|tick| tick.delay).sum();
+        Some(now.saturating_sub((ticks as u64 * TICK + delays).min(LOOK_BACK) + TICK))
     }
 
     /// Walks back for as long as demand was clearly above what is usual, and at least to the first strain.
     fn ticks_of_flood(&mut self) -> usize {
         let seconds = self.history.make_contiguous().as_chunks::<TICKS_IN_A_SECOND>().0.iter().skip(1);
         self.usual_demand = median(
-            seconds.map(|second| second.iter().map(|demand| f64::from(*demand)).sum::<f64>() / second.len() as f64),
+            seconds.map(|second| second.iter().map(|tick| f64::from(tick.demand)).sum::<f64>() / second.len() as f64),
         );
         let high = self.usual_demand * 1.25 + 2.0 * self.usual_demand.sqrt() + 1.0;
         let mut ticks = (u32::BITS - self.strain.leading_zeros()) as usize;
-        for (back, demand) in self.history.iter().enumerate().take((LOOK_BACK / TICK) as usize) {
+        for (back, tick) in self.history.iter().enumerate().take((LOOK_BACK / TICK) as usize) {
             if back > ticks + 3 {
                 break;
             }
-            if f64::from(*demand) > high {
+            if f64::from(tick.demand) > high {
                 ticks = ticks.max(back + 1);
             }
         }

@@ -1,7 +1,10 @@
 //! Floods of many shapes. In each, 200 readers ask 100 times a second of an origin that carries 320.
 
+use super::START;
 use super::crowds::{Cookies, Crowd, Look, ONSET, Origin, Shape};
 use super::simulator::{Fate, Run, Scenario, assert_all};
+use crate::engine::shield::pressure::Pressure;
+use crate::engine::shield::{Strain, TICK};
 
 const FIRST_TIMERS: usize = 2;
 const BOTS: usize = 3;
@@ -170,4 +173,18 @@ fn a_node_that_starts_in_a_flood_still_finds_a_budget_and_serves_cookie_holders(
     let scenario = Scenario { origin: Origin::USUAL, max_concurrent: None, crowds: vec![readers, bots], seconds: 16.0 };
 
     assert_all(scenario.capped_and_not(2), |run| run.share(0, 13.0, &[Fate::Served]) >= 0.99);
+}
+
+#[test]
+fn a_flood_that_delays_the_ticks_is_still_dated_before_its_first_request() {
+    let (mut pressure, mut now) = (Pressure::default(), START);
+    let mut tick = |after, demand, strained| {
+        now += after;
+        pressure.tick(Strain { demand, strained, backlog_ticks: 0 }, now)
+    };
+    assert!((0..100).all(|_| tick(TICK, 10, false).is_none()));
+
+    let onset = (0..10).find_map(|_| tick(3 * TICK, 600, true));
+
+    assert_eq!(onset, Some(START + 99 * TICK));
 }
