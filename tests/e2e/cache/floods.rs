@@ -181,6 +181,7 @@ fn those_who_wait_take_a_fill_that_outlasts_its_own_lifetime() {
     let node = Node::start(&origin, "routes: [{upstream: site, cache: {ttl: 100ms}}]");
 
     let crowd = Crowd::send(&node, node.get("/"), 5);
+    eventually("all have arrived", || node.admin("GET", "/api/v1/clients").send().json()[0]["requests"] == 5);
     std::thread::sleep(Duration::from_millis(500));
     latch.open();
 

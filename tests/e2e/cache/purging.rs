@@ -21,7 +21,7 @@ fn hits<const N: usize>(node: &Node, urls: [&str; N]) -> [bool; N] {
 
 /// Two nodes, of which the second is known to hear the first's purges.
 fn pair(origin: &Origin, redis: &RedisServer) -> [Node; 2] {
-    let yaml = format!("redis: {{url: '{}'}}\n{CACHING}", redis.url());
+    let yaml = format!("redis: {}\n{CACHING}", redis.patient());
     let nodes = [(); 2].map(|()| Node::start(origin, &yaml));
     eventually("the fleet is in touch", || {
         purge(&nodes[0], "/nothing", false).status == 200 && nodes[1].metric("tanggul_cache_purges_total") > 0.0

@@ -137,7 +137,7 @@ fn watched() -> ([RedisServer; 3], String) {
 fn await_move(nodes: &[Node; 2], sentinel: &RedisServer, to: &RedisServer) {
     // Until then the sentinel may close any connection to the replica, the test's too.
     eventually("the failover ends", || sentinel.process.output().contains("+switch-master"));
-    eventually("both nodes move", || to.run::<String>("CLIENT LIST").matches("cmd=xread").count() == 2);
+    to.await_followers(2);
     await_redis(nodes, true);
 }
 

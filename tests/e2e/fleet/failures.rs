@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use super::rig::{TWO_AN_HOUR, assert_global, assert_local, await_redis, config, fleet, patient, under_load};
+use super::rig::{TWO_AN_HOUR, assert_global, assert_local, await_redis, config, fleet, under_load};
 use crate::support::{Node, Origin, RedisServer, eventually, free_port, within};
 
 const BEGAN: &str = "Redis is unavailable";
@@ -23,6 +23,11 @@ fn outage(fail: impl FnOnce(&RedisServer), mend: impl FnOnce(RedisServer) -> Red
         fail(&redis);
         nodes.iter().for_each(|node| node.await_log(BEGAN));
         await_redis(&nodes, false);
+        // Each steady client has one request under way, which may still be counted.
+        for node in &nodes {
+            let answered = node.metric("tanggul_requests_total");
+            eventually("another is answered", || node.metric("tanggul_requests_total") > answered);
+        }
         let before = waited();
         assert_local(&nodes, "127.0.0.3");
         assert_eq!(waited(), before, "no request waits for a Redis that is known to be down");
@@ -76,7 +81,7 @@ fn a_full_redis_leaves_local_limits_until_it_has_room() {
 #[test]
 fn flushed_scripts_are_no_outage() {
     let (origin, redis) = (Origin::ok(), RedisServer::start());
-    let nodes = fleet::<2>(&origin, &patient(&redis), TWO_AN_HOUR);
+    let nodes = fleet::<2>(&origin, &redis.patient(), TWO_AN_HOUR);
 
     under_load(&nodes, || {
         for client in ["127.0.0.2", "127.0.0.3", "127.0.0.4"] {
@@ -94,13 +99,13 @@ fn flushed_scripts_are_no_outage() {
 #[test]
 fn global_limits_resume_after_a_restart_between_two_requests() {
     let (origin, redis) = (Origin::ok(), RedisServer::start());
-    let nodes = fleet::<2>(&origin, &patient(&redis), TWO_AN_HOUR);
+    let nodes = fleet::<2>(&origin, &redis.patient(), TWO_AN_HOUR);
     assert_global(&nodes, "127.0.0.2");
 
     let redis = redis.restart();
 
     assert_eq!(nodes[0].get("/load").status(), 200);
-    eventually("both nodes follow again", || redis.run::<String>("CLIENT LIST").matches("cmd=xread").count() == 2);
+    redis.await_followers(2);
     await_redis(&nodes, true);
     assert_global(&nodes, "127.0.0.3");
 }
@@ -121,7 +126,7 @@ fn a_node_starts_without_redis_and_joins_when_it_appears() {
 #[test]
 fn a_limit_that_needs_redis_answers_503_without_it() {
     let (origin, redis) = (Origin::ok(), RedisServer::start());
-    let [node] = fleet(&origin, &patient(&redis), "limits: {quota: {rate: 9/h, on_redis_failure: refuse}}");
+    let [node] = fleet(&origin, &redis.patient(), "limits: {quota: {rate: 9/h, on_redis_failure: refuse}}");
     assert_eq!(node.get("/").status(), 200);
 
     drop(redis);
@@ -135,7 +140,7 @@ fn a_limit_that_needs_redis_answers_503_without_it() {
 #[test]
 fn a_quiet_spell_longer_than_the_servers_idle_timeout_is_no_failure() {
     let (origin, redis) = (Origin::ok(), RedisServer::start_on(free_port(), "timeout 3"));
-    let nodes = fleet::<2>(&origin, &patient(&redis), TWO_AN_HOUR);
+    let nodes = fleet::<2>(&origin, &redis.patient(), TWO_AN_HOUR);
 
     std::thread::sleep(Duration::from_secs(5));
 

@@ -1,6 +1,6 @@
 //! What lies in Redis.
 
-use super::rig::{await_banned, bans, earn_ban, fleet, patient};
+use super::rig::{await_banned, bans, earn_ban, fleet};
 use crate::support::{Origin, RedisServer, eventually};
 
 #[test]
@@ -40,7 +40,7 @@ fn version_1_budgets_are_read() {
         redis::cmd("SET").arg(key).arg(hex::decode(value).unwrap()).exec(&mut connection).unwrap();
 
         let [node] =
-            fleet(&origin, &patient(&redis), &format!("limits: {{quota: {{rate: 10/h, algorithm: {algorithm}}}}}"));
+            fleet(&origin, &redis.patient(), &format!("limits: {{quota: {{rate: 10/h, algorithm: {algorithm}}}}}"));
 
         assert_eq!(node.get("/").send().number("x-ratelimit-remaining"), 2, "{algorithm}");
     }
@@ -52,7 +52,7 @@ fn version_1_bans_are_read_from_the_hash_and_the_feed_and_what_is_unreadable_is_
     let record = r#"{"client":"127.0.0.2/32","step":2,"reason":"quota","until":4102444800000000,"forget_at":4102531200000000,"generation":0,"stamp":4102444800000000}"#;
     redis.run::<()>(&format!("HSET tanggul:v1:{{fleet}}:bans 127.0.0.2/32 {record} 127.0.0.4/32 rubbish"));
 
-    let nodes = fleet::<2>(&origin, &patient(&redis), "limits: {quota: 1000/s}\nbans: {action: reject}");
+    let nodes = fleet::<2>(&origin, &redis.patient(), "limits: {quota: 1000/s}\nbans: {action: reject}");
     await_banned(&nodes, "127.0.0.2", true);
 
     redis.run::<()>("XADD tanggul:v1:{fleet}:bans:feed * json rubbish");

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use super::rig::{calls, count, fleet, in_turn, patient, race, to_each};
+use super::rig::{calls, count, fleet, in_turn, race, to_each};
 use crate::support::{Origin, RedisServer, Reply, eventually};
 
 #[test]
 fn two_nodes_share_one_budget() {
     let (origin, redis) = (Origin::ok(), RedisServer::start());
-    let nodes = fleet::<2>(&origin, &patient(&redis), "limits: {quota: 3/h}");
+    let nodes = fleet::<2>(&origin, &redis.patient(), "limits: {quota: 3/h}");
 
     assert_eq!(in_turn(&nodes, "127.0.0.2", 5), [200, 200, 200, 429, 429]);
     assert_eq!(nodes[1].get("/").from("127.0.0.3").send().number("x-ratelimit-remaining"), 2);
@@ -25,7 +25,7 @@ fn three_raced_nodes_admit_exactly_the_limit() {
     // No window of 300 days ends while the test runs, but for once in a few million runs.
     for algorithm in ["token_bucket", "fixed_window", "sliding_window", "sliding_log"] {
         let limits = format!("limits: {{quota: {{rate: 100/300d, algorithm: {algorithm}}}}}");
-        let nodes = fleet::<3>(&origin, &patient(&redis), &limits);
+        let nodes = fleet::<3>(&origin, &redis.patient(), &limits);
 
         let statuses = race(&to_each(&nodes, "/"), 16, 8);
 
@@ -37,7 +37,7 @@ fn three_raced_nodes_admit_exactly_the_limit() {
 #[test]
 fn concurrent_charges_share_round_trips() {
     let (origin, redis) = (Origin::ok(), RedisServer::start());
-    let nodes = fleet::<1>(&origin, &patient(&redis), "limits: {quota: 100000/h}");
+    let nodes = fleet::<1>(&origin, &redis.patient(), "limits: {quota: 100000/h}");
 
     let statuses = race(&to_each(&nodes, "/"), 128, 8);
 
@@ -48,7 +48,7 @@ fn concurrent_charges_share_round_trips() {
 #[test]
 fn a_refused_client_causes_no_charge_while_it_must_wait() {
     let (origin, redis) = (Origin::ok(), RedisServer::start());
-    let nodes = fleet::<2>(&origin, &patient(&redis), "limits: {quota: 2/h}");
+    let nodes = fleet::<2>(&origin, &redis.patient(), "limits: {quota: 2/h}");
     assert_eq!(nodes[0].get("/").statuses(2), [200, 200]);
 
     assert_eq!(in_turn(&nodes, "127.0.0.1", 40), [429; 40]);
@@ -65,7 +65,7 @@ fn a_refusal_by_one_limit_spends_nothing_from_the_other() {
     let yaml = "
         limits: {tight: 5/d, loose: 100/d}
         routes: [{match: {paths: [/both]}, upstream: site, limits: [tight, loose]}, {upstream: site, limits: [loose]}]";
-    let nodes = fleet::<2>(&origin, &patient(&redis), yaml);
+    let nodes = fleet::<2>(&origin, &redis.patient(), yaml);
 
     assert_eq!(count(&race(&to_each(&nodes, "/both"), 25, 1), 200), 5);
 
@@ -82,7 +82,7 @@ fn a_leaky_bucket_paces_the_whole_fleet() {
     });
     let redis = RedisServer::start();
     let nodes =
-        fleet::<2>(&origin, &patient(&redis), "limits: {quota: {rate: 1/2s, burst: 3, algorithm: leaky_bucket}}");
+        fleet::<2>(&origin, &redis.patient(), "limits: {quota: {rate: 1/2s, burst: 3, algorithm: leaky_bucket}}");
     let started = Instant::now();
 
     let statuses = race(&to_each(&nodes, "/"), 3, 1);
@@ -102,7 +102,7 @@ fn only_failed_logins_spend_and_a_parallel_burst_cannot_slip_past() {
         Reply::new(if request.target == "/right" { 200 } else { 401 }, "")
     });
     let redis = RedisServer::start();
-    let nodes = fleet::<2>(&origin, &patient(&redis), "limits: {quota: {rate: 3/h, key: ip, count_status: [401]}}");
+    let nodes = fleet::<2>(&origin, &redis.patient(), "limits: {quota: {rate: 3/h, key: ip, count_status: [401]}}");
     assert_eq!(nodes[0].get("/right").statuses(10), [200; 10]);
     let full =
         || redis.run::<Vec<String>>("KEYS *:limit:*").iter().all(|key| redis.run::<i64>(&format!("TTL {key}")) < 2);
@@ -125,7 +125,7 @@ fn only_failed_logins_spend_and_a_parallel_burst_cannot_slip_past() {
 #[test]
 fn batched_nodes_stay_within_the_burst_and_one_allowance_each() {
     let (origin, redis) = (Origin::ok(), RedisServer::start());
-    let nodes = fleet::<3>(&origin, &patient(&redis), "limits: {quota: {rate: 200/d, sync: batched, allowance: 10}}");
+    let nodes = fleet::<3>(&origin, &redis.patient(), "limits: {quota: {rate: 200/d, sync: batched, allowance: 10}}");
 
     let admitted = count(&race(&to_each(&nodes, "/"), 8, 40), 200);
 
@@ -152,7 +152,7 @@ fn a_batched_client_within_its_allowance_never_waits_for_redis() {
 #[test]
 fn a_hot_batched_key_costs_calls_by_the_second_and_not_by_the_request() {
     let (origin, redis) = (Origin::ok(), RedisServer::start());
-    let nodes = fleet::<1>(&origin, &patient(&redis), "limits: {quota: {rate: 20000/s, sync: batched}}");
+    let nodes = fleet::<1>(&origin, &redis.patient(), "limits: {quota: {rate: 20000/s, sync: batched}}");
     let started = Instant::now();
 
     assert_eq!(count(&race(&to_each(&nodes, "/"), 8, 125), 200), 1000);

@@ -6,12 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value as Json;
 
-use crate::support::{Node, Origin, RedisServer, Request, eventually};
-
-/// A `redis` section whose timeout a busy machine does not reach.
-pub fn patient(redis: &RedisServer) -> String {
-    format!("{{url: '{}', timeout: 5s}}", redis.url())
-}
+use crate::support::{Node, Origin, Request, eventually};
 
 /// `yaml` has one top-level key a line. Unless it has its own, it gets a `bans` section that bans
 /// nobody, and one route with the limit `quota`.
@@ -141,7 +136,8 @@ pub fn earn_ban(nodes: &[Node], client: &str) -> Json {
     eventually("the client is banned", || {
         let node = turns.next().unwrap();
         if is_banned(node, client) {
-            found = bans(node, "list").as_array().unwrap().iter().find(|ban| ban["client"] == client).cloned();
+            let all = node.admin("GET", "/api/v1/bans").send().json();
+            found = all.as_array().unwrap().iter().find(|ban| ban["client"] == client).cloned();
         }
         found.is_some()
     });

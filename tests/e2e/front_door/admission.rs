@@ -88,7 +88,7 @@ fn a_drop_ends_an_http2_connection_that_was_open_before_the_ban() {
 #[test]
 fn on_a_full_node_the_tarpit_gives_way_first_and_then_the_longest_idle() {
     let holding = Holding::start();
-    let node = start(&holding.origin, "connections: {max: 4}\nbans: {tarpit: {delay: 1m}}");
+    let node = start(&holding.origin, "threads: 1\nconnections: {max: 4}\nbans: {tarpit: {delay: 1m}}");
     ban(&node, "127.0.0.9");
     let mut busy = holding.hold(&node);
     let mut oldest = connect(&node, PLAIN, "127.0.0.2");

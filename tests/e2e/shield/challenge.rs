@@ -65,7 +65,7 @@ fn a_solution_earns_its_own_client_one_pass() {
 #[test]
 fn a_solution_is_redeemed_once_in_the_whole_fleet_and_its_pass_works_everywhere() {
     let (site, redis) = (Site::start(), RedisServer::start());
-    let [first, second] = [(); 2].map(|()| site.node(&format!("{EASY}\nredis: {{url: {}, timeout: 5s}}", redis.url())));
+    let [first, second] = site.pair(&redis, EASY);
     let solution = solve(&first, "127.0.0.2");
 
     let [redeemed, again] = [&second, &first].map(|node| node.request("POST", &solution).from("127.0.0.2").send());

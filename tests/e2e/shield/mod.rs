@@ -11,7 +11,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use crate::support::{Node, Origin, Reply, Request, Response};
+use crate::support::{Node, Origin, RedisServer, Reply, Request, Response};
 
 const ROUTES: &str = "routes: [{name: site, upstream: site, cache: true}]";
 
@@ -49,6 +49,15 @@ impl Site {
     /// The same, with these settings for the upstream.
     fn node_with_budget(&self, budget: &str, yaml: &str) -> Node {
         self.node(&format!("upstreams: {{site: {{servers: [{}], {budget}}}}}\n{yaml}", self.origin.url()))
+    }
+
+    /// Two nodes that hear each other.
+    fn pair(&self, redis: &RedisServer, yaml: &str) -> [Node; 2] {
+        [1, 2].map(|nodes| {
+            let node = self.node(&format!("{yaml}\nredis: {}", redis.patient()));
+            redis.await_followers(nodes);
+            node
+        })
     }
 
     fn open(&self) {

@@ -71,7 +71,7 @@ fn the_command_prints_json_and_refuses_an_unknown_mode() {
 #[test]
 fn an_order_reaches_the_whole_fleet() {
     let (site, redis) = (Site::start(), RedisServer::start());
-    let [first, second] = [(); 2].map(|()| site.node(&format!("redis: {{url: {}}}", redis.url())));
+    let [first, second] = site.pair(&redis, "");
 
     order(&first, "always");
 
@@ -82,7 +82,7 @@ fn an_order_reaches_the_whole_fleet() {
 #[test]
 fn an_order_reaches_a_node_that_was_out_of_touch_when_it_was_given() {
     let (site, redis) = (Site::start(), RedisServer::start());
-    let [first, second] = [(); 2].map(|()| site.node(&format!("redis: {{url: {}}}", redis.url())));
+    let [first, second] = site.pair(&redis, "");
     order(&first, "observe");
     second.await_metric(r#"tanggul_shield_mode{mode="observe"}"#, 1.0);
 

@@ -74,11 +74,11 @@ fn feeds_apis_and_robots_txt_get_a_plain_503_and_nobody_is_banned() {
 #[test]
 fn a_floods_signature_is_logged_with_both_shares_and_reaches_the_fleet() {
     let (site, redis) = (Site::start(), RedisServer::start());
-    let yaml = format!("shield: auto\nredis: {{url: {}}}", redis.url());
+    let yaml = format!("shield: auto\nredis: {}", redis.patient());
     let [flooded, other] = [(); 2].map(|()| site.node_with_budget("max_concurrent: 1, max_wait: 0s", &yaml));
     let reader = flooded.get("/").header("User-Agent", "reader");
     let mut connection = reader.connect().unwrap();
-    for _ in 0..300 {
+    for _ in 0..450 {
         connection.ask(&reader).unwrap();
         std::thread::sleep(Duration::from_millis(15));
     }

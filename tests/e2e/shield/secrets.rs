@@ -31,7 +31,7 @@ fn a_cookie_works_on_any_node_that_lists_its_secret() {
 #[test]
 fn a_fleet_shares_a_secret_through_redis_and_rotates_it_together() {
     let (site, redis) = (Site::start(), RedisServer::start());
-    let [first, second] = [(); 2].map(|()| site.node(&format!("shield: auto\nredis: {{url: {}}}", redis.url())));
+    let [first, second] = site.pair(&redis, "shield: auto");
     let renewal = |node: &Node, cookie: &str| page(node, "/", "127.0.0.2").header("Cookie", cookie).send();
     let old = new_cookie(&first);
     assert_eq!(renewal(&second, &old).header("set-cookie"), None);
@@ -49,7 +49,7 @@ fn a_fleet_shares_a_secret_through_redis_and_rotates_it_together() {
 #[test]
 fn a_fleet_whose_shield_is_turned_on_by_command_shares_a_secret_at_once() {
     let (site, redis) = (Site::start(), RedisServer::start());
-    let [first, second] = [(); 2].map(|()| site.node(&format!("shield: disabled\nredis: {{url: {}}}", redis.url())));
+    let [first, second] = site.pair(&redis, "shield: disabled");
 
     order(&first, "auto");
 

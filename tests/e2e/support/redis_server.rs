@@ -49,6 +49,17 @@ impl RedisServer {
         format!("redis://127.0.0.1:{}", self.port)
     }
 
+    /// A `redis` section whose timeout a busy machine does not reach.
+    pub fn patient(&self) -> String {
+        format!("{{url: '{}', timeout: 5s}}", self.url())
+    }
+
+    /// Waits until this many nodes listen for the fleet's news.
+    #[track_caller]
+    pub fn await_followers(&self, nodes: usize) {
+        eventually("all follow", || self.run::<String>("CLIENT LIST").matches("cmd=xread").count() == nodes);
+    }
+
     /// Runs a command given as words with spaces between them.
     #[track_caller]
     pub fn run<T: redis::FromRedisValue>(&self, words: &str) -> T {
