@@ -56,8 +56,9 @@ fn response(mut unread: bytes::BytesMut) -> Option<()> {
 fn connection(bytes: &[u8]) -> Option<()> {
     parse_proxy_header(bytes);
     Scanner::new().scan(bytes);
-    let head = Head::parse(bytes).ok()?;
-    let request = Request::new(Ipv4Addr::LOCALHOST.into(), head.method, head.target, &head.headers)?;
+    let mut room = Head::ROOM;
+    let head = Head::parse(bytes, &mut room).ok()?;
+    let request = Request::new(Ipv4Addr::LOCALHOST.into(), head.method, head.target, head.headers)?;
     head.framing(&request);
     is_page_request(&request);
     for (config, policy, engine, shield) in NODES.iter() {
@@ -66,7 +67,7 @@ fn connection(bytes: &[u8]) -> Option<()> {
         shield.rank(policy, &request, &who, None, NOW);
         shield.redeem(&policy.shield, &request, who.client, NOW);
         Locator::new(&request, false, true, "site", config.routes.last()?.cache_options())
-            .varied(&["cookie".to_owned(), "accept-encoding".to_owned()], &head.headers);
+            .varied(&["cookie".to_owned(), "accept-encoding".to_owned()], head.headers);
     }
     Some(())
 }

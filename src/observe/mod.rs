@@ -10,5 +10,5 @@ mod top_clients;
 pub use access_log::{AccessLog, Asked, Record};
 pub use metrics::{CacheResult, Closed, LimitMetrics, Metrics, RouteMetrics, ShieldOutcome};
 pub use process_log::ProcessLog;
-pub use recent::{GIST_BYTES, Gist, Recent, Refusal};
+pub use recent::{Gist, Recent, Refusal, gist};
 pub use top_clients::TopClients;

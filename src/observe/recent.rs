@@ -7,15 +7,27 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use crate::config::Name;
-use crate::engine::{Decision, Layer, Micros};
+use crate::engine::{Decision, Layer, Micros, Request};
 
 /// Clients are spread over the rings, so that one that hammers pushes out few refusals but its own.
 const RINGS: usize = 128;
 const RING_SIZE: usize = 256;
-pub const GIST_BYTES: usize = 96;
+const GIST_BYTES: usize = 96;
 
 /// The start of a request's method and path.
 pub type Gist = SmallVec<[u8; GIST_BYTES]>;
+
+pub fn gist(request: &Request<'_>) -> Gist {
+    let (mut bytes, method) = ([b' '; GIST_BYTES], request.method.as_bytes());
+    let mut put = |at: usize, part: &[u8]| {
+        let end = (at + part.len()).min(GIST_BYTES);
+        bytes[at..end].copy_from_slice(&part[..end - at]);
+        end
+    };
+    let path_at = (put(0, method) + 1).min(GIST_BYTES);
+    let len = put(path_at, &request.path);
+    Gist::from_buf_and_len(bytes, len)
+}
 
 #[derive(Clone)]
 pub struct Refusal {

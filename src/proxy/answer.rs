@@ -1,6 +1,6 @@
 //! Tanggul's own answers: the one place that renders them, for every protocol.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io::Write;
 use std::time::{Duration, SystemTime};
 
@@ -57,12 +57,26 @@ impl Reply {
 
 /// Appends a whole HTTP/1.1 response.
 pub fn write_h1(out: &mut Vec<u8>, exchange: &mut Exchange, reply: &Reply, keep_alive: bool) {
+    thread_local! {
+        static SPARE_BODY: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+    }
     let now = exchange.node.clock.now();
     exchange.ended = Some(now);
     start_h1(out, reply.status(exchange), "", keep_alive, now);
-    let body = render(exchange, reply, now, |name, value| write_field(out, name.as_bytes(), value));
+    let mut body = SPARE_BODY.take();
+    // Inlined, a name's length is known and its copy is no call.
+    render(
+        exchange,
+        reply,
+        now,
+        &mut body,
+        #[inline(always)]
+        |name, value| write_field(out, name.as_bytes(), value),
+    );
     out.extend_from_slice(b"\r\n");
     out.extend_from_slice(&body);
+    body.clear();
+    SPARE_BODY.set(body);
 }
 
 /// Appends the answer to what could not be read as a request.
@@ -80,18 +94,24 @@ pub fn write_bare(out: &mut Vec<u8>, reason: Closed) {
 /// Sends the answer through a Pingora session.
 pub async fn send(session: &mut ServerSession, exchange: &mut Exchange, reply: &Reply) -> pingora::Result<()> {
     let mut head = ResponseHeader::build(reply.status(exchange), Some(12))?;
-    let body = render(exchange, reply, exchange.node.clock.now(), |name, value| _ = head.append_header(name, value));
+    let mut body = Vec::new();
+    render(exchange, reply, exchange.node.clock.now(), &mut body, |name, value| _ = head.append_header(name, value));
     session.set_write_timeout(Some(*exchange.live.config.connections.rate_window));
     session.write_response_header(Box::new(head)).await?;
     session.write_response_body(Bytes::from(body), true).await?;
     session.finish_body().await
 }
 
-/// Hands each header to `put`, and returns the body to send.
-fn render(exchange: &mut Exchange, reply: &Reply, now: Micros, mut put: impl FnMut(&'static str, &[u8])) -> Vec<u8> {
+/// Hands each header to `put`, and writes the body to send.
+fn render(
+    exchange: &mut Exchange,
+    reply: &Reply,
+    now: Micros,
+    body: &mut Vec<u8>,
+    mut put: impl FnMut(&'static str, &[u8]),
+) {
     let status = reply.status(exchange);
     exchange.answered(status);
-    let mut body = Vec::new();
     let wait = seconds_up(exchange.verdict.retry_at.saturating_sub(now)).max(1);
     if matches!(status, 429 | 503) {
         put("Retry-After", itoa::Buffer::new().format(wait).as_bytes());
@@ -107,7 +127,7 @@ fn render(exchange: &mut Exchange, reply: &Reply, now: Micros, mut put: impl FnM
         }
         Reply::Refusal => {
             put("Content-Type", if exchange.prefers_html { b"text/html; charset=utf-8" } else { b"application/json" });
-            body = refusal_body(exchange, status, wait);
+            write_refusal(body, exchange, status, wait);
         }
         Reply::Status(_) => {
             put("Content-Type", b"text/plain");
@@ -138,10 +158,9 @@ fn render(exchange: &mut Exchange, reply: &Reply, now: Micros, mut put: impl FnM
         body.clear();
     }
     exchange.bytes = body.len();
-    body
 }
 
-fn refusal_body(exchange: &Exchange, status: u16, wait: u64) -> Vec<u8> {
+fn write_refusal(body: &mut Vec<u8>, exchange: &Exchange, status: u16, wait: u64) {
     let refusal = &exchange.live.config.refusal;
     let custom = refusal.message.as_ref().map(|message| message.as_str());
     let (error, message) = match exchange.verdict.decision {
@@ -157,14 +176,13 @@ fn refusal_body(exchange: &Exchange, status: u16, wait: u64) -> Vec<u8> {
             ("request_id", exchange.id.as_str()),
             ("status", &status.to_string()),
         ];
-        return html::fill(refusal.page.as_ref().map_or(PAGE, |page| &page.text), &values).into_bytes();
+        return *body = html::fill(refusal.page.as_ref().map_or(PAGE, |page| &page.text), &values).into_bytes();
     }
-    let mut body = Vec::with_capacity(192);
     for part in [r#"{"error":""#, error, r#"","message":"#] {
         body.extend_from_slice(part.as_bytes());
     }
     match custom {
-        Some(_) => drop(serde_json::to_writer(&mut body, message)),
+        Some(_) => drop(serde_json::to_writer(&mut *body, message)),
         None => [r#"""#, message, r#"""#].into_iter().for_each(|part| body.extend_from_slice(part.as_bytes())),
     }
     body.extend_from_slice(br#","retry_after_seconds":"#);
@@ -172,7 +190,6 @@ fn refusal_body(exchange: &Exchange, status: u16, wait: u64) -> Vec<u8> {
     body.extend_from_slice(br#","request_id":""#);
     body.extend_from_slice(exchange.id.as_bytes());
     body.extend_from_slice(b"\"}\n");
-    body
 }
 
 fn in_words(seconds: u64) -> String {

@@ -31,13 +31,13 @@ const COMPRESSIONS: [&str; 7] = ["gzip", "x-gzip", "deflate", "compress", "x-com
 type Text = SmallVec<[u8; 96]>;
 
 /// What Tanggul adds to every response, for this client alone.
-pub fn own_headers(exchange: &Exchange, mut put: impl FnMut(&'static str, &[u8])) {
-    rate_limit_headers(exchange, &mut put);
+pub fn own_headers(exchange: &Exchange, put: &mut impl FnMut(&'static str, &[u8])) {
+    rate_limit_headers(exchange, put);
     put("X-Request-Id", exchange.id.as_bytes());
     exchange.cookie.iter().for_each(|cookie| put("Set-Cookie", cookie.as_bytes()));
 }
 
-fn rate_limit_headers(exchange: &Exchange, mut put: impl FnMut(&'static str, &[u8])) {
+fn rate_limit_headers(exchange: &Exchange, put: &mut impl FnMut(&'static str, &[u8])) {
     let Some((budget, reading)) = exchange.verdict.standing else { return };
     let (policy, headers) = (&exchange.live.policy, &exchange.live.config.headers);
     let quota = &budget.size(policy).quota;
@@ -161,7 +161,7 @@ pub fn keeps_for_client(exchange: &Exchange, name: &[u8]) -> bool {
 /// Hands `put` the fields that Tanggul adds to an origin's answer.
 pub fn add_for_client(exchange: &Exchange, mut put: impl FnMut(&[u8], &[u8])) {
     let edits = exchange.response_edits();
-    own_headers(exchange, |name, value| {
+    own_headers(exchange, &mut |name, value| {
         if edits.is_none_or(|edits| !edits.touches(name.as_bytes())) {
             put(name.as_bytes(), value);
         }

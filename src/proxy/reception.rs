@@ -16,7 +16,7 @@ use crate::config::{Balance, BanAction, ShieldMode};
 use crate::engine::shield::SOLUTION_PATH;
 use crate::engine::{Decision, Identity, Key, Matched, Micros, Request, SECOND, Verdict};
 use crate::node::{Live, Unsettled};
-use crate::observe::{Asked, Closed, GIST_BYTES};
+use crate::observe::{Asked, Closed, gist};
 use crate::upstream::Pool;
 
 /// Requests that leaky buckets may hold at once. Further ones are shed.
@@ -123,9 +123,7 @@ impl Gate {
         exchange.head_only = request.method == "HEAD";
         exchange.prefers_html = request.prefers_html();
         exchange.paced = paced.flatten();
-        for part in [request.method.as_bytes(), b" ", &request.path] {
-            exchange.gist.extend_from_slice(&part[..part.len().min(GIST_BYTES - exchange.gist.len())]);
-        }
+        exchange.gist = gist(request);
         exchange.asked = exchange.live.access_log.is_some().then(|| Box::new(Asked::new(request)));
         exchange.cors_origin = cors_origin(&exchange, request);
         exchange

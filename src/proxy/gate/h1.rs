@@ -158,13 +158,14 @@ fn head_in(wire: &mut Wire, searched: usize, most: usize) -> Result<Option<usize
 }
 
 fn arrival<'a>(caller: &'a Caller, head: &'a Head<'a>, arrived: &'a [u8]) -> Result<(Arrival<'a>, Framing), Closed> {
-    let request = Request::new(caller.peer, head.method, head.target, &head.headers).ok_or(Closed::Malformed)?;
+    let request = Request::new(caller.peer, head.method, head.target, head.headers).ok_or(Closed::Malformed)?;
     let framing = head.framing(&request).ok_or(Closed::Malformed)?;
     Ok((Arrival { caller, request, target: head.target, length: framing.length, arrived }, framing))
 }
 
 fn receive(gate: &Arc<Gate>, caller: &Caller, wire: &mut Wire, len: usize) -> Result<Next, Closed> {
-    let head = Head::parse(&wire.unread[..len])?;
+    let mut room = Head::ROOM;
+    let head = Head::parse(&wire.unread[..len], &mut room)?;
     let (arrival, framing) = arrival(caller, &head, &wire.unread[len..])?;
     Ok(match gate.receive(&arrival) {
         Ok(reception) => begin(gate, wire, reception, len, framing),
@@ -179,7 +180,9 @@ async fn resume(
     adjourned: Box<Adjourned>,
     len: usize,
 ) -> Result<Next, Closed> {
-    let head = Head::parse(&wire.unread[..len])?;
+    // No more room than it needs, since this is held while it waits.
+    let mut room = Box::new_uninit_slice(memchr::memchr_iter(b'\n', &wire.unread[..len]).count());
+    let head = Head::parse(&wire.unread[..len], &mut room)?;
     let (arrival, framing) = arrival(caller, &head, &wire.unread[len..])?;
     let reception = gate.resume(adjourned, &arrival).await;
     Ok(begin(gate, wire, reception, len, framing))

@@ -14,7 +14,7 @@ pub struct Head<'a> {
     pub method: &'a str,
     pub target: &'a [u8],
     pub http_1_1: bool,
-    pub headers: Vec<Header<'a>>,
+    pub headers: &'a [Header<'a>],
 }
 
 /// How the request's body is delimited, and what becomes of the connection after it.
@@ -60,15 +60,15 @@ pub fn is_hopeless(start: &[u8]) -> bool {
 }
 
 impl<'a> Head<'a> {
-    pub fn parse(bytes: &'a [u8]) -> Result<Self, Closed> {
-        let (mut room, mut request) = ([MaybeUninit::uninit(); MAX_HEADERS], httparse::Request::new(&mut []));
-        match (request.parse_with_uninit_headers(bytes, &mut room), request.method, request.path, request.version) {
-            (Ok(Status::Complete(len)), Some(method), Some(target), Some(version)) if len == bytes.len() => Ok(Head {
-                method,
-                target: target.as_bytes(),
-                http_1_1: version == 1,
-                headers: request.headers.to_vec(),
-            }),
+    /// Room for the most header lines that a head may have.
+    pub const ROOM: [MaybeUninit<Header<'a>>; MAX_HEADERS] = [MaybeUninit::uninit(); MAX_HEADERS];
+
+    pub fn parse<'b: 'a>(bytes: &'b [u8], room: &'a mut [MaybeUninit<Header<'b>>]) -> Result<Self, Closed> {
+        let mut request = httparse::Request::new(&mut []);
+        match (request.parse_with_uninit_headers(bytes, room), request.method, request.path, request.version) {
+            (Ok(Status::Complete(len)), Some(method), Some(target), Some(version)) if len == bytes.len() => {
+                Ok(Head { method, target: target.as_bytes(), http_1_1: version == 1, headers: request.headers })
+            }
             (Err(httparse::Error::TooManyHeaders), ..) => Err(Closed::HeaderSize),
             _ => Err(Closed::Malformed),
         }
@@ -85,7 +85,7 @@ impl<'a> Head<'a> {
             expects_continue: false,
         };
         let (mut hosts, mut lengths, mut codings) = (0, 0, 0);
-        for header in &self.headers {
+        for header in self.headers {
             let (is, value) = (|name: &str| header.name.eq_ignore_ascii_case(name), header.value.trim_ascii());
             if is("host") {
                 hosts += 1;

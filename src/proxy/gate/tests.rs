@@ -40,8 +40,9 @@ fn http_jumble() -> impl Strategy<Value = Vec<u8>> {
 }
 
 fn framing_of(bytes: &[u8]) -> Option<Framing> {
-    let head = Head::parse(bytes).ok()?;
-    head.framing(&Request::new(Ipv4Addr::LOCALHOST.into(), head.method, head.target, &head.headers)?)
+    let mut room = Head::ROOM;
+    let head = Head::parse(bytes, &mut room).ok()?;
+    head.framing(&Request::new(Ipv4Addr::LOCALHOST.into(), head.method, head.target, head.headers)?)
 }
 
 fn v2(command: u8, family: u8, payload: &[u8]) -> Vec<u8> {
@@ -195,7 +196,9 @@ proptest! {
 
 #[test]
 fn a_head_may_have_256_lines_and_no_more() {
-    let fault = |lines| Head::parse(format!("GET / HTTP/1.1\r\n{}\r\n", "A: b\r\n".repeat(lines)).as_bytes()).err();
+    let fault = |lines| {
+        Head::parse(format!("GET / HTTP/1.1\r\n{}\r\n", "A: b\r\n".repeat(lines)).as_bytes(), &mut { Head::ROOM }).err()
+    };
 
     assert_eq!([fault(256), fault(257)], [None, Some(Closed::HeaderSize)]);
 }
