@@ -61,16 +61,17 @@ class Bench:
     ports: dict[str, int]
     seconds: int
 
-    def sample(self, case: Case, proxies: list[str]) -> list[Sample]:
-        """Loads these proxies at the same time."""
-        with ExitStack() as stack, ThreadPoolExecutor(len(proxies)) as pool:
-            started = [stack.enter_context(self.start(case, proxy)) for proxy in proxies]
-            return list(pool.map(lambda proxy, where: self.measure(case, proxy, *where), proxies, started))
+    def sample(self, runs: list[tuple[Case, str]]) -> list[Sample]:
+        """Loads these proxies at the same time, each with its case."""
+        with ExitStack() as stack, ThreadPoolExecutor(len(runs)) as pool:
+            started = [stack.enter_context(self.start(*run)) for run in runs]
+            return list(pool.map(lambda run, where: self.measure(*run, *where), runs, started))
 
     @contextmanager
     def start(self, case: Case, proxy: str) -> Iterator[tuple[int, dict[str, int]]]:
         """Yields its process id and the ports."""
-        ports, file = self.ports | {"PORT": free_port(), "ADMIN": free_port()}, f"{proxy}.cfg"
+        ports = self.ports | {"PORT": free_port(), "ADMIN": free_port()}
+        file, log = f"{ports['PORT']}.cfg", self.folder / f"{ports['PORT']}.log"
         config = re.sub(r"(?<=:)(PORT|ADMIN|ORIGIN|REDIS)\b", lambda name: str(ports[name[0]]), contenders(case)[proxy])
         (self.folder / file).write_text(config + "\n")
         command = {
@@ -78,7 +79,7 @@ class Bench:
             "nginx": nginx(self.folder, proxy, config),
             "haproxy": ["haproxy", "-db", "-f", file],
         }[proxy]
-        with serving(["taskset", "-c", self.cores[0], *command], ports["PORT"], self.folder / f"{proxy}.log") as process:
+        with serving(["taskset", "-c", self.cores[0], *command], ports["PORT"], log) as process:
             yield process.pid, ports
 
     def measure(self, case: Case, proxy: str, pid: int, ports: dict[str, int]) -> Sample:
@@ -125,14 +126,21 @@ def contenders(case: Case) -> dict[str, str]:
     return {proxy: config for proxy, config in configs.items() if config}
 
 
-def report(chosen: list[Case], samples: dict[tuple[str, str], list[Sample]]) -> None:
+def runs_of(case: Case) -> list[tuple[Case, str]]:
+    """What one round of a case runs. Ratios are to the first."""
+    base = [(other, "tanggul") for other in cases() if other.name == case.base]
+    return base + [(case, proxy) for proxy in contenders(case)]
+
+
+def report(samples: dict[str, list[list[Sample]]], plans: dict[str, list[tuple[Case, str]]]) -> None:
     """A ratio is the median of each round's, so that a slow spell of the machine touches both its sides."""
     print("| Case | Proxy | CPU for a request | Ratio | p99 | Memory |\n|---|---|--:|--:|--:|--:|")
-    for case in chosen:
-        for proxy in contenders(case):
-            own = samples[case.name, proxy]
-            base = samples.get((case.base, "tanggul") if case.base else (case.name, "nginx"), own)
-            ratio = statistics.median(a.cpu_us / b.cpu_us for a, b in zip(own, base, strict=False))
+    for name, rounds in samples.items():
+        for place, (case, proxy) in enumerate(plans[name]):
+            if case.name != name:
+                continue
+            own = [taken[place] for taken in rounds]
+            ratio = statistics.median(taken[place].cpu_us / taken[0].cpu_us for taken in rounds)
             print(
                 f"| {case.name} | {proxy} | {statistics.median(sample.cpu_us for sample in own):.1f} µs "
                 f"| {ratio:.2f}{f' × {case.base}' if case.base else ''} "
@@ -154,7 +162,7 @@ def main() -> None:
         sys.exit("this needs two cores")
     binary = str(Path(arguments.binary).resolve())
     chosen = [case for case in cases() if not arguments.cases or any(word in case.name for word in arguments.cases)]
-    chosen = [case for case in cases() if case in chosen or any(case.name == other.base for other in chosen)]
+    plans = {case.name: runs_of(case) for case in chosen}
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -169,16 +177,17 @@ def main() -> None:
             stack.enter_context(serving(["taskset", "-c", cores[-1], *command], ports[name], folder / f"{name}.log"))
 
         bench = Bench(binary, folder, (cores[0], cores[-1]), ports, arguments.seconds)
-        samples: dict[tuple[str, str], list[Sample]] = {}
+        samples: dict[str, list[list[Sample]]] = {}
         for number in range(arguments.rounds):
             print(f"round {number + 1} of {arguments.rounds}", file=sys.stderr)
             # A million requests are long enough to need no second round.
             for case in (case for case in chosen if number == 0 or case.load != ONCE_EACH):
-                proxies = list(contenders(case))[:: -1 if number % 2 else 1]
-                for group in [proxies] if arguments.together else [[proxy] for proxy in proxies]:
-                    for proxy, sample in zip(group, bench.sample(case, group), strict=True):
-                        samples.setdefault((case.name, proxy), []).append(sample)
-        report(chosen, samples)
+                order = -1 if number % 2 else 1
+                runs = plans[case.name][::order]
+                groups = [runs] if arguments.together else [[run] for run in runs]
+                taken = [sample for group in groups for sample in bench.sample(group)]
+                samples.setdefault(case.name, []).append(taken[::order])
+        report(samples, plans)
 
 
 if __name__ == "__main__":
