@@ -1,0 +1,87 @@
+//! The cache without a network.
+
+mod lifetimes;
+mod locks;
+mod store;
+mod urls;
+
+use std::net::Ipv4Addr;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use super::object::Draft;
+use super::terms::Terms;
+use super::*;
+use crate::engine::Request;
+
+/// Sun, 13 Sep 2020 12:26:40 GMT.
+const NOW: Micros = 1_600_000_000 * SECOND;
+const GUEST: Asker = Asker { authorised: false, has_cookies: false };
+
+fn options(yaml: &str) -> RouteCache {
+    config::for_test(&format!("routes: [{{upstream: site, cache: {yaml}}}]")).routes[0].cache_options().unwrap().clone()
+}
+
+fn fields(lines: &str) -> Vec<Header<'_>> {
+    let pairs = lines.lines().map(|line| line.split_once(": ").unwrap());
+    pairs.map(|(name, value)| Header { name, value: value.as_bytes() }).collect()
+}
+
+fn header_map(fields: &[Header<'_>]) -> HeaderMap {
+    let parsed =
+        |field: &Header<'_>| Some((HeaderName::try_from(field.name).ok()?, HeaderValue::from_bytes(field.value).ok()?));
+    fields.iter().filter_map(parsed).collect()
+}
+
+fn terms(status: u16, lines: &str, asker: Asker, yaml: &str) -> Option<Terms> {
+    Terms::of(status, &header_map(&fields(lines)), asker, &options(yaml), NOW, NOW)
+}
+
+fn locate(url: &str, headers: &[Header<'_>], options: Option<&RouteCache>) -> Locator {
+    let url = format!("http://{url}");
+    let request = Request::new(Ipv4Addr::LOCALHOST.into(), "GET", url.as_bytes(), headers).unwrap();
+    Locator::new(&request, false, true, "site", options)
+}
+
+struct Rig {
+    cache: &'static Cache,
+    terms: Terms,
+}
+
+impl Rig {
+    fn new() -> Self {
+        let config = config::for_test("cache: {memory: 1MiB}\nroutes: [{upstream: site}]");
+        let terms = terms(200, "Cache-Control: max-age=60", GUEST, "true").unwrap();
+        Rig { cache: Cache::leak(&config.cache, Clock::start()).unwrap(), terms }
+    }
+
+    /// An object that the origin has been asked for, but that is not stored yet.
+    fn fetch(&self, url: &str, size: usize) -> Arc<Object> {
+        let mut buffer = self.cache.memory.buffer(size).unwrap();
+        assert!(buffer.append(&vec![0; size], size));
+        let (locator, terms) = (locate(url, &[], None), self.terms.clone());
+        let watch = self.cache.purges.watch(locator.url());
+        let draft = Draft { locator, status: 200, fields: Default::default(), terms, watch };
+        draft.complete(buffer.freeze(), &self.cache.memory, NOW)
+    }
+
+    fn put(&self, url: &str, size: usize) {
+        self.store(&self.fetch(url, size));
+    }
+
+    fn store(&self, object: &Arc<Object>) {
+        self.cache.store(&object.locator, object);
+    }
+
+    fn find(&self, url: &str, now: Micros) -> Found {
+        self.cache.find(&locate(url, &[], None), &[], GUEST, now).0
+    }
+
+    fn has(&self, url: &str) -> bool {
+        matches!(self.find(url, NOW), Found::Object(_))
+    }
+
+    fn purge(&self, url: &str, prefix: bool) {
+        self.cache.purge(&Purge::parse(url, prefix).unwrap(), [].into_iter());
+    }
+}
