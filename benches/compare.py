@@ -126,9 +126,9 @@ def contenders(case: Case) -> dict[str, str]:
     return {proxy: config for proxy, config in configs.items() if config}
 
 
-def runs_of(case: Case) -> list[tuple[Case, str]]:
+def runs_of(case: Case, known: list[Case]) -> list[tuple[Case, str]]:
     """What one round of a case runs. Ratios are to the first."""
-    base = [(other, "tanggul") for other in cases() if other.name == case.base]
+    base = [(other, "tanggul") for other in known if other.name == case.base]
     return base + [(case, proxy) for proxy in contenders(case)]
 
 
@@ -161,8 +161,9 @@ def main() -> None:
     if len(cores) < 2:
         sys.exit("this needs two cores")
     binary = str(Path(arguments.binary).resolve())
-    chosen = [case for case in cases() if not arguments.cases or any(word in case.name for word in arguments.cases)]
-    plans = {case.name: runs_of(case) for case in chosen}
+    known = cases()
+    chosen = [case for case in known if not arguments.cases or any(word in case.name for word in arguments.cases)]
+    plans = {case.name: runs_of(case, known) for case in chosen}
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
