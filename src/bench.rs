@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 
 use crate::config;
-use crate::engine::{Decision, Engine, Header, Policy, Reach, Request, Step};
+use crate::engine::{Decision, Engine, Policy, Reach, Request, Step};
+use crate::message::Header;
 
 pub struct Decider {
     engine: Engine,

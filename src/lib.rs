@@ -18,14 +18,14 @@ mod fleet;
 #[doc(hidden)]
 pub mod fuzz;
 mod html;
-mod journal;
+mod message;
 mod node;
-mod observe;
 mod plain_http;
 mod proxy;
 mod replay;
-mod secrets;
 mod server;
+mod state;
+mod telemetry;
 mod tls;
 mod upstream;
 mod words;

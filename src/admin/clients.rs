@@ -10,8 +10,8 @@ use super::bans::BanEntry;
 use super::{failure, json};
 use crate::engine::{Decision, Layer, Listed, network_label, seconds_up, timestamp};
 use crate::node::{KeyEntry, Node, QuotaEntry};
-use crate::observe::Refusal;
 use crate::plain_http::Response;
+use crate::telemetry::Refusal;
 
 const TOP_CLIENTS: usize = 20;
 /// The list of keys has the busiest this many. Any key can be asked for by name.

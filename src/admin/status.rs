@@ -8,8 +8,8 @@ use super::shield::{self, ShieldState};
 use super::{failure, json};
 use crate::engine::{Decision, Reach, SECOND, timestamp};
 use crate::node::{Live, Node};
-use crate::observe::CacheResult;
 use crate::plain_http::Response;
+use crate::telemetry::CacheResult;
 
 /// Counts are since the node started.
 #[derive(Serialize, Deserialize)]
@@ -85,7 +85,7 @@ pub fn status(node: &Node) -> Status {
         routes,
         bans_active: node.engine.bans.count_in_force(now),
         tarpit_held: metrics.tarpit_held.get(),
-        tracked_keys: node.engine.tracked_keys(),
+        tracked_keys: node.engine.limits.tracked_keys(),
         redis: match node.reach() {
             Reach::Alone => "none",
             Reach::Up => "up",

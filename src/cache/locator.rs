@@ -6,9 +6,10 @@ use std::collections::HashSet;
 use percent_encoding::percent_decode;
 
 use crate::config::RouteCache;
-use crate::config::path::glob;
-use crate::engine::shield::without_own_cookies;
-use crate::engine::{Header, Request, header_items, reads_as};
+use crate::engine::Request;
+use crate::message::cookies::without_own_cookies;
+use crate::message::path::glob;
+use crate::message::{Header, header_items, reads_as};
 
 /// What a trusted proxy may say about the URL that the client used.
 pub const KEYED_HEADERS: [&str; 4] =

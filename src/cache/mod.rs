@@ -28,7 +28,8 @@ pub use visit::Visit;
 
 use crate::clock::Clock;
 use crate::config::{self, RouteCache};
-use crate::engine::{Header, Micros, SECOND};
+use crate::engine::{Micros, SECOND};
+use crate::message::Header;
 
 /// This much of `cache.memory`, or an eighth if that is less, is left for the allocator's part-used pages.
 const ALLOCATOR_SLACK: usize = 12 << 20;

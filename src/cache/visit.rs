@@ -18,7 +18,8 @@ use super::purge::Watch;
 use super::terms::{Asker, Terms, is_about_the_resource};
 use super::{Cache, FILL_PATIENCE, Fitness, Found, Locator};
 use crate::config::RouteCache;
-use crate::engine::{Header, Micros, micros, split_once};
+use crate::engine::{Micros, micros};
+use crate::message::{Header, split_once};
 
 /// A 304 cannot change these, since they describe the bytes that are stored.
 const FIXED_BY_THE_BODY: [&str; 6] =

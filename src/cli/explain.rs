@@ -2,9 +2,10 @@
 
 use super::arguments::Explain;
 use super::table::{pairs, table};
-use crate::config::path::{unescaped, without_dots};
 use crate::config::{Config, KeyPart, Rate};
-use crate::engine::{BotStatus, Engine, Header, Identity, Listed, Policy, Request, Source, network_label, subnet};
+use crate::engine::{BotStatus, Engine, Identity, Listed, Policy, Request, Source, network_label, subnet};
+use crate::message::Header;
+use crate::message::path::{unescaped, without_dots};
 
 /// Routes before the chosen one whose reason for not matching is shown.
 const MAX_PASSED_OVER: usize = 20;
@@ -133,7 +134,7 @@ fn routes(config: &Config, policy: &Policy, request: &Request<'_>, who: &Identit
 }
 
 fn limits(config: &Config, policy: &Policy, request: &Request<'_>, who: &Identity) -> String {
-    let charges = Engine::new(config, false).charges(policy, request, who);
+    let charges = Engine::new(config, false).limits.charges(policy, request, who);
     let rows = charges.iter().map(|charge| {
         let (limit, size) = (charge.budget.limit(policy), charge.budget.size(policy));
         let rate = Rate::from(&size.quota);

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use super::diagnostic::Fault;
 use super::limits::{Algorithm, KeyPart, Limit};
-use super::path::matches_prefix;
 use super::reader::Reader;
 use super::root::Config;
 use super::routes::Match;
 use super::value::Several;
+use crate::message::path::matches_prefix;
 
 /// Each route is compared with at most this many before it, which keeps a huge file quick.
 const SHADOW_WINDOW: usize = 2000;

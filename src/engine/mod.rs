@@ -3,19 +3,15 @@
 //! Nothing here does I/O or reads a clock. What needs the outside world comes back as a value, so
 //! live traffic, replayed logs and tests in virtual time all get the same answers.
 
-mod bans;
-mod bots;
-mod buckets;
-mod charging;
-mod client;
-mod key;
-mod ledger;
+mod ban;
+mod bot;
+mod digest;
+mod identity;
+mod limit;
 mod meter;
 mod policy;
-mod quotas;
 mod request;
-mod router;
-mod runs;
+mod routing;
 pub mod shield;
 mod table;
 #[cfg(test)]
@@ -25,31 +21,27 @@ mod verdict;
 
 use std::net::IpAddr;
 
-pub use bans::{Ban, Bans};
-pub use bots::{BotStatus, Crawlers, lies_under};
-pub use buckets::Layer;
-pub use charging::{Answer, Ask, Mode, Reach, Step};
-pub use client::{Listed, Source, network_label, parse_node, sha256, subnet};
-pub use key::{Digest, Key};
+pub use ban::{Ban, Bans, Tally};
+pub use bot::{BotStatus, Crawlers, lies_under};
+pub use digest::{Digest, sha256};
+pub use identity::{Listed, Source, network_label, parse_node, subnet};
+pub use limit::{Answer, Ask, Balance, Key, Mode, Reach, Step};
 pub use meter::{Meter, Quota, Reading};
 pub use policy::{Identity, Policy, Size};
-pub use quotas::Balance;
-pub use request::{Header, Request, header_items, header_lines, reads_as, split_once};
-pub use router::Matched;
-pub use runs::Tally;
+pub use request::Request;
+pub use routing::Matched;
 pub use table::{Entry, Table};
 pub use time::{Micros, SECOND, micros, seconds_up, timestamp};
-pub use verdict::{Budget, Decision, Verdict};
+pub use verdict::{Budget, Decision, Layer, Verdict};
 
 use crate::config::Config;
 
 /// Everything that a node remembers about clients. It outlives any one policy.
 pub struct Engine {
     pub bans: Bans,
-    pub verdicts: bots::Verdicts,
-    buckets: buckets::Buckets,
-    ledger: ledger::Ledger,
-    runs: runs::Runs,
+    pub verdicts: bot::Verdicts,
+    pub limits: limit::Limiter,
+    runs: ban::Runs,
     /// Seeded at random, so that clients cannot make their keys collide.
     hasher: ahash::RandomState,
 }
@@ -58,10 +50,9 @@ impl Engine {
     pub fn new(config: &Config, in_fleet: bool) -> Self {
         Engine {
             bans: Bans::new(config.bans.max_tracked.get()),
-            verdicts: bots::Verdicts::new(),
-            buckets: buckets::Buckets::new(config.max_tracked_keys.get()),
-            ledger: ledger::Ledger::new(),
-            runs: runs::Runs::new(in_fleet),
+            verdicts: bot::Verdicts::new(),
+            limits: limit::Limiter::new(config.max_tracked_keys.get()),
+            runs: ban::Runs::new(in_fleet),
             hasher: ahash::RandomState::new(),
         }
     }
@@ -89,9 +80,7 @@ impl Engine {
         if let Some(until) = self.bans.covering(who.address, now, counts) {
             return Step::Done(Verdict { retry_at: until, ..Verdict::new(Decision::Banned) });
         }
-        let mut charges = charging::Charges::new();
-        self.add_charges(&mut charges, policy, request, who);
-        self.charge(policy, &mut charges, reach, now)
+        self.limits.spend(policy, request, who, reach, now)
     }
 
     /// Counts a verdict toward the client's run, and returns the ban that it earns. The verdict's
@@ -113,7 +102,7 @@ impl Engine {
             .map(|(limit, _)| &policy.limits[*limit])
             .find(|limit| limit.bans && !limit.dry_run)?;
         let first_step_only = matches!(who.bot, Some((_, BotStatus::Unknown)));
-        let violation = runs::Violation { at: now, limit: limit.name.0.clone(), first_step_only };
+        let violation = ban::Violation { at: now, limit: limit.name.0.clone(), first_step_only };
         let ends = now + seconds_up(verdict.retry_at.saturating_sub(now)).max(1) * SECOND;
         let earned =
             self.runs.violated(who.client, violation, ends, self.clean_since(who.client, now), &policy.bans)?;
@@ -139,15 +128,6 @@ impl Engine {
     /// Whether a peer that speaks for itself is banned, before anything is known of its request.
     pub fn is_peer_banned(&self, policy: &Policy, peer: IpAddr, now: Micros) -> bool {
         self.bans.covering(peer, now, |ban| !ban.is_automatic() || policy.bans.enabled).is_some()
-    }
-
-    pub fn tracked_keys(&self) -> usize {
-        self.buckets.tracked()
-    }
-
-    /// Where a key's budget lies in the node's table.
-    fn slot(&self, size: &Size, key: &Key) -> u64 {
-        self.hasher.hash_one((size.id, key.bytes()))
     }
 
     fn clean_since(&self, client: ipnet::IpNet, now: Micros) -> Micros {

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::bots::{BotStatus, Crawlers};
-use super::client::{Clients, KeyHolder, Listed, Source};
+use super::bot::{BotStatus, Crawlers};
+use super::identity::{Clients, KeyHolder, Listed, Source};
 use super::meter::Quota;
 use super::request::Request;
-use super::router::{Matched, Router};
+use super::routing::{Matched, Router};
 use super::time::micros;
 use crate::config::{self, Config, KeyPart, Name, OnRedisFailure, Scope, SyncMode, VERIFIED_BOT};
 

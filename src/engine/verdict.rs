@@ -2,8 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::buckets::Layer;
-use super::key::Digest;
+use super::digest::Digest;
 use super::meter::Reading;
 use super::policy::{Limit, Policy, Size};
 use super::time::Micros;
@@ -17,6 +16,14 @@ words! {
         Denied = "denied",
         Challenged = "challenged",
         Shed = "shed",
+    }
+}
+
+words! {
+    /// Who refused.
+    pub enum Layer {
+        Local = "local",
+        Global = "global",
     }
 }
 

@@ -30,7 +30,7 @@ pub use self::publish::Notice;
 use crate::clock::Clock;
 use crate::config::Redis;
 use crate::engine::{Ask, Ban, Engine, Reach, Tally};
-use crate::observe::Metrics;
+use crate::telemetry::Metrics;
 
 /// When this many wait to be sent, further requests go by the node's own limits.
 const MAX_QUEUED_BATCHES: usize = 4096;
@@ -159,10 +159,10 @@ impl Fleet {
     }
 
     async fn report(&self) {
-        for reports in self.engine.reports_due().chunks(REPORTS_AT_ONCE) {
+        for reports in self.engine.limits.reports_due().chunks(REPORTS_AT_ONCE) {
             join_all(reports.iter().map(|report| async move {
                 let answer = self.ask(vec![report.ask()]).await.and_then(|answers| answers.first().copied());
-                self.engine.reported(report, answer, self.clock.now());
+                self.engine.limits.reported(report, answer, self.clock.now());
             }))
             .await;
         }

@@ -9,7 +9,7 @@ use super::publish::{Notice, PATIENCE};
 use crate::config::Algorithm;
 use crate::engine::shield::{Kind, Signature, Token};
 use crate::engine::{Ask, Digest, Mode, Quota, Size};
-use crate::secrets::Secrets;
+use crate::state::secrets::Secrets;
 
 impl Fleet {
     /// The fleet's secrets, which are `own` unless it has others. `None` while Redis is out of reach.

@@ -74,7 +74,7 @@ impl Node {
     /// Gives back what limits with `count_status` took, unless `status` is one that they count.
     pub fn release_deposits(&self, live: &Live, verdict: &mut Verdict, status: u16) {
         if !verdict.deposits.is_empty() {
-            let refunds = self.engine.release(&live.policy, verdict, status, self.clock.now());
+            let refunds = self.engine.limits.release(&live.policy, verdict, status, self.clock.now());
             self.fleet.iter().for_each(|fleet| fleet.tell(refunds.clone()));
         }
     }
@@ -86,14 +86,14 @@ impl Node {
                 fleet.report_soon();
                 verdict
             }
-            (Step::Ask(pending, _), None) => self.engine.settle(&live.policy, *pending, None, *now),
+            (Step::Ask(pending, _), None) => self.engine.limits.settle(&live.policy, *pending, None, *now),
             (Step::Ask(pending, asks), Some(fleet)) => {
                 let answers = fleet.ask(asks).await;
                 if answers.is_none() {
                     self.metrics.redis_fallbacks.inc();
                 }
                 *now = self.clock.now();
-                self.engine.settle(&live.policy, *pending, answers.as_deref(), *now)
+                self.engine.limits.settle(&live.policy, *pending, answers.as_deref(), *now)
             }
         }
     }

@@ -11,7 +11,7 @@ use crate::clock::Clock;
 use crate::config::Config;
 use crate::dns::Resolver;
 use crate::engine::{BotStatus, Micros, Policy};
-use crate::observe::{AccessLog, LimitMetrics, Metrics, RouteMetrics};
+use crate::telemetry::{AccessLog, LimitMetrics, Metrics, RouteMetrics};
 use crate::upstream::Pool;
 
 /// The `route` label of requests that no route takes. No route can have this name.

@@ -32,9 +32,9 @@ use crate::dns::Lookups;
 use crate::engine::shield::{Keys, Shield};
 use crate::engine::{Engine, Policy, Reach};
 use crate::fleet::Fleet;
-use crate::journal::Journal;
-use crate::observe::{Metrics, Recent, TopClients};
-use crate::secrets::Secrets;
+use crate::state::journal::Journal;
+use crate::state::secrets::Secrets;
+use crate::telemetry::{Metrics, Recent, TopClients};
 use crate::tls::Certificates;
 
 /// Beyond a whole table of bans, which a starting node takes in before it reads any news.
@@ -76,7 +76,7 @@ impl Node {
     ) -> Result<Arc<Self>, String> {
         let clock = Clock::start();
         let engine = Arc::new(Engine::new(&config, config.redis.is_some()));
-        crate::journal::read(inherited, &engine.bans, clock.now())
+        crate::state::journal::read(inherited, &engine.bans, clock.now())
             .map_err(|error| format!("cannot take over the bans: {error}"))?;
         let journal =
             config.state_dir.as_ref().map(|folder| Journal::open(folder, engine.clone(), clock)).transpose()?;

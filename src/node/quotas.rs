@@ -78,7 +78,7 @@ impl Node {
     }
 
     async fn quotas(&self, live: &Live, who: &Identity, known: fn(&KeyPart) -> bool, may_ask: bool) -> Vec<QuotaEntry> {
-        let balances = self.engine.balances(&live.policy, who, known, self.clock.now());
+        let balances = self.engine.limits.balances(&live.policy, who, known, self.clock.now());
         let asks: Vec<_> = balances.iter().filter_map(|balance| balance.ask.clone()).collect();
         let answers =
             match self.fleet.as_ref().filter(|fleet| may_ask && fleet.reach() == Reach::Up && !asks.is_empty()) {

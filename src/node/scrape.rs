@@ -9,7 +9,7 @@ impl Node {
         let _one_at_a_time = self.scraping.lock();
         let (metrics, live, now) = (&self.metrics, self.live(), self.clock.now());
         metrics.bans_active.set(self.engine.bans.count_in_force(now) as i64);
-        metrics.tracked_keys.set(self.engine.tracked_keys() as i64);
+        metrics.tracked_keys.set(self.engine.limits.tracked_keys() as i64);
         metrics.cache_bytes.set(self.cache.bytes() as i64);
         metrics.cache_entries.set(self.cache.entries() as i64);
         metrics.certificate_expiry.reset();

@@ -10,7 +10,7 @@ use super::{Live, Node};
 use crate::config::ShieldMode;
 use crate::engine::shield::{Event, Keys, Rules, Strain, TICK, Token};
 use crate::fleet::Notice;
-use crate::secrets::Secrets;
+use crate::state::secrets::Secrets;
 
 const AGREE_EVERY: Duration = Duration::from_secs(5);
 

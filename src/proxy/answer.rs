@@ -13,7 +13,7 @@ use super::exchange::Exchange;
 use super::headers::{own_headers, write_field};
 use crate::engine::{Decision, Micros, SECOND, seconds_up};
 use crate::html;
-use crate::observe::Closed;
+use crate::telemetry::Closed;
 
 const PAGE: &str = include_str!("refused.html");
 const EXPOSED: &[u8] = b"Retry-After, X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset, RateLimit, RateLimit-Policy, X-Request-Id";

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::exchange::Exchange;
 use crate::engine::Micros;
 use crate::node::Permit;
-use crate::observe::Closed;
+use crate::telemetry::Closed;
 use crate::upstream::Endpoint;
 
 pub const MAX_ATTEMPTS: usize = 3;

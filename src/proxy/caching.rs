@@ -18,9 +18,10 @@ use super::header_maps;
 use super::headers::is_forwarding;
 use crate::cache::{Asker, Cache, Fitness, Found, KEYED_HEADERS, Locator, Object, Visit};
 use crate::config::RouteCache;
-use crate::config::path::glob;
-use crate::engine::{Header, Micros, Request, SECOND, reads_as};
-use crate::observe::CacheResult;
+use crate::engine::{Micros, Request, SECOND};
+use crate::message::path::glob;
+use crate::message::{Header, reads_as};
+use crate::telemetry::CacheResult;
 
 /// Headers by which frameworks let a request name another URL or method, and two that the cache sees to.
 const OVERRIDES: [&str; 10] = [

@@ -14,7 +14,7 @@ use super::upload::Upload;
 use crate::config::{HeaderEdits, Route, RouteCache};
 use crate::engine::{Decision, Identity, Micros, Request, Source, Verdict, timestamp};
 use crate::node::{Live, Node};
-use crate::observe::{Asked, Gist, Record, Refusal};
+use crate::telemetry::{Asked, Gist, Record, Refusal};
 use crate::upstream::Pool;
 
 /// Logged when the connection ended before an answer began, as nginx does.

@@ -26,8 +26,9 @@ use super::gate::Gate;
 use super::headers::check_codings;
 use super::upload::Upload;
 use super::{header_maps, stored};
-use crate::engine::{Micros, header_items};
-use crate::observe::Closed;
+use crate::engine::Micros;
+use crate::message::header_items;
+use crate::telemetry::Closed;
 
 tokio::task_local! {
     /// Carries the exchange from the gate to `new_ctx`, which Pingora calls with no arguments.

@@ -9,7 +9,7 @@ use pingora::protocols::http::authority::raw_target_authority;
 
 use super::exchange::Exchange;
 use super::headers::{ToOrigin, add_for_client, is_hop_by_hop, keeps_for_client};
-use crate::engine::{Header, header_items};
+use crate::message::{Header, header_items};
 
 pub fn fields(map: &HeaderMap) -> Vec<Header<'_>> {
     let mut fields = Vec::with_capacity(map.len() + 1);

@@ -10,8 +10,9 @@ use super::caching::is_unkeyed;
 use super::exchange::Exchange;
 use crate::cache::Visit;
 use crate::config::{HeaderEdits, HeaderStyle, ResetStyle};
-use crate::engine::shield::without_own_cookies;
-use crate::engine::{Header, Source, header_lines, reads_as, seconds_up, split_once};
+use crate::engine::{Source, seconds_up};
+use crate::message::cookies::without_own_cookies;
+use crate::message::{Header, header_lines, reads_as, split_once};
 
 /// Fields that describe one connection and must not cross to the next.
 const HOP_BY_HOP: [&str; 8] = [

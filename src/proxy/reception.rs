@@ -16,7 +16,7 @@ use crate::config::{Balance, BanAction, ShieldMode};
 use crate::engine::shield::SOLUTION_PATH;
 use crate::engine::{Decision, Identity, Key, Matched, Micros, Request, SECOND, Verdict};
 use crate::node::{Live, Unsettled};
-use crate::observe::{Asked, Closed, gist};
+use crate::telemetry::{Asked, Closed, gist};
 use crate::upstream::Pool;
 
 /// Requests that leaky buckets may hold at once. Further ones are shed.

@@ -8,11 +8,12 @@ use super::exchange::Exchange;
 use super::gate::Caller;
 use crate::cache::Object;
 use crate::config::ShieldMode;
-use crate::engine::shield::{Class, Kind, PASS_COOKIE, PUZZLES, READER_COOKIE, Rank, is_page_request};
+use crate::engine::shield::{Class, Kind, PUZZLES, Rank, is_page_request};
 use crate::engine::{Decision, Micros, Request, SECOND};
 use crate::html;
+use crate::message::cookies::{PASS_COOKIE, READER_COOKIE};
 use crate::node::Permit;
-use crate::observe::{CacheResult, ShieldOutcome};
+use crate::telemetry::{CacheResult, ShieldOutcome};
 
 const PAGE: &str = include_str!("challenge.html");
 /// Under pressure a stranger waits no longer than this, since a challenge would be quicker.

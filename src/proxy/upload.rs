@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until};
 use super::exchange::Exchange;
 use super::gate::{Gate, Place, Seat};
 use crate::node::Node;
-use crate::observe::Closed;
+use crate::telemetry::Closed;
 
 /// How much of a body must be here before the origin is troubled, once `streamed_uploads` are all
 /// taken. Slow senders then tie up the gate, where waiting is cheap, and not the origin's workers.

@@ -180,7 +180,7 @@ fn time(text: &[u8]) -> Option<Micros> {
         let (day, month) = (number(parts.next()?)?, parts.next()?);
         let month = MONTHS.iter().position(|name| name.eq_ignore_ascii_case(month))? as i8 + 1;
         let [year, hour, minute] = [(); 3].map(|()| parts.next().and_then(number));
-        let (second, fraction) = crate::engine::split_once(parts.next()?, b'.');
+        let (second, fraction) = crate::message::split_once(parts.next()?, b'.');
         let fraction =
             fraction.map_or(Some(0), |digits| Some(number(digits)? * 10i64.pow(9 - digits.len() as u32) / 1000))?;
         let (sign, offset) =

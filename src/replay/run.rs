@@ -8,9 +8,9 @@ use smallvec::SmallVec;
 use super::line::{Field, Logged};
 use crate::config::{Algorithm, Config, Name};
 use crate::engine::{
-    BotStatus, Budget, Decision, Engine, Header, Identity, Meter, Micros, Policy, Quota, Reach, Request, SECOND, Step,
-    Verdict,
+    BotStatus, Budget, Decision, Engine, Identity, Meter, Micros, Policy, Quota, Reach, Request, SECOND, Step, Verdict,
 };
+use crate::message::Header;
 
 /// A capacity that no client reaches, at which a meter shows how much it would have needed.
 const BOTTOMLESS: u32 = 1 << 24;
@@ -124,7 +124,7 @@ impl Run {
         self.note_needs(&request, &who, logged.status, now);
         let mut verdict = match self.engine.decide(&self.policy, &request, &who, Reach::Alone, now) {
             Step::Done(verdict) | Step::DoneAndReport(verdict) => verdict,
-            Step::Ask(pending, _) => self.engine.settle(&self.policy, *pending, None, now),
+            Step::Ask(pending, _) => self.engine.limits.settle(&self.policy, *pending, None, now),
         };
         let client =
             self.policy.holder(&who).map_or(Client::Network(who.client), |holder| Client::Key(holder.name.clone()));
@@ -138,7 +138,7 @@ impl Run {
         }
         let ban = self.engine.conclude(&self.policy, &who, &mut verdict, now);
         if logged.status != HUNG_UP {
-            self.engine.release(&self.policy, &mut verdict, logged.status, now);
+            self.engine.limits.release(&self.policy, &mut verdict, logged.status, now);
         }
 
         self.decisions[verdict.decision as usize] += 1;
@@ -158,7 +158,7 @@ impl Run {
 
     /// Spends from a twin of each budget that never refuses.
     fn note_needs(&mut self, request: &Request<'_>, who: &Identity, status: u16, now: Micros) {
-        for charge in self.engine.charges(&self.policy, request, who).iter().filter(|_| who.listed.is_none()) {
+        for charge in self.engine.limits.charges(&self.policy, request, who).iter().filter(|_| who.listed.is_none()) {
             let counted = &charge.budget.limit(&self.policy).count_status;
             let spends = counted.is_empty() || counted.contains(&status) || status == HUNG_UP;
             let quota = charge.budget.size(&self.policy).quota;

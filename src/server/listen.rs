@@ -11,8 +11,8 @@ use socket2::{Domain, Socket, TcpKeepalive, Type};
 use tokio::io::unix::AsyncFd;
 use tokio_util::sync::CancellationToken;
 
-use crate::observe::Metrics;
 use crate::proxy::{Door, Entrance, Gate};
+use crate::telemetry::Metrics;
 
 const BACKLOG: i32 = 8192;
 /// The most that the kernel holds unsent for one client, which is what a slow reader can pin there.

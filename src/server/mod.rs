@@ -24,8 +24,8 @@ pub use self::system::prepare_tls;
 use crate::admin;
 use crate::config::Config;
 use crate::node::Node;
-use crate::observe::{Metrics, ProcessLog};
 use crate::proxy::{Door, Entrance, Gate};
+use crate::telemetry::{Metrics, ProcessLog};
 
 /// Where a node came to listen.
 pub struct Addresses {

@@ -18,8 +18,8 @@ use rustix::net::{
     recvmsg, sendmsg,
 };
 
-use crate::journal;
 use crate::node::Node;
+use crate::state::journal;
 
 const VARIABLE: &str = "TANGGUL_UPGRADING";
 /// The version of this exchange, and its first byte.

@@ -13,7 +13,7 @@ use prometheus::IntCounter;
 
 use crate::config::{Name, Origin, Upstream};
 use crate::engine::{Micros, SECOND, sha256};
-use crate::observe::Metrics;
+use crate::telemetry::Metrics;
 
 /// How long an address that refused a connection is passed over while others are well.
 const SHUN_FOR: Micros = 2 * SECOND;

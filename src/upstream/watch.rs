@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::fetch;
 use super::pool::{Endpoint, Pool, Server};
 use crate::config::{HealthCheck, Name, Upstream};
-use crate::observe::Metrics;
+use crate::telemetry::Metrics;
 
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
 /// How soon a name that has never resolved is tried again.

@@ -7,7 +7,7 @@
 
 use std::collections::VecDeque;
 
-use super::{TICK, TICKS_IN_A_SECOND};
+use super::tick::{TICK, TICKS_IN_A_SECOND};
 use crate::engine::time::{Micros, SECOND};
 
 /// Seconds of calm that say what is usual. The newest are left out: they may be a flood's first.

@@ -1,6 +1,6 @@
 //! The JA4 fingerprint of a TLS ClientHello. Real browsers share one, so it is only ever a trait.
 
-use crate::engine::client::sha256;
+use crate::engine::digest::sha256;
 
 /// No real ClientHello is longer, so no more is gathered.
 const MAX_HELLO_BYTES: usize = 16 << 10;

@@ -9,6 +9,7 @@ mod readers;
 mod signatures;
 #[cfg(test)]
 mod tests;
+mod tick;
 mod tokens;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use arc_swap::ArcSwap;
 pub use budget::{Admission, Budget, Rules, Slot, Strain, Turn};
 pub use challenge::{SOLUTION_PATH, is_page_request};
+use ipnet::IpNet;
 pub use ja4::{Hello, read_hello};
 use parking_lot::Mutex;
 use pressure::Pressure;
@@ -24,18 +26,16 @@ pub use readers::{Class, Rank};
 use readers::{Holder, Readers};
 pub use signatures::Signature;
 use signatures::{Baseline, MAX_SIGNATURES, SIGNATURE_LIFETIME, Sample, Traits};
-pub use tokens::{Keys, Kind, PASS_COOKIE, PUZZLES, READER_COOKIE, Token, is_own_cookie, without_own_cookies};
+pub use tick::TICK;
+pub use tokens::{Keys, Kind, PUZZLES, Token};
 
-use super::client::Listed;
+use super::identity::Listed;
 use super::policy::{Identity, Policy};
 use super::request::Request;
-use super::table::Table;
-use super::time::{Micros, SECOND};
-use crate::config::ShieldMode;
+use super::time::Micros;
+use crate::config::{self, ShieldMode};
+use crate::message::cookies::{PASS_COOKIE, READER_COOKIE};
 
-/// How often `Shield::tick` and `Budget::tick` are to be called.
-pub const TICK: Micros = SECOND / TICKS_IN_A_SECOND as u64;
-const TICKS_IN_A_SECOND: usize = 10;
 /// Samples taken in a tick: of calm traffic until the baseline is full and after that, and of a flood.
 const FIRST_SAMPLES: u32 = 20;
 const LATER_SAMPLES: u32 = 2;
@@ -43,13 +43,12 @@ const FLOOD_SAMPLES: u32 = 100;
 /// Signatures are looked for as soon as there are this many samples, or after this many ticks.
 const ENOUGH_SAMPLES: usize = 200;
 const LONGEST_GATHERING: u32 = 20;
-const MAX_REDEEMED: usize = 131_072;
 
 pub struct Shield {
     pub keys: ArcSwap<Keys>,
     raised: AtomicBool,
     readers: Readers,
-    redeemed: Table<challenge::Redeemed>,
+    challenges: challenge::Challenges,
     signatures: ArcSwap<Vec<Signature>>,
     samples_wanted: AtomicU32,
     state: Mutex<State>,
@@ -82,7 +81,7 @@ impl Shield {
             keys: ArcSwap::from_pointee(keys),
             raised: AtomicBool::new(false),
             readers: Readers::new(),
-            redeemed: Table::new(MAX_REDEEMED),
+            challenges: challenge::Challenges::new(),
             signatures: ArcSwap::default(),
             samples_wanted: AtomicU32::new(FIRST_SAMPLES),
             state: Mutex::default(),
@@ -183,6 +182,16 @@ impl Shield {
             .or(known.map(|known| Rank { class: Class::Stranger, usage: known.usage.saturating_add(1) }))
             .unwrap_or(if suspect { Rank { class: Class::Suspect, usage: 0 } } else { Rank::STRANGER });
         (rank, pass.is_some())
+    }
+
+    /// `random` is any number that is not used twice.
+    pub fn challenge(&self, rules: &config::Shield, client: IpNet, random: u64, now: Micros) -> String {
+        self.keys.load().sign(Kind::Challenge(client, rules.challenge_bits.0), Token { id: random, issued: now })
+    }
+
+    /// The token of the pass that a solution earns.
+    pub fn redeem(&self, rules: &config::Shield, request: &Request<'_>, client: IpNet, now: Micros) -> Option<Token> {
+        self.challenges.redeem(&self.keys.load(), &self.readers, rules, request, client, now)
     }
 
     /// `strain` is the sum over every upstream.

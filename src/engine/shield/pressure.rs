@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 
+use super::budget::Strain;
 use super::capacity::median;
-use super::{Strain, TICK, TICKS_IN_A_SECOND};
+use super::tick::{TICK, TICKS_IN_A_SECOND};
 use crate::engine::time::{Micros, SECOND};
 
 /// It rises when this many of the last second's ticks were strained.

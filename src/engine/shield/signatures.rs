@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::pressure::LOOK_BACK;
-use crate::engine::client::subnet;
+use crate::engine::identity::subnet;
 use crate::engine::policy::{Identity, Policy};
 use crate::engine::request::Request;
 use crate::engine::time::{Micros, SECOND};

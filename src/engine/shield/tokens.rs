@@ -5,12 +5,9 @@ use ipnet::IpNet;
 use ring::hmac;
 use subtle::ConstantTimeEq;
 
-use crate::engine::client::sha256;
-use crate::engine::request::split_once;
+use crate::engine::digest::sha256;
 use crate::engine::time::{Micros, SECOND};
 
-pub const READER_COOKIE: &str = "tanggul_reader";
-pub const PASS_COOKIE: &str = "tanggul_pass";
 /// A challenge is this many small puzzles, so that its time varies less than one large one's would.
 pub const PUZZLES: usize = 8;
 const VERSION: u8 = 1;
@@ -88,16 +85,4 @@ fn tag(key: &hmac::Key, kind: Kind, body: &[u8]) -> [u8; 16] {
 pub fn solves(challenge: &[u8; 32], puzzle: u32, nonce: u32, bits: u32) -> bool {
     let digest = sha256(&[&challenge[..], &puzzle.to_be_bytes(), &nonce.to_be_bytes()].concat());
     u32::from_be_bytes(digest.as_chunks().0[0]).leading_zeros() >= bits
-}
-
-/// `Cookie` lines as one, without the shield's cookies.
-pub fn without_own_cookies<'a>(lines: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
-    let pairs = lines.flat_map(|line| line.split(|b| *b == b';')).map(<[u8]>::trim_ascii);
-    let theirs: Vec<&[u8]> =
-        pairs.filter(|pair| !pair.is_empty() && !is_own_cookie(split_once(pair, b'=').0.trim_ascii())).collect();
-    theirs.join(&b"; "[..])
-}
-
-pub fn is_own_cookie(name: &[u8]) -> bool {
-    name == READER_COOKIE.as_bytes() || name == PASS_COOKIE.as_bytes()
 }

@@ -15,7 +15,7 @@ use crate::clock::Clock;
 use crate::config::{Algorithm, BanAction};
 use crate::engine::{Entry, Listed, Meter, Micros, Quota, SECOND, Table, micros};
 use crate::node::{Live, Node};
-use crate::observe::Closed;
+use crate::telemetry::Closed;
 
 const MAX_CONNECTIONS: usize = 100_000;
 const CLIENT_SHARDS: usize = 64;

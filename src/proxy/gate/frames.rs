@@ -13,7 +13,7 @@ use tokio::time::{Instant, Sleep, sleep};
 use super::wire::Link;
 use crate::config::Connections;
 use crate::node::Node;
-use crate::observe::Closed;
+use crate::telemetry::Closed;
 
 const PREFACE_BYTES: usize = 24;
 const RESET_WINDOW: Duration = Duration::from_secs(10);

@@ -12,12 +12,12 @@ use super::{Caller, Gate, Place, lend};
 use crate::alarm::Alarm;
 use crate::cache::Object;
 use crate::engine::Request;
-use crate::observe::Closed;
 use crate::proxy::answer::{self, Reply};
 use crate::proxy::exchange::Exchange;
 use crate::proxy::reception::{Adjourned, Arrival, Reception};
 use crate::proxy::relay::{Http1, Order, Relayed};
 use crate::proxy::stored;
+use crate::telemetry::Closed;
 
 /// What is left of a request once everything that needs no waiting is done.
 enum Next {

@@ -14,14 +14,15 @@ use super::door::{Doing, Seat};
 use super::frames::Watched;
 use super::wire::Link;
 use super::{Caller, Gate};
-use crate::engine::{Header, Request, micros};
-use crate::observe::Closed;
+use crate::engine::{Request, micros};
+use crate::message::Header;
 use crate::proxy::answer::{self, Reply};
 use crate::proxy::exchange::Exchange;
 use crate::proxy::reception::{Arrival, Reception};
 use crate::proxy::relay::Relayed;
 use crate::proxy::upload::{PRELUDE_BYTES, Upload};
 use crate::proxy::{header_maps, stored};
+use crate::telemetry::Closed;
 
 const STREAM_WINDOW: u32 = 256 << 10;
 const CONNECTION_WINDOW: u32 = 1 << 20;

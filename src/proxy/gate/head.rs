@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use httparse::{Header, Status};
 
 use crate::engine::Request;
-use crate::observe::Closed;
+use crate::telemetry::Closed;
 
 /// Pingora's own bound.
 const MAX_HEADERS: usize = 256;

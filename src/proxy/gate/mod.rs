@@ -38,7 +38,7 @@ use super::attempts::MAX_ATTEMPTS;
 use super::forward::Forwarder;
 use crate::config::ShieldMode;
 use crate::node::Node;
-use crate::observe::Closed;
+use crate::telemetry::Closed;
 use crate::upstream::Connections;
 
 /// Idle connections to origins that each worker's Pingora proxy keeps.

@@ -16,7 +16,7 @@ use tokio::time::{Instant, Sleep, sleep};
 use super::door::Seat;
 use crate::engine::shield::{Hello, read_hello};
 use crate::node::Node;
-use crate::observe::Closed;
+use crate::telemetry::Closed;
 
 const MAX_HELLO_READS: usize = 8;
 

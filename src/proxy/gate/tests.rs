@@ -12,7 +12,7 @@ use super::frames::Scanner;
 use super::head::{self, Framing, Head};
 use super::preamble::{self, Parsed};
 use crate::engine::Request;
-use crate::observe::Closed;
+use crate::telemetry::Closed;
 
 const V2_START: &[u8] = b"\r\n\r\n\0\r\nQUIT\n";
 

@@ -8,7 +8,7 @@ use pingora::http::ResponseHeader;
 use pingora::{Error, ErrorType, Result};
 
 use super::body::Body;
-use crate::engine::header_items;
+use crate::message::header_items;
 use crate::proxy::headers::is_hop_by_hop;
 
 /// Pingora's own bounds.

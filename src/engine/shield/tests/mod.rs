@@ -13,7 +13,8 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use super::tokens::solves;
 use super::{Keys, PUZZLES, Shield, Token};
-use crate::engine::{Header, Identity, Micros, Policy, Request, SECOND};
+use crate::engine::{Identity, Micros, Policy, Request, SECOND};
+use crate::message::Header;
 
 /// When every test begins.
 const START: Micros = 1_800_000_000 * SECOND;

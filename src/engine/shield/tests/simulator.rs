@@ -6,10 +6,9 @@ use std::fmt;
 use super::crowds::{Cookies, Crowd, ONSET, Origin};
 use super::{START, Site};
 use crate::config::ShieldMode;
-use crate::engine::shield::{
-    Admission, Budget, Class, Event, Kind, PASS_COOKIE, READER_COOKIE, Rank, Rules, Signature, Slot, TICK, Token, Turn,
-};
+use crate::engine::shield::{Admission, Budget, Class, Event, Kind, Rank, Rules, Signature, Slot, TICK, Token, Turn};
 use crate::engine::{Micros, SECOND};
+use crate::message::cookies::{PASS_COOKIE, READER_COOKIE};
 
 const MAX_WAIT: Micros = SECOND;
 const STRANGERS_WAIT: Micros = SECOND * 2 / 5;

@@ -4,8 +4,9 @@ use proptest::prelude::*;
 
 use super::{START, seeded};
 use crate::engine::SECOND;
-use crate::engine::shield::{Keys, Kind, Token, without_own_cookies};
-use crate::secrets::Secrets;
+use crate::engine::shield::{Keys, Kind, Token};
+use crate::message::cookies::without_own_cookies;
+use crate::state::secrets::Secrets;
 
 const TOKEN: Token = Token { id: 0x0123_4567_89ab_cdef, issued: START };
 /// Browsers and disks hold these, so every later version must read them.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{CLIENT, Fleet, START};
-use crate::engine::charging::Pending;
-use crate::engine::ledger::Report;
+use crate::engine::limit::Pending;
+use crate::engine::limit::Report;
 use crate::engine::{Answer, Ask, Decision, Micros, SECOND, Step};
 
 const TICK: Micros = SECOND / 1000;
@@ -64,7 +64,7 @@ impl Simulation {
     }
 
     fn report(&mut self, node: usize) {
-        for report in self.fleet.nodes[node].reports_due() {
+        for report in self.fleet.nodes[node].limits.reports_due() {
             let call = Message::Call(vec![report.ask()]);
             self.send(node, Waiter::Report(report), call);
         }
@@ -87,11 +87,11 @@ impl Simulation {
                 self.send(node, waiter, reply);
             }
             (Waiter::Request(pending), Message::Reply(answers)) => {
-                let verdict = nodes[node].settle(policy, *pending, answers.as_deref(), *now + ahead[node]);
+                let verdict = nodes[node].limits.settle(policy, *pending, answers.as_deref(), *now + ahead[node]);
                 self.admitted += u64::from(verdict.decision == Decision::Allowed);
             }
             (Waiter::Report(report), Message::Reply(answers)) => {
-                nodes[node].reported(&report, answers.map(|answers| answers[0]), *now + ahead[node]);
+                nodes[node].limits.reported(&report, answers.map(|answers| answers[0]), *now + ahead[node]);
             }
         }
     }

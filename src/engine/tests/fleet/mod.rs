@@ -8,9 +8,10 @@ use std::collections::HashMap;
 
 use crate::config::for_test;
 use crate::engine::{
-    Answer, Ask, Ban, Decision, Digest, Engine, Header, Identity, Micros, Mode, Policy, Reach, Reading, Request,
-    SECOND, Step, Verdict,
+    Answer, Ask, Ban, Decision, Digest, Engine, Identity, Micros, Mode, Policy, Reach, Reading, Request, SECOND, Step,
+    Verdict,
 };
+use crate::message::Header;
 
 const START: Micros = 1_800_000_000 * SECOND;
 const CLIENT: &str = "203.0.113.7";
@@ -94,7 +95,7 @@ impl Fleet {
         let mut verdict = match step {
             Step::Done(verdict) | Step::DoneAndReport(verdict) => verdict,
             Step::Ask(pending, asks) => {
-                self.nodes[node].settle(&self.policy, *pending, Some(&self.store.call(&asks, self.now)), now)
+                self.nodes[node].limits.settle(&self.policy, *pending, Some(&self.store.call(&asks, self.now)), now)
             }
         };
         let ban = self.nodes[node].conclude(&self.policy, &who, &mut verdict, now);

@@ -104,7 +104,7 @@ fn without_redis_each_node_keeps_its_own_limit() {
 fn a_limit_that_refuses_without_redis_sheds_and_spends_nothing() {
     let mut fleet = Fleet::new(1, "limits: {quota: {rate: 2/h, on_redis_failure: refuse}}");
     let (_, Step::Ask(pending, _)) = fleet.begin(0, (CLIENT, "/", &[])) else { panic!("it does not ask") };
-    assert_eq!(fleet.nodes[0].settle(&fleet.policy, *pending, None, fleet.now).decision, Shed);
+    assert_eq!(fleet.nodes[0].limits.settle(&fleet.policy, *pending, None, fleet.now).decision, Shed);
     fleet.reach = Reach::Down;
     assert_eq!([0; 9].map(|node| fleet.get(node).decision), [Shed; 9]);
 
@@ -131,7 +131,7 @@ fn only_counted_statuses_spend_but_requests_in_flight_hold_their_place() {
     assert_eq!(fleet.get(1).decision, Limited);
 
     for (verdict, status) in in_flight.iter_mut().zip([200, 401]) {
-        let refunds = fleet.nodes[0].release(&fleet.policy, verdict, status, fleet.now);
+        let refunds = fleet.nodes[0].limits.release(&fleet.policy, verdict, status, fleet.now);
         fleet.store.call(&refunds, fleet.now);
     }
     fleet.now += SECOND;

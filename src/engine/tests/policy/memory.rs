@@ -8,8 +8,8 @@ fn a_bucket_takes_at_most_128_bytes_at_any_fill() {
     let site = Site::limited("100/d", "");
     for clients in [5000, 9000, 15_000, 30_000, 60_000] {
         site.flood(clients);
-        assert_eq!(site.engine.tracked_keys(), clients as usize);
-        assert!(site.engine.buckets.allocated() <= 128 * clients as usize, "{clients} clients");
+        assert_eq!(site.engine.limits.tracked_keys(), clients as usize);
+        assert!(site.engine.limits.buckets.allocated() <= 128 * clients as usize, "{clients} clients");
     }
 }
 
@@ -17,9 +17,9 @@ fn a_bucket_takes_at_most_128_bytes_at_any_fill() {
 fn a_keys_size_does_not_grow_with_its_rate_or_its_traffic() {
     let site = Site::limited("2000000/m", "");
     site.flood(500);
-    let allocated = site.engine.buckets.allocated();
+    let allocated = site.engine.limits.buckets.allocated();
     assert_eq!((0..50).map(|_| site.flood(500)).sum::<u32>(), 25_000);
-    assert_eq!((site.engine.tracked_keys(), site.engine.buckets.allocated()), (500, allocated));
+    assert_eq!((site.engine.limits.tracked_keys(), site.engine.limits.buckets.allocated()), (500, allocated));
 }
 
 #[test]
@@ -28,8 +28,8 @@ fn the_table_never_outgrows_its_cap() {
         let site = Site::limited(limit, "max_tracked_keys: 5000");
         assert_eq!(site.flood(40_000), 40_000);
         // A log takes its second place only once it is in, so each of the two shards may be one over.
-        assert!(site.engine.tracked_keys() <= 5002, "{limit}");
-        assert!(site.engine.buckets.allocated() <= 128 * 5000, "{limit}");
+        assert!(site.engine.limits.tracked_keys() <= 5002, "{limit}");
+        assert!(site.engine.limits.buckets.allocated() <= 128 * 5000, "{limit}");
     }
 }
 

@@ -14,8 +14,9 @@ use proptest::test_runner::{Config, RngSeed};
 
 use crate::config;
 use crate::engine::{
-    Ban, BotStatus, Decision, Engine, Header, Identity, Micros, Policy, Reach, Request, SECOND, Step, Verdict, sha256,
+    Ban, BotStatus, Decision, Engine, Identity, Micros, Policy, Reach, Request, SECOND, Step, Verdict, sha256,
 };
+use crate::message::Header;
 
 /// A whole hour, so that windows start with the test.
 const START: Micros = 500_000 * 3600 * SECOND;

@@ -127,7 +127,7 @@ proptest! {
         let plain = path.chars().all(|c| "/ab.".contains(c)) && !path.contains("//") && !path.contains("/.");
         let folded = plain && path.starts_with('/') && (path == "/" || !path.ends_with('/'));
 
-        prop_assert_eq!(crate::config::path::folded_path(target.as_bytes()), folded.then_some(path.as_bytes()));
+        prop_assert_eq!(crate::message::path::folded_path(target.as_bytes()), folded.then_some(path.as_bytes()));
     }
 
     #[test]

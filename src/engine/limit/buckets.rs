@@ -1,21 +1,13 @@
 //! The node's own budgets, and the refusals from Redis that it remembers.
 
-use super::meter::{Meter, Quota, Reading};
-use super::policy::Size;
-use super::table::{Entry, Table};
-use super::time::Micros;
-use crate::words::words;
+use crate::engine::meter::{Meter, Quota, Reading};
+use crate::engine::policy::Size;
+use crate::engine::table::{Entry, Table};
+use crate::engine::time::Micros;
+use crate::engine::verdict::Layer;
 
 /// A log's hits take a further place for each 12 of them, which is what a place costs in bytes.
 const HITS_IN_A_PLACE: usize = 12;
-
-words! {
-    /// Who refused.
-    pub enum Layer {
-        Local = "local",
-        Global = "global",
-    }
-}
 
 pub struct Buckets(Table<Bucket>);
 

@@ -4,11 +4,11 @@ use std::net::IpAddr;
 
 use aho_corasick::AhoCorasick;
 
-use super::client::Networks;
-use super::table::{Entry, Table};
-use super::time::{Micros, SECOND};
-use crate::config::path::glob;
 use crate::config::{Bots, Domain, Name};
+use crate::engine::identity::Networks;
+use crate::engine::table::{Entry, Table};
+use crate::engine::time::{Micros, SECOND};
+use crate::message::path::glob;
 
 const MAX_VERDICTS: usize = 65_536;
 /// How long each kind of answer is believed before DNS is asked again.

@@ -5,13 +5,11 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use smallvec::SmallVec;
 
-use super::client::{sha256, subnet};
-use super::policy::{Identity, Policy};
-use super::request::Request;
 use crate::config::KeyPart;
-
-/// Names a key in Redis: the same on every node, with none of the client's text in it.
-pub type Digest = [u8; 16];
+use crate::engine::digest::{Digest, sha256};
+use crate::engine::identity::subnet;
+use crate::engine::policy::{Identity, Policy};
+use crate::engine::request::Request;
 
 /// Each part is tagged and measured, so no text can pass for another part or for an address.
 #[derive(Clone, Default)]

@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::client::{NetHasher, network_of};
-use super::table::{Entry, Table};
-use super::time::{Micros, micros};
 use crate::config;
+use crate::engine::identity::{NetHasher, network_of};
+use crate::engine::table::{Entry, Table};
+use crate::engine::time::{Micros, micros};
 
 /// The last word on one client: a ban in force, one that has ended and marks the client's place on
 /// the ladder, or a lift. This is format version 1 in Redis and in `state_dir`.

@@ -7,10 +7,10 @@ use ipnet::IpNet;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::client::NetHasher;
-use super::table::{Entry, Table};
-use super::time::{Micros, SECOND, micros};
 use crate::config;
+use crate::engine::identity::NetHasher;
+use crate::engine::table::{Entry, Table};
+use crate::engine::time::{Micros, SECOND, micros};
 
 const MAX_RUNS: usize = 131_072;
 /// Clients waiting for the next report, and how many of them it takes. Every node reads every

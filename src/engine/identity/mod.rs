@@ -1,44 +1,23 @@
 //! Who is asking: the client's address, its place on the access lists, and its API key.
 
+mod networks;
+
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 
 use http::HeaderName;
-use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-use prefix_trie::joint::JointPrefixMap;
+use ipnet::IpNet;
+pub use networks::{NetHasher, Networks, network_label, network_of, subnet};
 
-use super::request::{Request, strip_prefix_any_case};
 use crate::config::{Config, Name};
+use crate::engine::digest::sha256;
+use crate::engine::request::Request;
+use crate::message::strip_prefix_any_case;
 
 /// How far a forwarding chain is followed.
 const MAX_HOPS: usize = 32;
 /// A longer value is no key of ours, and is not worth hashing.
 const MAX_KEY_BYTES: usize = 1024;
-
-/// Networks, looked up by longest prefix.
-pub struct Networks<T>(JointPrefixMap<IpNet, T>);
-
-impl<T> Networks<T> {
-    #[inline]
-    pub fn get(&self, address: IpAddr) -> Option<&T> {
-        if self.0.is_empty() { None } else { self.longest(address) }
-    }
-
-    #[inline(never)]
-    fn longest(&self, address: IpAddr) -> Option<&T> {
-        self.0.get_lpm(&IpNet::from(address)).map(|(_, value)| value)
-    }
-}
-
-impl<T> FromIterator<(IpNet, T)> for Networks<T> {
-    fn from_iter<I: IntoIterator<Item = (IpNet, T)>>(entries: I) -> Self {
-        let mut map = JointPrefixMap::new();
-        for (net, value) in entries {
-            map.insert(net, value);
-        }
-        Networks(map)
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Listed {
@@ -140,45 +119,6 @@ impl Clients {
         let key = strip_prefix_any_case(value, "bearer ").map_or(value, <[u8]>::trim_ascii);
         self.keys.get(&sha256(key)).copied()
     }
-}
-
-pub fn sha256(bytes: &[u8]) -> [u8; 32] {
-    let mut digest = [0; 32];
-    digest.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, bytes).as_ref());
-    digest
-}
-
-/// The /24 or /48 around an address.
-pub fn subnet(address: IpAddr) -> IpNet {
-    network_of(address, 24, 48)
-}
-
-#[inline]
-pub fn network_of(address: IpAddr, v4_prefix: u8, v6_prefix: u8) -> IpNet {
-    match address {
-        IpAddr::V4(address) => Ipv4Net::new(address, v4_prefix).map_or(address.into(), |net| net.trunc()).into(),
-        IpAddr::V6(address) => Ipv6Net::new(address, v6_prefix).map_or(address.into(), |net| net.trunc()).into(),
-    }
-}
-
-/// Finds a network's place in a table. It is seeded at random, so that clients cannot make places collide.
-#[derive(Default)]
-pub struct NetHasher(ahash::RandomState);
-
-impl NetHasher {
-    /// As whole numbers, which is several times quicker than `IpNet`'s own `Hash`.
-    #[inline]
-    pub fn slot(&self, net: IpNet) -> u64 {
-        match net {
-            IpNet::V4(net) => self.0.hash_one(u64::from(net.addr().to_bits()) << 8 | u64::from(net.prefix_len())),
-            IpNet::V6(net) => self.0.hash_one((net.addr().to_bits(), net.prefix_len())),
-        }
-    }
-}
-
-/// A network as people write it: a single address has no `/32`.
-pub fn network_label(net: IpNet) -> String {
-    if net.prefix_len() == net.max_prefix_len() { net.addr().to_string() } else { net.to_string() }
 }
 
 /// The `for=` of one element of a `Forwarded` header.

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 
 use smallvec::SmallVec;
 
-use super::request::Request;
 use crate::config::Match;
-use crate::config::path::{
-    PathPattern, glob, matches_prefix, segments, unescaped, without_dots, without_escaped_dots, without_parameters,
+use crate::config::PathPattern;
+use crate::engine::request::Request;
+use crate::message::path::{
+    glob, matches_prefix, segments, unescaped, without_dots, without_escaped_dots, without_parameters,
 };
 
 /// Route indexes: the chosen one first, then those whose limits apply too.

@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Engine;
-use super::buckets::Layer;
-use super::key::{Digest, Key};
-use super::ledger::{Credit, Report};
-use super::meter::Reading;
-use super::policy::{Identity, Policy, Size};
-use super::request::Request;
-use super::time::{Micros, SECOND};
-use super::verdict::{Budget, Decision, Deposit, Verdict};
+use super::buckets::Buckets;
+use super::key::Key;
+use super::unsynced::{Credit, Ledger, Report};
+use crate::config::KeyPart;
+use crate::engine::digest::Digest;
+use crate::engine::meter::Reading;
+use crate::engine::policy::{Identity, Limit, Policy, Size};
+use crate::engine::request::Request;
+use crate::engine::time::{Micros, SECOND};
+use crate::engine::verdict::{Budget, Decision, Deposit, Layer, Verdict};
 
 /// How long a refusal is remembered for a limit with `count_status`: the deposits that caused it
 /// may be given back at any moment, on any node.
@@ -43,7 +44,7 @@ pub enum Step {
     Done(Verdict),
     /// Done, and the ledger should be reported now.
     DoneAndReport(Verdict),
-    /// The node's own budgets agree. Ask Redis, then call `Engine::settle`.
+    /// The node's own budgets agree. Ask Redis, then call `Limiter::settle`.
     Ask(Box<Pending>, Vec<Ask>),
 }
 
@@ -90,7 +91,39 @@ impl Report {
     }
 }
 
-impl Engine {
+/// What a client has left of one limit.
+pub struct Balance {
+    pub budget: Budget,
+    /// What this node's own budget says.
+    pub reading: Reading,
+    /// A charge of nothing, which makes Redis say what the fleet's does.
+    pub ask: Option<Ask>,
+}
+
+/// What clients have spent. It outlives any one policy.
+pub struct Limiter {
+    pub(in crate::engine) buckets: Buckets,
+    ledger: Ledger,
+    /// Seeded at random, so that clients cannot make their keys collide.
+    hasher: ahash::RandomState,
+}
+
+impl Limiter {
+    pub fn new(max_keys: usize) -> Self {
+        Limiter { buckets: Buckets::new(max_keys), ledger: Ledger::new(), hasher: ahash::RandomState::new() }
+    }
+
+    pub fn tracked_keys(&self) -> usize {
+        self.buckets.tracked()
+    }
+
+    /// Spends the request's cost from each limit that it meets.
+    pub fn spend(&self, policy: &Policy, request: &Request<'_>, who: &Identity, reach: Reach, now: Micros) -> Step {
+        let mut charges = Charges::new();
+        self.add_charges(&mut charges, policy, request, who);
+        self.charge(policy, &mut charges, reach, now)
+    }
+
     /// The limits that a request meets, each once and at its highest cost.
     pub fn charges(&self, policy: &Policy, request: &Request<'_>, who: &Identity) -> Charges {
         let mut charges = Charges::new();
@@ -99,7 +132,7 @@ impl Engine {
     }
 
     /// In place, since moving what has just been written takes a fifth of a decision's time.
-    pub(super) fn add_charges(&self, charges: &mut Charges, policy: &Policy, request: &Request<'_>, who: &Identity) {
+    fn add_charges(&self, charges: &mut Charges, policy: &Policy, request: &Request<'_>, who: &Identity) {
         let (tier, crawling) = (policy.tier(who), who.is_verified_bot() && request.is_read());
         for route in who.routes.iter().map(|route| &policy.routes[*route]) {
             for (index, limit) in route.limits.iter().map(|index| (*index, &policy.limits[*index])) {
@@ -118,7 +151,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn charge(&self, policy: &Policy, charges: &mut Charges, reach: Reach, now: Micros) -> Step {
+    fn charge(&self, policy: &Policy, charges: &mut Charges, reach: Reach, now: Micros) -> Step {
         let mut verdict = Verdict::new(Decision::Allowed);
         let shared = |charge: &Charge| reach != Reach::Alone && charge.budget.limit(policy).global;
 
@@ -247,6 +280,39 @@ impl Engine {
         // Rounded in the client's favour: the part of a token that Redis has regained is not known here.
         let spent = f64::from(report.size.quota.capacity) - f64::from(reading.remaining) - 1.0 + unsent as f64;
         self.buckets.raise(report.slot, &report.size.quota, spent, now);
+    }
+
+    /// One for each limit whose key is made only of parts that `known` accepts.
+    pub fn balances(
+        &self,
+        policy: &Policy,
+        who: &Identity,
+        known: impl Fn(&KeyPart) -> bool,
+        now: Micros,
+    ) -> Vec<Balance> {
+        let request = Request {
+            peer: who.address,
+            method: "GET",
+            authority: b"",
+            path: b"/".into(),
+            is_folded: true,
+            query: None,
+            headers: &[],
+        };
+        let limits = policy.limits.iter().enumerate().filter(|(_, limit)| limit.key.iter().all(&known));
+        let balance = |(index, limit): (usize, &Limit)| {
+            let budget = Budget { limit: index, size: limit.size_for(policy.tier(who)) };
+            let (size, key) = (budget.size(policy), Key::of(&limit.key, policy, &request, who));
+            let ask =
+                limit.global.then(|| Ask { size: size.clone(), digest: key.digest(), tokens: 0, mode: Mode::DryRun });
+            Balance { budget, reading: self.buckets.balance(self.slot(size, &key), &size.quota, now), ask }
+        };
+        limits.map(balance).collect()
+    }
+
+    /// Where a key's budget lies in the node's table.
+    fn slot(&self, size: &Size, key: &Key) -> u64 {
+        self.hasher.hash_one((size.id, key.bytes()))
     }
 
     /// A refusal with the whole of its wait. One that is remembered only for `DEPOSIT_MEMORY` has the

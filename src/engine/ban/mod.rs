@@ -1,0 +1,7 @@
+//! Bans, and the streaks of violations that earn them.
+
+mod list;
+mod streaks;
+
+pub use list::{Ban, Bans};
+pub use streaks::{Runs, Tally, Violation};

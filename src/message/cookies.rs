@@ -1,0 +1,18 @@
+//! The shield's cookies, which no origin sees and no cache key holds.
+
+use super::fields::split_once;
+
+pub const READER_COOKIE: &str = "tanggul_reader";
+pub const PASS_COOKIE: &str = "tanggul_pass";
+
+/// `Cookie` lines as one, without the shield's cookies.
+pub fn without_own_cookies<'a>(lines: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
+    let pairs = lines.flat_map(|line| line.split(|b| *b == b';')).map(<[u8]>::trim_ascii);
+    let theirs: Vec<&[u8]> =
+        pairs.filter(|pair| !pair.is_empty() && !is_own_cookie(split_once(pair, b'=').0.trim_ascii())).collect();
+    theirs.join(&b"; "[..])
+}
+
+pub fn is_own_cookie(name: &[u8]) -> bool {
+    name == READER_COOKIE.as_bytes() || name == PASS_COOKIE.as_bytes()
+}
