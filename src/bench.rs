@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use crate::config;
-use crate::engine::{Decision, Engine, Policy, Reach, Request, Step};
+use crate::engine::{Decision, Engine, Policy, Progress, RedisState, Request};
 use crate::message::Header;
 
 pub struct Decider {
@@ -23,7 +23,9 @@ impl Decider {
             [Header { name: "Host", value: b"news.example" }, Header { name: "User-Agent", value: b"Mozilla/5.0" }];
         let Some(request) = Request::new(peer, "GET", target.as_bytes(), &headers) else { return false };
         let who = self.policy.identify(&request);
-        let Step::Done(mut verdict) = self.engine.decide(&self.policy, &request, &who, Reach::Alone, now_micros) else {
+        let Progress::Done(mut verdict) =
+            self.engine.decide(&self.policy, &request, &who, RedisState::Alone, now_micros)
+        else {
             return false;
         };
         self.engine.conclude(&self.policy, &who, &mut verdict, now_micros);

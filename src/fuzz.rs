@@ -3,10 +3,10 @@
 use std::net::Ipv4Addr;
 use std::sync::LazyLock;
 
-use crate::cache::{Locator, Purge};
+use crate::cache::{CacheKey, Purge};
 use crate::config::{self, Config, Rate};
 use crate::engine::shield::{Keys, Shield, is_page_request, read_hello};
-use crate::engine::{Engine, Policy, Reach, Request, SECOND};
+use crate::engine::{Engine, Policy, RedisState, Request, SECOND};
 use crate::proxy::{Head, Scanner, parse_proxy_header, read_response};
 use crate::replay::Logged;
 
@@ -63,10 +63,10 @@ fn connection(bytes: &[u8]) -> Option<()> {
     is_page_request(&request);
     for (config, policy, engine, shield) in NODES.iter() {
         let who = policy.identify(&request);
-        engine.decide(policy, &request, &who, Reach::Alone, NOW);
+        engine.decide(policy, &request, &who, RedisState::Alone, NOW);
         shield.rank(policy, &request, &who, None, NOW);
         shield.redeem(&policy.shield, &request, who.client, NOW);
-        Locator::new(&request, false, true, "site", config.routes.last()?.cache_options())
+        CacheKey::new(&request, false, true, "site", config.routes.last()?.cache_options())
             .varied(&["cookie".to_owned(), "accept-encoding".to_owned()], head.headers);
     }
     Some(())

@@ -21,7 +21,7 @@ pub struct BanEntry {
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct BanOrder {
+pub struct BanRequest {
     pub client: String,
     #[serde(rename = "for")]
     pub length: String,
@@ -45,7 +45,7 @@ pub fn list(node: &Node, query: &str) -> Result<Response, Response> {
     Ok(json(200, &bans.into_iter().take(limit).map(BanEntry::from).collect::<Vec<_>>()))
 }
 
-pub fn add(node: &Node, order: &BanOrder) -> Result<Response, Response> {
+pub fn add(node: &Node, order: &BanRequest) -> Result<Response, Response> {
     let (client, length) = (client(node, &order.client)?, Period::parse(order.length.trim())?);
     if client.prefix_len() == 0 {
         return Err(failure(400, "that would ban every client"));
@@ -74,5 +74,5 @@ pub fn remove(node: &Node, text: &str) -> Result<Response, Response> {
 /// A single IPv6 address stands for the client that it belongs to.
 fn client(node: &Node, text: &str) -> Result<ipnet::IpNet, Response> {
     let net = network(text.trim())?;
-    Ok(if text.contains('/') { net } else { node.live().policy.clients.group(net.addr()) })
+    Ok(if text.contains('/') { net } else { node.snapshot().policy.clients.group(net.addr()) })
 }

@@ -65,23 +65,23 @@ pub fn top(node: &Node) -> Vec<TopEntry> {
 }
 
 pub async fn keys(node: &Node) -> Vec<KeyEntry> {
-    let live = node.live();
-    let (holders, mut seen) = (&live.policy.clients.holders, HashSet::new());
+    let snapshot = node.snapshot();
+    let (holders, mut seen) = (&snapshot.policy.clients.holders, HashSet::new());
     let mut keys: Vec<usize> =
         (0..holders.len()).filter(|key| seen.insert((&holders[*key].name, &holders[*key].tier))).collect();
-    keys.sort_by_cached_key(|key| std::cmp::Reverse(live.key_use[*key].requests()));
-    join_all(keys.into_iter().take(MAX_LISTED_KEYS).map(|key| node.key_entry(&live, key, false))).await
+    keys.sort_by_cached_key(|key| std::cmp::Reverse(snapshot.key_use[*key].requests()));
+    join_all(keys.into_iter().take(MAX_LISTED_KEYS).map(|key| node.key_entry(&snapshot, key, false))).await
 }
 
 /// `text` is an address or the name of a key.
 pub async fn client(node: &Node, text: &str) -> Result<Response, Response> {
-    let live = node.live();
-    let clients = &live.policy.clients;
+    let snapshot = node.snapshot();
+    let clients = &snapshot.policy.clients;
     let Some(address) = crate::config::network(text.trim()).ok().map(|net| net.addr()) else {
         let key = clients.holders.iter().position(|holder| holder.name.as_str() == text.trim());
         let key = node
             .key_entry(
-                &live,
+                &snapshot,
                 key.ok_or_else(|| failure(404, "that is neither an address nor the name of a listed key"))?,
                 false,
             )
@@ -102,7 +102,7 @@ pub async fn client(node: &Node, text: &str) -> Result<Response, Response> {
             tier: None,
             listed,
             bans,
-            quotas: node.quotas_of(&live, address).await,
+            quotas: node.quotas_of(&snapshot, address).await,
         },
     ))
 }

@@ -10,12 +10,12 @@ mod status;
 
 use std::sync::Arc;
 
-pub use bans::{BanEntry, BanOrder};
+pub use bans::{BanEntry, BanRequest};
 pub use clients::{ClientEntry, RefusalEntry};
 use pingora::http::RequestHeader;
-pub use purge::{PurgeOrder, Purged};
+pub use purge::{PurgeRequest, Purged};
 use serde::Serialize;
-pub use shield::{ShieldOrder, ShieldState};
+pub use shield::{ShieldRequest, ShieldState};
 pub use status::{ReloadOutcome, Status};
 use tokio::net::TcpListener;
 
@@ -54,7 +54,7 @@ async fn answer(node: &Arc<Node>, request: &RequestHeader, body: &[u8], on_loopb
         ("GET", "/readyz") => Response::text(200, "ready\n"),
         (_, path) => {
             let (route, file) = (path.strip_prefix("/api/v1/"), dashboard::file(path).filter(|_| method == "GET"));
-            match (route, file, access::check(request, node.live().config.admin.token(), on_loopback)) {
+            match (route, file, access::check(request, node.snapshot().config.admin.token(), on_loopback)) {
                 (None, None, _) => failure(404, "there is no such page"),
                 (_, _, Err(refusal)) => refusal,
                 (Some(route), ..) => {

@@ -11,7 +11,7 @@ use crate::plain_http::Response;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct PurgeOrder {
+pub struct PurgeRequest {
     pub url: String,
     #[serde(default)]
     pub prefix: bool,
@@ -25,7 +25,7 @@ pub struct Purged {
     pub fleet: bool,
 }
 
-pub async fn purge(node: &Arc<Node>, order: &PurgeOrder) -> Result<Response, Response> {
+pub async fn purge(node: &Arc<Node>, order: &PurgeRequest) -> Result<Response, Response> {
     let purge = Purge::parse(&order.url, order.prefix)?;
     match node.purge(&purge).await {
         Ok(fleet) => Ok(json(200, &Purged { purged: purge.to_string(), fleet })),

@@ -10,7 +10,7 @@ use crate::plain_http::Response;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct ShieldOrder {
+pub struct ShieldRequest {
     pub mode: String,
 }
 
@@ -45,7 +45,7 @@ pub fn state(node: &Node) -> ShieldState {
     }
 }
 
-pub async fn set(node: &Node, order: &ShieldOrder) -> Result<Response, Response> {
+pub async fn set(node: &Node, order: &ShieldRequest) -> Result<Response, Response> {
     match node.order_shield(ShieldMode::parse(order.mode.trim())?).await {
         Some(false) => Err(failure(503, "set on this node only, since Redis is out of reach")),
         _ => Ok(json(200, &state(node))),

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::shield::{self, ShieldState};
 use super::{failure, json};
-use crate::engine::{Decision, Reach, SECOND, timestamp};
-use crate::node::{Live, Node};
+use crate::engine::{Decision, RedisState, SECOND, timestamp};
+use crate::node::{ConfigSnapshot, Node};
 use crate::plain_http::Response;
 use crate::telemetry::CacheResult;
 
@@ -72,13 +72,13 @@ pub struct ReloadOutcome {
 }
 
 pub fn status(node: &Node) -> Status {
-    let (live, metrics, now) = (node.live(), &node.metrics, node.clock.now());
-    let routes = routes(&live);
+    let (snapshot, metrics, now) = (node.snapshot(), &node.metrics, node.clock.now());
+    let routes = routes(&snapshot);
     Status {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         uptime_seconds: node.clock.uptime().as_secs(),
         config: node.config_path.as_ref().map(|path| path.display().to_string()),
-        loaded_at: timestamp(live.loaded_at / SECOND * SECOND),
+        loaded_at: timestamp(snapshot.loaded_at / SECOND * SECOND),
         draining: node.is_draining(),
         connections: metrics.connections_open.get(),
         decisions: metrics.totals().map(|(decision, count)| (decision.as_str().to_owned(), count)).into(),
@@ -87,9 +87,9 @@ pub fn status(node: &Node) -> Status {
         tarpit_held: metrics.tarpit_held.get(),
         tracked_keys: node.engine.limits.tracked_keys(),
         redis: match node.reach() {
-            Reach::Alone => "none",
-            Reach::Up => "up",
-            Reach::Down => "down",
+            RedisState::Alone => "none",
+            RedisState::Up => "up",
+            RedisState::Down => "down",
         }
         .to_owned(),
         shield: shield::state(node),
@@ -102,7 +102,7 @@ pub fn status(node: &Node) -> Status {
                 .map(|result| (result.as_str().to_owned(), metrics.cache(*result).get()))
                 .collect(),
         },
-        upstreams: upstreams(&live, now),
+        upstreams: upstreams(&snapshot, now),
     }
 }
 
@@ -114,12 +114,13 @@ pub async fn reload(node: &Node) -> Result<Response, Response> {
     Ok(json(200, &ReloadOutcome { warnings: reloaded.warnings.to_string(), needs_restart }))
 }
 
-fn routes(live: &Live) -> Vec<RouteStatus> {
+fn routes(snapshot: &ConfigSnapshot) -> Vec<RouteStatus> {
     let decisions = |route: usize| {
         Decision::ALL
-            .map(|decision| (decision.as_str().to_owned(), live.route_metrics(Some(route)).count(decision).get()))
+            .map(|decision| (decision.as_str().to_owned(), snapshot.route_metrics(Some(route)).count(decision).get()))
     };
-    live.policy
+    snapshot
+        .policy
         .routes
         .iter()
         .enumerate()
@@ -127,7 +128,7 @@ fn routes(live: &Live) -> Vec<RouteStatus> {
         .collect()
 }
 
-fn upstreams(live: &Live, now: u64) -> Vec<UpstreamStatus> {
+fn upstreams(snapshot: &ConfigSnapshot, now: u64) -> Vec<UpstreamStatus> {
     let upstream =
         |(pool, budget): (&std::sync::Arc<crate::upstream::Pool>, crate::node::BudgetState)| UpstreamStatus {
             name: pool.name.to_string(),
@@ -141,5 +142,5 @@ fn upstreams(live: &Live, now: u64) -> Vec<UpstreamStatus> {
                 .map(|server| ServerStatus { url: server.origin.to_string(), healthy: server.is_well(now) })
                 .collect(),
         };
-    live.pools.iter().zip(live.budgets.iter().map(|budget| budget.state())).map(upstream).collect()
+    snapshot.pools.iter().zip(snapshot.budgets.iter().map(|budget| budget.state())).map(upstream).collect()
 }

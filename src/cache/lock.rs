@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use pingora::cache::CacheKey;
+use pingora::cache::CacheKey as PingoraKey;
 use pingora::cache::lock::{CacheKeyLock, CacheLock, LockStatus, Locked, WritePermit};
 
 use super::Visit;
@@ -20,7 +20,7 @@ impl FillLock {
 }
 
 impl CacheKeyLock for FillLock {
-    fn lock(&self, key: &CacheKey, stale: bool) -> Locked {
+    fn lock(&self, key: &PingoraKey, stale: bool) -> Locked {
         let Some(visit) = Visit::of(key) else { return self.0.lock(key, stale) };
         let slot = visit.slot();
         match self.0.lock(&slot, stale) {
@@ -34,7 +34,7 @@ impl CacheKeyLock for FillLock {
     }
 
     /// A request that holds the lock makes no more look-ups, so its slot is the one that it locked.
-    fn release(&self, key: &CacheKey, permit: WritePermit, status: LockStatus) {
+    fn release(&self, key: &PingoraKey, permit: WritePermit, status: LockStatus) {
         let slot = Visit::of(key).map(|visit| visit.slot());
         let (slot, timed_out) = (slot.as_ref().unwrap_or(key), permit.lock_status() == LockStatus::AgeTimeout);
         self.0.release(slot, permit, status);

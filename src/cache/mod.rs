@@ -1,12 +1,12 @@
 //! The HTTP cache: bounded storage behind pingora-cache's locking, revalidation and ranges.
 
-mod locator;
+mod key;
 mod lock;
 mod memory;
 mod object;
+mod policy;
 mod purge;
 mod storage;
-mod terms;
 #[cfg(test)]
 mod tests;
 mod visit;
@@ -14,16 +14,16 @@ mod visit;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use locator::{KEYED_HEADERS, Locator};
+pub use key::{CacheKey, KEYED_HEADERS};
 use lock::FillLock;
 use memory::Memory;
-pub use object::{Fitness, Object};
+pub use object::{Freshness, Object};
 use pingora::cache::lock::CacheKeyLockImpl;
 use pingora::cache::{CacheOptionOverrides, HttpCache};
+pub use policy::Requester;
 pub use purge::Purge;
 use quick_cache::sync::DefaultLifecycle;
 use quick_cache::{OptionsBuilder, Weighter};
-pub use terms::Asker;
 pub use visit::Visit;
 
 use crate::clock::Clock;
@@ -128,16 +128,16 @@ impl Cache {
     /// Also returns the locator of the request's variant, if the URL is known to have variants.
     pub fn find(
         &self,
-        locator: &Locator,
+        key: &CacheKey,
         headers: &[Header<'_>],
-        asker: Asker,
+        requester: Requester,
         now: Micros,
-    ) -> (Found, Option<Locator>) {
-        let (mut slot, mut variant) = (self.slots.get(&self.key(locator)), None);
+    ) -> (Found, Option<CacheKey>) {
+        let (mut slot, mut variant) = (self.slots.get(&self.hash(key)), None);
         if let Some(Slot::Varies(varies)) = &slot {
-            slot = self.slots.get(&self.key(variant.insert(locator.varied(&varies.0, headers))));
+            slot = self.slots.get(&self.hash(variant.insert(key.varied(&varies.0, headers))));
         }
-        let wanted = variant.as_ref().unwrap_or(locator);
+        let wanted = variant.as_ref().unwrap_or(key);
         let found = match slot {
             Some(Slot::Object(object)) if object.watch.is_purged() => {
                 self.evict(&object);
@@ -145,7 +145,7 @@ impl Cache {
             }
             // The whole locator is compared, so that not even a collision of hashes serves the wrong page.
             Some(Slot::Object(object))
-                if object.locator.bytes() == wanted.bytes() && (object.terms.public || !asker.authorised) =>
+                if object.key.bytes() == wanted.bytes() && (object.policy.public || !requester.authorised) =>
             {
                 Found::Object(object)
             }
@@ -163,7 +163,7 @@ impl Cache {
         for target in spellings(purge.target.as_bytes(), routes.filter(|_| !purge.prefix)) {
             let purge = Purge { target: String::from_utf8_lossy(&target).into_owned(), ..purge.clone() };
             self.purges.note_sweep(purge.clone());
-            self.slots.retain(|_, slot| !matches!(slot, Slot::Object(object) if purge.covers(&object.locator)));
+            self.slots.retain(|_, slot| !matches!(slot, Slot::Object(object) if purge.covers(&object.key)));
         }
     }
 
@@ -180,42 +180,42 @@ impl Cache {
         self.slots.len()
     }
 
-    fn store(&self, primary: &Locator, object: &Arc<Object>) {
+    fn store(&self, primary: &CacheKey, object: &Arc<Object>) {
         // Before the slot that leads to it, or a request could find the variant empty and its lock free.
-        self.slots.insert(self.key(&object.locator), Slot::Object(object.clone()));
-        let names = &object.terms.vary;
+        self.slots.insert(self.hash(&object.key), Slot::Object(object.clone()));
+        let names = &object.policy.vary;
         if !names.is_empty()
-            && !matches!(self.slots.peek(&self.key(primary)), Some(Slot::Varies(known)) if known.0 == *names)
+            && !matches!(self.slots.peek(&self.hash(primary)), Some(Slot::Varies(known)) if known.0 == *names)
         {
             let lease = self.memory.charge(object::OVERHEAD / 2 + object::weight_of(names));
-            self.slots.insert(self.key(primary), Slot::Varies(Arc::new((names.clone(), lease))));
+            self.slots.insert(self.hash(primary), Slot::Varies(Arc::new((names.clone(), lease))));
         }
         // After the insert, so that a sweep either finds the object or is seen here.
-        if self.purges.swept_since(&object.locator, &object.watch) {
+        if self.purges.swept_since(&object.key, &object.watch) {
             self.evict(object);
         }
     }
 
     /// Also drops the stale object, unless the response may have been `for_one_client` alone.
-    fn mark_uncacheable(&self, locator: &Locator, for_one_client: bool, now: Micros) {
-        match self.slots.peek(&self.key(locator)) {
+    fn mark_uncacheable(&self, key: &CacheKey, for_one_client: bool, now: Micros) {
+        match self.slots.peek(&self.hash(key)) {
             Some(Slot::Varies(_)) => {}
-            Some(Slot::Object(object)) if object.fitness(now) == Fitness::Fresh => {}
+            Some(Slot::Object(object)) if object.freshness(now) == Freshness::Fresh => {}
             Some(Slot::Object(object)) if for_one_client && object.is_of_use(now) => {}
             Some(Slot::Pass(until)) if until > now + PASS_FOR / 2 => {}
-            _ => self.slots.insert(self.key(locator), Slot::Pass(now + PASS_FOR)),
+            _ => self.slots.insert(self.hash(key), Slot::Pass(now + PASS_FOR)),
         }
     }
 
     fn evict(&self, object: &Arc<Object>) {
         self.slots.remove_if(
-            &self.key(&object.locator),
+            &self.hash(&object.key),
             |slot| matches!(slot, Slot::Object(stored) if Arc::ptr_eq(stored, object)),
         );
     }
 
-    fn key(&self, locator: &Locator) -> u64 {
-        self.hasher.hash_one(locator.bytes())
+    fn hash(&self, key: &CacheKey) -> u64 {
+        self.hasher.hash_one(key.bytes())
     }
 }
 
@@ -225,7 +225,7 @@ fn spellings<'a>(target: &[u8], routes: impl Iterator<Item = &'a RouteCache>) ->
     let Some(mark) = memchr::memchr(b'?', target) else { return all };
     for options in routes {
         let mut kept = Vec::new();
-        locator::push_target(&mut kept, &target[..mark], Some(&target[mark + 1..]), Some(options));
+        key::push_target(&mut kept, &target[..mark], Some(&target[mark + 1..]), Some(options));
         if !all.contains(&kept) {
             all.push(kept);
         }

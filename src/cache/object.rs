@@ -7,10 +7,10 @@ use bytes::Bytes;
 use http::HeaderValue;
 use pingora::http::ResponseHeader;
 
-use super::locator::Locator;
+use super::key::CacheKey;
 use super::memory::{Lease, Memory, footprint};
+use super::policy::CachePolicy;
 use super::purge::Watch;
-use super::terms::Terms;
 use crate::engine::{Micros, SECOND};
 
 /// Fields that describe one transfer or one client. Hop-by-hop ones are gone before this.
@@ -33,12 +33,12 @@ pub const OVERHEAD: usize = 736;
 const REST_AFTER_FAILURE: Micros = SECOND;
 
 pub struct Object {
-    pub locator: Locator,
+    pub key: CacheKey,
     pub status: u16,
     /// The header lines as HTTP/1.1 writes them.
     pub fields: Bytes,
     pub body: Bytes,
-    pub terms: Terms,
+    pub policy: CachePolicy,
     pub watch: Watch,
     pub(super) body_footprint: usize,
     pub(super) stored_at: Micros,
@@ -50,7 +50,7 @@ pub struct Object {
 
 /// What a stored response is good for at some moment.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fitness {
+pub enum Freshness {
     Fresh,
     /// It may be served while a new one is fetched in the background.
     Refreshable,
@@ -61,10 +61,10 @@ pub enum Fitness {
 
 /// All of an object but its body.
 pub struct Draft {
-    pub locator: Locator,
+    pub key: CacheKey,
     pub status: u16,
     pub fields: Bytes,
-    pub terms: Terms,
+    pub policy: CachePolicy,
     pub watch: Watch,
 }
 
@@ -84,17 +84,17 @@ impl Draft {
     }
 
     pub fn complete(self, (body, body_footprint): (Bytes, usize), memory: &Arc<Memory>, now: Micros) -> Arc<Object> {
-        let Draft { mut locator, status, fields, terms, watch } = self;
-        locator.shrink();
-        let names = weight_of(&terms.vary);
-        let lease = memory.charge(OVERHEAD + footprint(locator.bytes().len()) + footprint(fields.len()) + names);
+        let Draft { mut key, status, fields, policy, watch } = self;
+        key.shrink();
+        let names = weight_of(&policy.vary);
+        let lease = memory.charge(OVERHEAD + footprint(key.bytes().len()) + footprint(fields.len()) + names);
         let (refresh_at, failing_until) = Default::default();
         Arc::new(Object {
-            locator,
+            key,
             status,
             fields,
             body,
-            terms,
+            policy,
             watch,
             body_footprint,
             stored_at: now,
@@ -114,22 +114,22 @@ impl Object {
         self.body_footprint + self.lease.bytes()
     }
 
-    pub fn fitness(&self, now: Micros) -> Fitness {
-        match now.checked_sub(self.terms.fresh_until) {
-            None => Fitness::Fresh,
-            Some(stale_for) if stale_for < self.terms.while_revalidating => Fitness::Refreshable,
-            Some(_) if self.covers_error(now) && now < self.failing_until.load(Relaxed) => Fitness::StandIn,
-            Some(_) => Fitness::Expired,
+    pub fn freshness(&self, now: Micros) -> Freshness {
+        match now.checked_sub(self.policy.fresh_until) {
+            None => Freshness::Fresh,
+            Some(stale_for) if stale_for < self.policy.while_revalidating => Freshness::Refreshable,
+            Some(_) if self.covers_error(now) && now < self.failing_until.load(Relaxed) => Freshness::StandIn,
+            Some(_) => Freshness::Expired,
         }
     }
 
     /// Whether it may still be served without the origin's word, if only in place of an error.
     pub fn is_of_use(&self, now: Micros) -> bool {
-        now < self.terms.fresh_until + self.terms.while_revalidating.max(self.terms.if_error)
+        now < self.policy.fresh_until + self.policy.while_revalidating.max(self.policy.if_error)
     }
 
     pub fn covers_error(&self, now: Micros) -> bool {
-        now < self.terms.fresh_until + self.terms.if_error
+        now < self.policy.fresh_until + self.policy.if_error
     }
 
     /// True for the one caller that should refresh it.
@@ -147,12 +147,12 @@ impl Object {
     }
 
     pub fn age(&self, now: Micros) -> u64 {
-        now.saturating_sub(self.terms.born) / SECOND
+        now.saturating_sub(self.policy.born) / SECOND
     }
 
     /// Seconds of freshness left, below zero once it is stale.
     pub fn ttl(&self, now: Micros) -> i64 {
-        (self.terms.fresh_until as i64 - now as i64).div_euclid(SECOND as i64)
+        (self.policy.fresh_until as i64 - now as i64).div_euclid(SECOND as i64)
     }
 
     pub fn lines(&self) -> impl Iterator<Item = (&[u8], &[u8])> {

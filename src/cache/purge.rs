@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::locator::Locator;
+use super::key::CacheKey;
 use crate::config::Fault;
 
 const SHARDS: usize = 64;
@@ -65,10 +65,10 @@ impl Purge {
         })
     }
 
-    pub(super) fn covers(&self, locator: &Locator) -> bool {
+    pub(super) fn covers(&self, key: &CacheKey) -> bool {
         let target = self.target.as_bytes();
-        self.host.as_ref().is_none_or(|host| host.as_bytes() == locator.host())
-            && if self.prefix { locator.target().starts_with(target) } else { locator.target() == target }
+        self.host.as_ref().is_none_or(|host| host.as_bytes() == key.host())
+            && if self.prefix { key.target().starts_with(target) } else { key.target() == target }
     }
 }
 
@@ -158,10 +158,10 @@ impl Purges {
         sweeps.push_back((self.count.fetch_add(1, SeqCst) + 1, purge));
     }
 
-    pub fn swept_since(&self, locator: &Locator, watch: &Watch) -> bool {
+    pub fn swept_since(&self, key: &CacheKey, watch: &Watch) -> bool {
         let sweeps = self.sweeps.lock();
         let since = || sweeps.iter().filter(|(number, _)| *number > watch.purges_before);
-        since().count() == MAX_SWEEPS || since().any(|(_, purge)| purge.covers(locator))
+        since().count() == MAX_SWEEPS || since().any(|(_, purge)| purge.covers(key))
     }
 
     fn place_of(&self, url: &[u8]) -> (u64, &Arc<Shard>) {

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use pingora::cache::storage::{HandleHit, HandleMiss, MissFinishType, PurgeOutcome, PurgeTarget};
 use pingora::cache::trace::SpanHandle;
-use pingora::cache::{CacheKey, CacheMeta, HitHandler, MissHandler, PurgeType, Storage};
+use pingora::cache::{CacheKey as PingoraKey, CacheMeta, HitHandler, MissHandler, PurgeType, Storage};
 use pingora::{Error, ErrorType, OkOrErr, Result};
 
 use super::Cache;
@@ -23,18 +23,18 @@ struct Reader {
 
 struct Filler(Arc<Visit>);
 
-fn visit(key: &CacheKey) -> Result<&Arc<Visit>> {
+fn visit(key: &PingoraKey) -> Result<&Arc<Visit>> {
     Visit::of(key).or_err(ErrorType::InternalError, "a cache key without its visit")
 }
 
 #[async_trait]
 impl Storage for Cache {
-    async fn lookup(&'static self, key: &CacheKey, _: &SpanHandle) -> Result<Option<(CacheMeta, HitHandler)>> {
+    async fn lookup(&'static self, key: &PingoraKey, _: &SpanHandle) -> Result<Option<(CacheMeta, HitHandler)>> {
         let Some(object) = visit(key)?.look_up() else { return Ok(None) };
         Ok(Some((meta(object.head()?), Box::new(Reader { whole: object.body.clone(), left: object.body.clone() }))))
     }
 
-    async fn get_miss_handler(&'static self, key: &CacheKey, _: &CacheMeta, _: &SpanHandle) -> Result<MissHandler> {
+    async fn get_miss_handler(&'static self, key: &PingoraKey, _: &CacheMeta, _: &SpanHandle) -> Result<MissHandler> {
         Ok(Box::new(Filler(visit(key)?.clone())))
     }
 
@@ -43,7 +43,7 @@ impl Storage for Cache {
         Ok(PurgeOutcome::NotFound)
     }
 
-    async fn update_meta(&'static self, key: &CacheKey, _: &CacheMeta, _: &SpanHandle) -> Result<bool> {
+    async fn update_meta(&'static self, key: &PingoraKey, _: &CacheMeta, _: &SpanHandle) -> Result<bool> {
         visit(key)?.store();
         Ok(true)
     }
@@ -59,7 +59,7 @@ impl HandleHit for Reader {
         Ok(Some(self.left.split_to(self.left.len().min(PIECE))).filter(|piece| !piece.is_empty()))
     }
 
-    async fn finish(self: Box<Self>, _: &'static (dyn Storage + Sync), _: &CacheKey, _: &SpanHandle) -> Result<()> {
+    async fn finish(self: Box<Self>, _: &'static (dyn Storage + Sync), _: &PingoraKey, _: &SpanHandle) -> Result<()> {
         Ok(())
     }
 

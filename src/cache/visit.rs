@@ -8,15 +8,15 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use http::HeaderMap;
 use parking_lot::Mutex;
-use pingora::cache::{CacheKey, CacheMeta, NoCacheReason, RespCacheable};
+use pingora::cache::{CacheKey as PingoraKey, CacheMeta, NoCacheReason, RespCacheable};
 use pingora::http::ResponseHeader;
 
-use super::locator::accepted_codings;
+use super::key::accepted_codings;
 use super::memory::Buffer;
 use super::object::{Draft, Object};
+use super::policy::{CachePolicy, Requester, is_about_the_resource};
 use super::purge::Watch;
-use super::terms::{Asker, Terms, is_about_the_resource};
-use super::{Cache, FILL_PATIENCE, Fitness, Found, Locator};
+use super::{Cache, CacheKey, FILL_PATIENCE, Found, Freshness};
 use crate::config::RouteCache;
 use crate::engine::{Micros, micros};
 use crate::message::{Header, split_once};
@@ -27,8 +27,8 @@ const FIXED_BY_THE_BODY: [&str; 6] =
 
 pub struct Visit {
     cache: &'static Cache,
-    locator: Locator,
-    asker: Asker,
+    key: CacheKey,
+    requester: Requester,
     /// The request's header lines.
     lines: Vec<u8>,
     began: Micros,
@@ -39,7 +39,7 @@ pub struct Visit {
 struct State {
     /// What the last look-up found, or what has been stored since.
     object: Option<Arc<Object>>,
-    variant: Option<Locator>,
+    variant: Option<CacheKey>,
     lookups: u32,
     /// The object is the fill that this request waited for.
     awaited: bool,
@@ -54,32 +54,32 @@ struct State {
 impl Visit {
     pub fn new(
         cache: &'static Cache,
-        locator: Locator,
-        variant: Option<Locator>,
-        asker: Asker,
+        key: CacheKey,
+        variant: Option<CacheKey>,
+        requester: Requester,
         headers: &[Header<'_>],
     ) -> Arc<Self> {
         let parts = || headers.iter().flat_map(|header| [header.name.as_bytes(), b":", header.value, b"\n"]);
         let mut lines = Vec::with_capacity(parts().map(<[u8]>::len).sum());
         parts().for_each(|part| lines.extend_from_slice(part));
         let state = Mutex::new(State { variant, ..State::default() });
-        Arc::new(Visit { cache, locator, asker, lines, began: cache.clock.now(), state })
+        Arc::new(Visit { cache, key, requester, lines, began: cache.clock.now(), state })
     }
 
     /// Pingora's key only carries the visit to the storage and the lock.
-    pub fn key(self: &Arc<Self>) -> CacheKey {
-        let mut key = CacheKey::new("", "");
+    pub fn key(self: &Arc<Self>) -> PingoraKey {
+        let mut key = PingoraKey::new("", "");
         key.extensions.insert(self.clone());
         key
     }
 
-    pub(super) fn of(key: &CacheKey) -> Option<&Arc<Self>> {
+    pub(super) fn of(key: &PingoraKey) -> Option<&Arc<Self>> {
         key.extensions.get()
     }
 
     /// Where the response belongs, as far as the last look-up could tell.
-    pub(super) fn slot(&self) -> CacheKey {
-        CacheKey::new(self.state.lock().variant.as_ref().unwrap_or(&self.locator).bytes(), "")
+    pub(super) fn slot(&self) -> PingoraKey {
+        PingoraKey::new(self.state.lock().variant.as_ref().unwrap_or(&self.key).bytes(), "")
     }
 
     pub fn object(&self) -> Option<Arc<Object>> {
@@ -92,21 +92,21 @@ impl Visit {
     }
 
     /// What the object that was found is good for, given how this request came by it.
-    pub fn fitness(&self, now: Micros) -> Option<Fitness> {
+    pub fn freshness(&self, now: Micros) -> Option<Freshness> {
         let state = self.state.lock();
         let object = state.object.as_ref()?;
         let origin_hangs = state.lookups > 1 && now.saturating_sub(self.began) > micros(FILL_PATIENCE) / 2;
-        Some(match object.fitness(now) {
+        Some(match object.freshness(now) {
             // A slow body can outlast a short lifetime, and each waiter would then fetch it in turn.
-            Fitness::Expired if state.awaited && object.terms.shareable => Fitness::Fresh,
-            Fitness::Expired if origin_hangs && object.covers_error(now) => Fitness::StandIn,
-            fitness => fitness,
+            Freshness::Expired if state.awaited && object.policy.shareable => Freshness::Fresh,
+            Freshness::Expired if origin_hangs && object.covers_error(now) => Freshness::StandIn,
+            freshness => freshness,
         })
     }
 
     /// Whether what is being stored is of no use to the requests that wait for it.
     pub fn fills_for_nobody(&self) -> bool {
-        self.state.lock().draft.as_ref().is_some_and(|draft| !draft.terms.shareable)
+        self.state.lock().draft.as_ref().is_some_and(|draft| !draft.policy.shareable)
     }
 
     /// The `Accept-Encoding` that the response will be stored under.
@@ -115,7 +115,7 @@ impl Visit {
     }
 
     pub fn ask_origin(&self) {
-        self.state.lock().asked = Some((self.cache.clock.now(), self.cache.purges.watch(self.locator.url())));
+        self.state.lock().asked = Some((self.cache.clock.now(), self.cache.purges.watch(self.key.url())));
     }
 
     /// Decides on the origin's response. After a 304, `response` is the stored head with the 304's fields in it.
@@ -127,12 +127,12 @@ impl Visit {
         };
         let length =
             response.headers.get("content-length").and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
-        let terms = Terms::of(status, &response.headers, self.asker, options, asked.min(now), now);
-        let Some(terms) = terms.filter(|_| length.is_none_or(|length| length <= self.cache.max_object)) else {
+        let policy = CachePolicy::of(status, &response.headers, self.requester, options, asked.min(now), now);
+        let Some(policy) = policy.filter(|_| length.is_none_or(|length| length <= self.cache.max_object)) else {
             // A failure, or an answer to credentials, says nothing of what others will get.
-            if status < 500 && !self.asker.authorised {
-                let for_one_client = !is_about_the_resource(status) || (self.asker.has_cookies && status < 400);
-                self.cache.mark_uncacheable(state.variant.as_ref().unwrap_or(&self.locator), for_one_client, now);
+            if status < 500 && !self.requester.authorised {
+                let for_one_client = !is_about_the_resource(status) || (self.requester.has_cookies && status < 400);
+                self.cache.mark_uncacheable(state.variant.as_ref().unwrap_or(&self.key), for_one_client, now);
             }
             return RespCacheable::Uncacheable(NoCacheReason::OriginNotCache);
         };
@@ -142,8 +142,8 @@ impl Visit {
                 return RespCacheable::Uncacheable(NoCacheReason::StorageError);
             }
         }
-        let locator = self.locator.varied(&terms.vary, &self.header_list());
-        state.draft = Some(Draft { locator, status, fields: Draft::fields_of(response, now), terms, watch });
+        let key = self.key.varied(&policy.vary, &self.header_list());
+        state.draft = Some(Draft { key, status, fields: Draft::fields_of(response, now), policy, watch });
         RespCacheable::Cacheable(meta(response.clone()))
     }
 
@@ -184,7 +184,7 @@ impl Visit {
     pub(super) fn is_overtaken(&self) -> bool {
         let (found, variant) = self.find();
         let state = self.state.lock();
-        variant.as_ref().map(Locator::bytes) != state.variant.as_ref().map(Locator::bytes)
+        variant.as_ref().map(CacheKey::bytes) != state.variant.as_ref().map(CacheKey::bytes)
             || found.is_some_and(|found| !state.object.as_ref().is_some_and(|known| Arc::ptr_eq(known, &found)))
     }
 
@@ -210,7 +210,7 @@ impl Visit {
             return true;
         }
         if buffer.as_ref().len() + chunk.len() > self.cache.max_object {
-            self.cache.mark_uncacheable(state.variant.as_ref().unwrap_or(&self.locator), false, self.cache.clock.now());
+            self.cache.mark_uncacheable(state.variant.as_ref().unwrap_or(&self.key), false, self.cache.clock.now());
         }
         (state.draft, state.filled) = (None, buffer.overflow(chunk));
         false
@@ -226,13 +226,13 @@ impl Visit {
             .or_else(|| state.object.as_ref().map(|old| (old.body.clone(), old.body_footprint)));
         if let (Some(draft), Some(body)) = (state.draft.take(), body) {
             let object = draft.complete(body, &self.cache.memory, self.cache.clock.now());
-            self.cache.store(&self.locator, &object);
+            self.cache.store(&self.key, &object);
             (state.filled, state.object) = (object.body.clone(), Some(object));
         }
     }
 
-    fn find(&self) -> (Option<Arc<Object>>, Option<Locator>) {
-        let (found, variant) = self.cache.find(&self.locator, &self.header_list(), self.asker, self.cache.clock.now());
+    fn find(&self) -> (Option<Arc<Object>>, Option<CacheKey>) {
+        let (found, variant) = self.cache.find(&self.key, &self.header_list(), self.requester, self.cache.clock.now());
         (if let Found::Object(object) = found { Some(object) } else { None }, variant)
     }
 

@@ -8,7 +8,7 @@ use super::arguments::{Admin, BansCommand};
 use super::client::segment;
 use super::counted;
 use super::table::table;
-use crate::admin::{BanEntry, BanOrder};
+use crate::admin::{BanEntry, BanRequest};
 
 pub fn run(admin: &Admin, command: BansCommand) -> Result<(), String> {
     match command {
@@ -17,7 +17,7 @@ pub fn run(admin: &Admin, command: BansCommand) -> Result<(), String> {
             _ => listing(bans),
         }),
         BansCommand::Add { client, length, reason } => {
-            let order = serde_json::to_value(BanOrder { client, length, reason }).ok();
+            let order = serde_json::to_value(BanRequest { client, length, reason }).ok();
             admin.show("POST", "bans", order, |ban: BanEntry| listing(vec![ban]))
         }
         BansCommand::Remove { client } => {

@@ -16,7 +16,7 @@ use std::process::ExitCode;
 use arguments::{Arguments, Command, KeyCommand, Run};
 use clap::{CommandFactory, Parser};
 
-use crate::admin::{PurgeOrder, Purged, ShieldOrder, ShieldState};
+use crate::admin::{PurgeRequest, Purged, ShieldRequest, ShieldState};
 use crate::config::{self, Config, Report};
 use crate::demo::{self, Demo};
 use crate::server;
@@ -89,7 +89,7 @@ fn dispatch(command: Command) -> Result<(), Failure> {
         Command::Schema => say(&format!("{:#}", config::schema())),
         Command::Key(KeyCommand::New { name, tier }) => say(&key::new(&name, tier.as_ref())?),
         Command::Purge { url, prefix, admin } => {
-            admin.show("POST", "purge", serde_json::to_value(PurgeOrder { url, prefix }).ok(), |done: Purged| {
+            admin.show("POST", "purge", serde_json::to_value(PurgeRequest { url, prefix }).ok(), |done: Purged| {
                 format!(
                     "Purged {} {}.",
                     config::printable(&done.purged),
@@ -103,7 +103,7 @@ fn dispatch(command: Command) -> Result<(), Failure> {
             })?;
         }
         Command::Shield { mode, admin } => {
-            admin.show("POST", "shield", serde_json::to_value(ShieldOrder { mode }).ok(), |state: ShieldState| {
+            admin.show("POST", "shield", serde_json::to_value(ShieldRequest { mode }).ok(), |state: ShieldState| {
                 format!(
                     "The shield is set to {}, until a restart or until the file's mode changes.",
                     config::printable(&state.mode)

@@ -59,9 +59,9 @@ impl Demo {
 /// Answers each query with "no such name", so that a crawler's claim fails without a word leaving the machine.
 fn deny_every_name(socket: &UdpSocket) {
     let mut packet = [0; 512];
-    while let Ok((len, asker)) = socket.recv_from(&mut packet) {
+    while let Ok((len, requester)) = socket.recv_from(&mut packet) {
         (packet[2], packet[3]) = (packet[2] | 0x80, 0x83);
-        let _ = socket.send_to(&packet[..len], asker);
+        let _ = socket.send_to(&packet[..len], requester);
     }
 }
 

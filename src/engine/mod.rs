@@ -25,14 +25,14 @@ pub use ban::{Ban, Bans, Tally};
 pub use bot::{BotStatus, Crawlers, lies_under};
 pub use digest::{Digest, sha256};
 pub use identity::{Listed, Source, network_label, parse_node, subnet};
-pub use limit::{Answer, Ask, Balance, Key, Mode, Reach, Step};
+pub use limit::{Balance, Key, Mode, Progress, RedisCharge, RedisReply, RedisState};
 pub use meter::{Meter, Quota, Reading};
-pub use policy::{Identity, Policy, Size};
+pub use policy::{Identity, Policy, TierQuota};
 pub use request::Request;
 pub use routing::Matched;
 pub use table::{Entry, Table};
 pub use time::{Micros, SECOND, micros, seconds_up, timestamp};
-pub use verdict::{Budget, Decision, Layer, Verdict};
+pub use verdict::{Decision, Layer, LimitRef, Verdict};
 
 use crate::config::Config;
 
@@ -41,7 +41,7 @@ pub struct Engine {
     pub bans: Bans,
     pub verdicts: bot::Verdicts,
     pub limits: limit::Limiter,
-    runs: ban::Runs,
+    streaks: ban::ViolationStreaks,
     /// Seeded at random, so that clients cannot make their keys collide.
     hasher: ahash::RandomState,
 }
@@ -52,7 +52,7 @@ impl Engine {
             bans: Bans::new(config.bans.max_tracked.get()),
             verdicts: bot::Verdicts::new(),
             limits: limit::Limiter::new(config.max_tracked_keys.get()),
-            runs: ban::Runs::new(in_fleet),
+            streaks: ban::ViolationStreaks::new(in_fleet),
             hasher: ahash::RandomState::new(),
         }
     }
@@ -69,21 +69,28 @@ impl Engine {
     }
 
     /// Access lists, then bans, then limits. Pass the final verdict to `conclude`.
-    pub fn decide(&self, policy: &Policy, request: &Request<'_>, who: &Identity, reach: Reach, now: Micros) -> Step {
+    pub fn decide(
+        &self,
+        policy: &Policy,
+        request: &Request<'_>,
+        who: &Identity,
+        reach: RedisState,
+        now: Micros,
+    ) -> Progress {
         match who.listed {
-            Some(Listed::Deny) => return Step::Done(Verdict::new(Decision::Denied)),
-            Some(Listed::Allow) => return Step::Done(Verdict::new(Decision::Allowed)),
+            Some(Listed::Deny) => return Progress::Done(Verdict::new(Decision::Denied)),
+            Some(Listed::Allow) => return Progress::Done(Verdict::new(Decision::Allowed)),
             None => {}
         }
         let robots = *request.path == *b"/robots.txt" && request.is_read();
         let counts = |ban: &Ban| !ban.is_automatic() || (bannable(policy, who) && !robots);
         if let Some(until) = self.bans.covering(who.address, now, counts) {
-            return Step::Done(Verdict { retry_at: until, ..Verdict::new(Decision::Banned) });
+            return Progress::Done(Verdict { retry_at: until, ..Verdict::new(Decision::Banned) });
         }
         self.limits.spend(policy, request, who, reach, now)
     }
 
-    /// Counts a verdict toward the client's run, and returns the ban that it earns. The verdict's
+    /// Counts a verdict toward the client's streak, and returns the ban that it earns. The verdict's
     /// `retry_at` then covers that ban.
     pub fn conclude(&self, policy: &Policy, who: &Identity, verdict: &mut Verdict, now: Micros) -> Option<Ban> {
         if who.listed.is_some() || !bannable(policy, who) {
@@ -91,8 +98,8 @@ impl Engine {
         }
         if verdict.decision == Decision::Allowed {
             // Only requests that a limit judged: free ones must not buy the right to hammer.
-            if verdict.standing.is_some() {
-                self.runs.allowed(who.client, now);
+            if verdict.tightest.is_some() {
+                self.streaks.allowed(who.client, now);
             }
             return None;
         }
@@ -105,7 +112,7 @@ impl Engine {
         let violation = ban::Violation { at: now, limit: limit.name.0.clone(), first_step_only };
         let ends = now + seconds_up(verdict.retry_at.saturating_sub(now)).max(1) * SECOND;
         let earned =
-            self.runs.violated(who.client, violation, ends, self.clean_since(who.client, now), &policy.bans)?;
+            self.streaks.violated(who.client, violation, ends, self.clean_since(who.client, now), &policy.bans)?;
         let ban = self.bans.escalate(who.client, &earned.limit, earned.first_step_only, &policy.bans, now)?;
         verdict.retry_at = verdict.retry_at.max(ban.until);
         Some(ban)
@@ -113,13 +120,13 @@ impl Engine {
 
     /// The violations to report to the fleet.
     pub fn tallies(&self) -> Vec<Tally> {
-        self.runs.tallies()
+        self.streaks.tallies()
     }
 
     /// Takes in another node's violations, and returns the ban that they complete.
     pub fn absorb(&self, policy: &Policy, tally: Tally, now: Micros) -> Option<Ban> {
         let earned = self
-            .runs
+            .streaks
             .absorb(tally, self.clean_since(tally.0, now), &policy.bans, now)
             .filter(|_| policy.bans.enabled)?;
         self.bans.escalate(tally.0, &earned.limit, earned.first_step_only, &policy.bans, now)

@@ -36,7 +36,7 @@ pub struct Limit {
     pub name: Name,
     pub key: Vec<KeyPart>,
     /// The base size first, then one for each tier.
-    pub sizes: Vec<Arc<Size>>,
+    pub sizes: Vec<Arc<TierQuota>>,
     pub global: bool,
     pub batched: bool,
     pub needs_redis: bool,
@@ -50,7 +50,7 @@ pub struct Limit {
 
 /// One limit's size for one tier.
 #[derive(Debug)]
-pub struct Size {
+pub struct TierQuota {
     pub tier: Option<Name>,
     pub quota: Quota,
     pub allowance: u32,
@@ -150,7 +150,7 @@ impl Limit {
                 capacity,
             };
             let identity = format!("{name}:{}:{}", limit.algorithm.as_str(), tier.unwrap_or_default());
-            Arc::new(Size {
+            Arc::new(TierQuota {
                 tier: tier.map(|tier| Name(tier.into())),
                 quota,
                 allowance: limit.allowance.as_ref().map_or((capacity / 10).max(1), |allowance| allowance.0),

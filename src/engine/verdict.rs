@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::digest::Digest;
 use super::meter::Reading;
-use super::policy::{Limit, Policy, Size};
+use super::policy::{Limit, Policy, TierQuota};
 use super::time::Micros;
 use crate::words::words;
 
@@ -29,17 +29,17 @@ words! {
 
 /// One limit at one of its sizes, by their indexes in the policy.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Budget {
+pub struct LimitRef {
     pub limit: usize,
     pub size: usize,
 }
 
-impl Budget {
+impl LimitRef {
     pub fn limit(self, policy: &Policy) -> &Limit {
         &policy.limits[self.limit]
     }
 
-    pub fn size(self, policy: &Policy) -> &std::sync::Arc<Size> {
+    pub fn size(self, policy: &Policy) -> &std::sync::Arc<TierQuota> {
         &self.limit(policy).sizes[self.size]
     }
 }
@@ -48,7 +48,7 @@ impl Budget {
 pub struct Verdict {
     pub decision: Decision,
     /// The limit for the headers: the one nearest to refusing, or the refusal with the longest wait.
-    pub standing: Option<(Budget, Reading)>,
+    pub tightest: Option<(LimitRef, Reading)>,
     /// On a refusal, when the client may come back.
     pub retry_at: Micros,
     /// How long a leaky bucket holds an allowed request.
@@ -56,25 +56,25 @@ pub struct Verdict {
     /// Every limit that refused, dry runs included.
     pub refusals: SmallVec<[(usize, Layer); 2]>,
     /// Charges to take back unless the answer's status counts.
-    pub deposits: Vec<Deposit>,
+    pub reservations: Vec<Reservation>,
 }
 
 impl Verdict {
     pub fn new(decision: Decision) -> Self {
-        Verdict { decision, standing: None, retry_at: 0, hold: 0, refusals: SmallVec::new(), deposits: Vec::new() }
+        Verdict { decision, tightest: None, retry_at: 0, hold: 0, refusals: SmallVec::new(), reservations: Vec::new() }
     }
 
     /// The limit that refused the request.
     pub fn refused_by<'p>(&self, policy: &'p Policy) -> Option<&'p Limit> {
-        self.standing.filter(|(_, reading)| !reading.allowed).map(|(budget, _)| budget.limit(policy))
+        self.tightest.filter(|(_, reading)| !reading.allowed).map(|(budget, _)| budget.limit(policy))
     }
 }
 
 /// A charge to a limit with `count_status`. It is made before the origin is asked, so that a
 /// parallel burst cannot slip past the limit.
 #[derive(Clone, Debug)]
-pub struct Deposit {
-    pub budget: Budget,
+pub struct Reservation {
+    pub budget: LimitRef,
     pub cost: u32,
     pub slot: u64,
     pub at: Micros,

@@ -9,7 +9,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use super::Fleet;
 use super::link::{Link, within};
 use super::script::Call;
-use crate::engine::{Answer, Ask, Digest, Mode};
+use crate::engine::{Digest, Mode, RedisCharge, RedisReply};
 
 /// Requests in one call, which keeps Redis busy for about a millisecond.
 pub const MAX_BATCH: usize = 128;
@@ -18,8 +18,8 @@ const MAX_BATCHES_IN_FLIGHT: usize = 64;
 
 /// The asks of at most `MAX_BATCH` requests. A request without answers, or a dropped `reply`, means that Redis failed.
 pub struct Batch {
-    pub requests: Vec<Vec<Ask>>,
-    pub reply: Option<oneshot::Sender<Vec<Option<Vec<Answer>>>>>,
+    pub requests: Vec<Vec<RedisCharge>>,
+    pub reply: Option<oneshot::Sender<Vec<Option<Vec<RedisReply>>>>>,
 }
 
 pub async fn run(fleet: Arc<Fleet>, mut queue: mpsc::Receiver<Batch>) {
@@ -49,7 +49,7 @@ pub async fn run(fleet: Arc<Fleet>, mut queue: mpsc::Receiver<Batch>) {
 
 async fn send(fleet: &Fleet, link: &Link, batches: Vec<Batch>) {
     // The keys of one call must share a slot on a cluster.
-    let lane_of = |ask: &Ask| if matches!(link, Link::Cluster(_)) { ask.digest } else { Digest::default() };
+    let lane_of = |ask: &RedisCharge| if matches!(link, Link::Cluster(_)) { ask.digest } else { Digest::default() };
     let mut calls: AHashMap<Digest, Call> = AHashMap::new();
     for asks in batches.iter().flat_map(|batch| &batch.requests) {
         for (at, lane) in asks.iter().map(lane_of).enumerate() {
@@ -65,8 +65,8 @@ async fn send(fleet: &Fleet, link: &Link, batches: Vec<Batch>) {
     }));
     let mut replies: AHashMap<Digest, _> = replies.await.into_iter().flatten().collect();
 
-    let mut answer = |asks: &Vec<Ask>| {
-        let answers: Vec<Answer> = asks.iter().filter_map(|ask| replies.get_mut(&lane_of(ask))?.next()).collect();
+    let mut answer = |asks: &Vec<RedisCharge>| {
+        let answers: Vec<RedisReply> = asks.iter().filter_map(|ask| replies.get_mut(&lane_of(ask))?.next()).collect();
         if answers.len() < asks.len() {
             return None;
         }
@@ -78,7 +78,9 @@ async fn send(fleet: &Fleet, link: &Link, batches: Vec<Batch>) {
             .collect();
         if !refused.is_empty() {
             let spent = asked().filter(|(ask, answer)| answer.reading.allowed && !refused.contains(&lane_of(ask)));
-            fleet.tell(spent.map(|(ask, answer)| Ask { mode: Mode::Refund(answer.at), ..ask.clone() }).collect());
+            fleet.tell(
+                spent.map(|(ask, answer)| RedisCharge { mode: Mode::Refund(answer.at), ..ask.clone() }).collect(),
+            );
         }
         Some(answers)
     };

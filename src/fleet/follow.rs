@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 
 use super::link::{Dialer, Link, within};
 use super::publish::{BANS_IN_A_CALL, Notice, PATIENCE, Standing, shift_ban, shift_tally};
-use super::{Fleet, News, purges};
+use super::{Fleet, FleetEvent, purges};
 use crate::cache::Purge;
 use crate::config::ShieldMode;
 use crate::engine::Ban;
@@ -23,14 +23,14 @@ const RETRY: Duration = Duration::from_millis(200);
 /// A smaller difference between the clocks is the round trip's noise.
 const MIN_SKEW: u64 = 100_000;
 
-pub async fn run(fleet: Arc<Fleet>, mut dialer: Dialer, news: mpsc::Sender<News>) {
+pub async fn run(fleet: Arc<Fleet>, mut dialer: Dialer, events: mpsc::Sender<FleetEvent>) {
     let mut links = fleet.link.subscribe();
     let mut complained = false;
     let read = Mutex::default();
     while links.wait_for(Option::is_some).await.is_ok() {
         let follow = async {
             // A blocking read needs a connection of its own.
-            Follower { fleet: &fleet, link: dialer.dial().await?, news: &news, read: &read }.follow().await
+            Follower { fleet: &fleet, link: dialer.dial().await?, events: &events, read: &read }.follow().await
         };
         let result = tokio::select! {
             result = follow => result,
@@ -56,7 +56,7 @@ pub async fn run(fleet: Arc<Fleet>, mut dialer: Dialer, news: mpsc::Sender<News>
 struct Follower<'a> {
     fleet: &'a Fleet,
     link: Link,
-    news: &'a mpsc::Sender<News>,
+    events: &'a mpsc::Sender<FleetEvent>,
     read: &'a Mutex<Option<Bookmark>>,
 }
 
@@ -161,7 +161,7 @@ impl Follower<'_> {
     async fn take_ban(&self, ban: Ban) {
         let ban = shift_ban(ban, -self.fleet.skew.load(Relaxed));
         if self.fleet.engine.bans.merge(&ban, self.fleet.clock.now()) {
-            let _ = self.news.send(News::Ban(ban)).await;
+            let _ = self.events.send(FleetEvent::Ban(ban)).await;
         }
     }
 
@@ -171,26 +171,26 @@ impl Follower<'_> {
             return;
         };
         let skew = self.fleet.skew.load(Relaxed);
-        let news = match notice {
+        let events = match notice {
             Notice::Signature(mut signature) => {
                 signature.until = signature.until.saturating_add_signed(-skew);
-                News::Signature(signature)
+                FleetEvent::Signature(signature)
             }
             Notice::ShieldMode(word) => match ShieldMode::parse(&word) {
-                Ok(mode) => News::ShieldMode(mode),
+                Ok(mode) => FleetEvent::ShieldMode(mode),
                 Err(_) => return,
             },
-            Notice::SecretsRotated => News::SecretsRotated,
+            Notice::SecretsRotated => FleetEvent::SecretsRotated,
             Notice::Violations(tallies) => {
-                News::Violations(tallies.into_iter().map(|tally| shift_tally(tally, -skew)).collect())
+                FleetEvent::Violations(tallies.into_iter().map(|tally| shift_tally(tally, -skew)).collect())
             }
         };
-        let _ = self.news.send(news).await;
+        let _ = self.events.send(events).await;
     }
 
     async fn take_purge(&self, entry: &StreamId) {
         if let Some((_, purge)) = json::<(u64, Purge)>(entry).filter(|(sender, _)| *sender != self.fleet.id) {
-            let _ = self.news.send(News::Purge(purge)).await;
+            let _ = self.events.send(FleetEvent::Purge(purge)).await;
         }
     }
 
@@ -206,7 +206,7 @@ impl Follower<'_> {
             return Ok(last);
         }
         let end = self.end_of(purges).await?;
-        let _ = self.news.send(News::Purge(Purge::everything())).await;
+        let _ = self.events.send(FleetEvent::Purge(Purge::everything())).await;
         Ok(self.mark(last.notice, end))
     }
 

@@ -8,24 +8,24 @@ use tokio::sync::oneshot;
 
 use super::Fleet;
 use super::batcher::{Batch, MAX_BATCH};
-use crate::engine::{Answer, Ask};
+use crate::engine::{RedisCharge, RedisReply};
 
 /// The requests that are to leave together.
 pub type Gathering = Arc<Mutex<Option<Party>>>;
 
 #[derive(Default)]
 pub struct Party {
-    requests: Vec<Vec<Ask>>,
-    waiters: Vec<oneshot::Sender<Vec<Answer>>>,
+    requests: Vec<Vec<RedisCharge>>,
+    waiters: Vec<oneshot::Sender<Vec<RedisReply>>>,
 }
 
 impl Fleet {
     /// One answer for each ask, or `None` if there is none within the timeout.
-    pub async fn ask(&self, asks: Vec<Ask>) -> Option<Vec<Answer>> {
+    pub async fn ask(&self, asks: Vec<RedisCharge>) -> Option<Vec<RedisReply>> {
         self.join_party(asks).await.ok()
     }
 
-    fn join_party(&self, asks: Vec<Ask>) -> oneshot::Receiver<Vec<Answer>> {
+    fn join_party(&self, asks: Vec<RedisCharge>) -> oneshot::Receiver<Vec<RedisReply>> {
         let (waiter, answers) = oneshot::channel();
         let gathering = self.gatherings.get_or_default();
         let mut open = gathering.lock();
@@ -50,7 +50,7 @@ impl Party {
         let (mut requests, mut sent) = (self.requests.into_iter(), Vec::new());
         while !self.waiters.is_empty() {
             let (reply, answers) = oneshot::channel();
-            let requests: Vec<Vec<Ask>> = requests.by_ref().take(MAX_BATCH).collect();
+            let requests: Vec<Vec<RedisCharge>> = requests.by_ref().take(MAX_BATCH).collect();
             sent.push((answers, self.waiters.drain(..requests.len()).collect::<Vec<_>>()));
             let _ = batches.try_send(Batch { requests, reply: Some(reply) });
         }

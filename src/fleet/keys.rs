@@ -1,6 +1,6 @@
 //! The names of keys in Redis. A change to what one of them holds needs a new version here.
 
-use crate::engine::{Ask, Digest};
+use crate::engine::{Digest, RedisCharge};
 
 const VERSION: &str = "v1";
 
@@ -12,7 +12,7 @@ impl Keys {
     }
 
     /// The digest is the hash tag, so on a cluster the limits that share a key share a slot.
-    pub fn budget(&self, ask: &Ask) -> String {
+    pub fn budget(&self, ask: &RedisCharge) -> String {
         let mut tag = [0; 2 * size_of::<Digest>()];
         let _ = hex::encode_to_slice(ask.digest, &mut tag);
         [&self.0, ":limit:", &ask.size.identity, ":{", str::from_utf8(&tag).unwrap_or_default(), "}"].concat()

@@ -29,7 +29,7 @@ use self::link::{Dialer, Link, Lua};
 pub use self::publish::Notice;
 use crate::clock::Clock;
 use crate::config::Redis;
-use crate::engine::{Ask, Ban, Engine, Reach, Tally};
+use crate::engine::{Ban, Engine, RedisCharge, RedisState, Tally};
 use crate::telemetry::Metrics;
 
 /// When this many wait to be sent, further requests go by the node's own limits.
@@ -42,7 +42,7 @@ const REPORT_EVERY: Duration = Duration::from_millis(100);
 const REPORTS_AT_ONCE: usize = 1024;
 
 /// What the other nodes have said.
-pub enum News {
+pub enum FleetEvent {
     /// A record that is already in the engine's table.
     Ban(Ban),
     Violations(Vec<Tally>),
@@ -83,7 +83,7 @@ impl Fleet {
         engine: Arc<Engine>,
         metrics: Arc<Metrics>,
         clock: Clock,
-        news: mpsc::Sender<News>,
+        events: mpsc::Sender<FleetEvent>,
     ) -> Arc<Self> {
         let (batches, batch_queue) = mpsc::channel(MAX_QUEUED_BATCHES);
         let (bans, ban_queue) = mpsc::channel(MAX_QUEUED_BANS);
@@ -110,7 +110,7 @@ impl Fleet {
         });
         tokio::spawn(breaker::run(fleet.clone(), Dialer::new(config)));
         tokio::spawn(batcher::run(fleet.clone(), batch_queue));
-        tokio::spawn(follow::run(fleet.clone(), Dialer::new(config), news));
+        tokio::spawn(follow::run(fleet.clone(), Dialer::new(config), events));
         tokio::spawn(publish::bans(fleet.clone(), ban_queue));
         tokio::spawn(publish::violations(fleet.clone()));
         tokio::spawn(fleet.clone().keep_reporting());
@@ -118,12 +118,12 @@ impl Fleet {
         fleet
     }
 
-    pub fn reach(&self) -> Reach {
-        if self.breaker.is_up() { Reach::Up } else { Reach::Down }
+    pub fn reach(&self) -> RedisState {
+        if self.breaker.is_up() { RedisState::Up } else { RedisState::Down }
     }
 
     /// Sends refunds, with nobody waiting for them.
-    pub fn tell(&self, asks: Vec<Ask>) {
+    pub fn tell(&self, asks: Vec<RedisCharge>) {
         if !asks.is_empty() {
             let _ = self.batches.try_send(Batch { requests: vec![asks], reply: None });
         }

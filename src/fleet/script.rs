@@ -4,7 +4,7 @@ use redis::{ErrorKind, RedisResult};
 
 use super::keys::Keys;
 use super::link::{Link, Lua};
-use crate::engine::{Answer, Ask, Micros, Mode, Reading};
+use crate::engine::{Micros, Mode, Reading, RedisCharge, RedisReply};
 
 pub const SOURCE: &str = include_str!("charge.lua");
 const ANSWER_BYTES: usize = 25;
@@ -17,7 +17,7 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn add<'a>(&mut self, keys: &Keys, request: impl Iterator<Item = &'a Ask>) {
+    pub fn add<'a>(&mut self, keys: &Keys, request: impl Iterator<Item = &'a RedisCharge>) {
         let mut request = request.peekable();
         while let Some(ask) = request.next() {
             let quota = &ask.size.quota;
@@ -37,7 +37,7 @@ impl Call {
     }
 
     /// One answer for each ask, in the order in which they were added.
-    pub async fn send(self, link: &Link, script: &Lua) -> RedisResult<Vec<Answer>> {
+    pub async fn send(self, link: &Link, script: &Lua) -> RedisResult<Vec<RedisReply>> {
         let reply: Vec<u8> = link.eval(script, &self.keys, &[self.packed]).await?;
         let (at, answers) = reply
             .split_first_chunk::<8>()
@@ -46,7 +46,7 @@ impl Call {
         let at = f64::from_be_bytes(*at) as Micros;
         let answer = |packed: &[u8; ANSWER_BYTES]| {
             let number = |index: usize| f64::from_be_bytes(packed[1..].as_chunks().0[index]);
-            Answer {
+            RedisReply {
                 reading: Reading {
                     allowed: packed[0] == 1,
                     remaining: number(0) as u32,

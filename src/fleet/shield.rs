@@ -8,7 +8,7 @@ use super::link::{Lua, within};
 use super::publish::{Notice, PATIENCE};
 use crate::config::Algorithm;
 use crate::engine::shield::{Kind, Signature, Token};
-use crate::engine::{Ask, Digest, Mode, Quota, Size};
+use crate::engine::{Digest, Mode, Quota, RedisCharge, TierQuota};
 use crate::state::secrets::Secrets;
 
 impl Fleet {
@@ -39,10 +39,16 @@ impl Fleet {
     pub async fn is_spent(&self, pass: Token) -> bool {
         let quota =
             Quota { algorithm: Algorithm::SlidingLog, count: 1, period: Kind::Pass.lifetime() / 6, capacity: 1 };
-        let size =
-            Arc::new(Size { tier: None, quota, allowance: 0, identity: "#pass".to_owned(), id: 0, fingerprint: 0 });
+        let size = Arc::new(TierQuota {
+            tier: None,
+            quota,
+            allowance: 0,
+            identity: "#pass".to_owned(),
+            id: 0,
+            fingerprint: 0,
+        });
         let digest: Digest = u128::from(pass.id).to_be_bytes();
-        let answers = self.ask(vec![Ask { size, digest, tokens: 1, mode: Mode::Enforce }]).await;
+        let answers = self.ask(vec![RedisCharge { size, digest, tokens: 1, mode: Mode::Enforce }]).await;
         answers.is_some_and(|answers| answers.iter().any(|answer| !answer.reading.allowed))
     }
 }

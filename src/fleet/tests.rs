@@ -20,7 +20,7 @@ use super::keys::Keys;
 use super::link::{Dialer, Link, Lua};
 use super::script::{Call, SOURCE};
 use crate::config::for_test;
-use crate::engine::{Ask, Meter, Micros, Mode, Policy, Reading, SECOND};
+use crate::engine::{Meter, Micros, Mode, Policy, Reading, RedisCharge, SECOND};
 
 const ALGORITHMS: [&str; 5] = ["token_bucket", "leaky_bucket", "fixed_window", "sliding_window", "sliding_log"];
 /// A midnight in 2027, so that times have as many digits as real ones.
@@ -62,14 +62,14 @@ impl Script {
     }
 
     /// An ask for one token from an unused budget of `limit`.
-    fn ask(&self, limit: &str) -> Ask {
+    fn ask(&self, limit: &str) -> RedisCharge {
         let config = for_test(&format!("limits: {{quota: {limit}}}\nroutes: [{{upstream: site, limits: [quota]}}]"));
         let digest = self.keys_made.replace(self.keys_made.get() + 1).to_be_bytes();
-        Ask { size: Policy::new(&config).limits[0].sizes[0].clone(), digest, tokens: 1, mode: Mode::Enforce }
+        RedisCharge { size: Policy::new(&config).limits[0].sizes[0].clone(), digest, tokens: 1, mode: Mode::Enforce }
     }
 
     /// One call, `at` this long after `START`.
-    fn call(&self, at: Micros, requests: &[&[Ask]]) -> Vec<Reading> {
+    fn call(&self, at: Micros, requests: &[&[RedisCharge]]) -> Vec<Reading> {
         let mut call = Call::default();
         requests.iter().for_each(|request| call.add(&Keys::new("test"), request.iter()));
         let answers = self.runtime.block_on(async {
@@ -79,7 +79,7 @@ impl Script {
         answers.unwrap().iter().map(|answer| answer.reading).collect()
     }
 
-    fn one(&self, at: Micros, ask: &Ask) -> Reading {
+    fn one(&self, at: Micros, ask: &RedisCharge) -> Reading {
         self.call(at, &[std::slice::from_ref(ask)])[0]
     }
 
@@ -99,14 +99,14 @@ enum Store<'a> {
 /// One key's budget. Times count from `START`.
 struct Budget<'a> {
     store: Store<'a>,
-    ask: Ask,
+    ask: RedisCharge,
 }
 
 impl Budget<'_> {
     fn charge(&mut self, tokens: u32, at: Micros) -> Reading {
         match &mut self.store {
             Store::Node(meter) => meter.charge(&self.ask.size.quota, tokens, START + at, true),
-            Store::Redis(script) => script.one(at, &Ask { tokens, ..self.ask.clone() }),
+            Store::Redis(script) => script.one(at, &RedisCharge { tokens, ..self.ask.clone() }),
         }
     }
 
@@ -114,7 +114,7 @@ impl Budget<'_> {
         match &mut self.store {
             Store::Node(meter) => meter.refund(&self.ask.size.quota, tokens, START + charged_at, START + at),
             Store::Redis(script) => {
-                script.one(at, &Ask { tokens, mode: Mode::Refund(START + charged_at), ..self.ask.clone() });
+                script.one(at, &RedisCharge { tokens, mode: Mode::Refund(START + charged_at), ..self.ask.clone() });
             }
         }
     }

@@ -8,13 +8,13 @@ use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
 use crate::clock::Clock;
-use crate::engine::shield::{Admission, Budget, Rank, Rules, Slot, Strain, Turn};
+use crate::engine::shield::{Admission, ConcurrencyLimiter, Rank, Rules, Slot, Strain, Turn};
 
 type Waker = oneshot::Sender<Permit>;
 
 /// It is kept by its upstream's name across reloads.
 pub struct OriginBudget {
-    budget: Mutex<Budget<Waker>>,
+    budget: Mutex<ConcurrencyLimiter<Waker>>,
     clock: Clock,
 }
 

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Live, Node};
+use super::{ConfigSnapshot, Node};
 use crate::dns::{Flight, Lookup};
-use crate::engine::{BotStatus, Decision, Identity, Micros, Request, Source, Step, Verdict};
+use crate::engine::{BotStatus, Decision, Identity, Micros, Progress, Request, Source, Verdict};
 
 /// A judgement that waits for Redis or DNS.
 pub struct Unsettled {
-    step: Step,
+    step: Progress,
     lookup: Option<(u64, Option<Flight>)>,
 }
 
@@ -16,7 +16,7 @@ impl Node {
     /// Most verdicts come at once. The others come from `settle`.
     pub fn judge(
         &self,
-        live: &Arc<Live>,
+        snapshot: &Arc<ConfigSnapshot>,
         request: &Request<'_>,
         who: &mut Identity,
         now: Micros,
@@ -24,10 +24,10 @@ impl Node {
         if who.source == Source::SilentProxy {
             self.metrics.client_ip_fallbacks.inc();
         }
-        let lookup = if who.listed.is_none() && who.bot.is_some() { self.recall_bot(live, who, now) } else { None };
-        match self.engine.decide(&live.policy, request, who, self.reach(), now) {
-            Step::Done(mut verdict) if lookup.is_none() => {
-                self.conclude(live, who, &mut verdict, now);
+        let lookup = if who.listed.is_none() && who.bot.is_some() { self.recall_bot(snapshot, who, now) } else { None };
+        match self.engine.decide(&snapshot.policy, request, who, self.reach(), now) {
+            Progress::Done(mut verdict) if lookup.is_none() => {
+                self.conclude(snapshot, who, &mut verdict, now);
                 Ok(verdict)
             }
             step => Err(Box::new(Unsettled { step, lookup })),
@@ -37,86 +37,91 @@ impl Node {
     pub async fn settle(
         &self,
         unsettled: Unsettled,
-        live: &Arc<Live>,
+        snapshot: &Arc<ConfigSnapshot>,
         request: &Request<'_>,
         who: &mut Identity,
         mut now: Micros,
     ) -> Verdict {
         let Unsettled { step, lookup } = unsettled;
-        let mut verdict = self.carry_out(step, live, &mut now).await;
+        let mut verdict = self.carry_out(step, snapshot, &mut now).await;
 
         // Only a request that is about to be refused waits for DNS.
         if let Some((slot, flight)) = lookup
             .filter(|_| matches!(verdict.decision, Decision::Limited | Decision::Banned) && !who.is_verified_bot())
-            && let Some(flight) = flight.or_else(|| self.look_up(live, who, slot, true, now))
+            && let Some(flight) = flight.or_else(|| self.look_up(snapshot, who, slot, true, now))
         {
             let found = Box::pin(self.lookups.wait(flight)).await;
             who.bot = who.bot.map(|(crawler, _)| (crawler, found));
             now = self.clock.now();
             if found == BotStatus::Verified {
-                let step = self.engine.decide(&live.policy, request, who, self.reach(), now);
-                verdict = self.carry_out(step, live, &mut now).await;
+                let step = self.engine.decide(&snapshot.policy, request, who, self.reach(), now);
+                verdict = self.carry_out(step, snapshot, &mut now).await;
             }
         }
-        self.conclude(live, who, &mut verdict, now);
+        self.conclude(snapshot, who, &mut verdict, now);
         verdict
     }
 
-    fn conclude(&self, live: &Live, who: &Identity, verdict: &mut Verdict, now: Micros) {
+    fn conclude(&self, snapshot: &ConfigSnapshot, who: &Identity, verdict: &mut Verdict, now: Micros) {
         for (limit, layer) in &verdict.refusals {
-            live.limit_metrics[*limit].count(*layer);
+            snapshot.limit_metrics[*limit].count(*layer);
         }
-        if let Some(ban) = self.engine.conclude(&live.policy, who, verdict, now) {
+        if let Some(ban) = self.engine.conclude(&snapshot.policy, who, verdict, now) {
             self.announce(ban);
         }
     }
 
     /// Gives back what limits with `count_status` took, unless `status` is one that they count.
-    pub fn release_deposits(&self, live: &Live, verdict: &mut Verdict, status: u16) {
-        if !verdict.deposits.is_empty() {
-            let refunds = self.engine.limits.release(&live.policy, verdict, status, self.clock.now());
+    pub fn release_reservations(&self, snapshot: &ConfigSnapshot, verdict: &mut Verdict, status: u16) {
+        if !verdict.reservations.is_empty() {
+            let refunds = self.engine.limits.release(&snapshot.policy, verdict, status, self.clock.now());
             self.fleet.iter().for_each(|fleet| fleet.tell(refunds.clone()));
         }
     }
 
-    async fn carry_out(&self, step: Step, live: &Live, now: &mut Micros) -> Verdict {
+    async fn carry_out(&self, step: Progress, snapshot: &ConfigSnapshot, now: &mut Micros) -> Verdict {
         match (step, &self.fleet) {
-            (Step::Done(verdict), _) | (Step::DoneAndReport(verdict), None) => verdict,
-            (Step::DoneAndReport(verdict), Some(fleet)) => {
+            (Progress::Done(verdict), _) | (Progress::DoneAndReport(verdict), None) => verdict,
+            (Progress::DoneAndReport(verdict), Some(fleet)) => {
                 fleet.report_soon();
                 verdict
             }
-            (Step::Ask(pending, _), None) => self.engine.limits.settle(&live.policy, *pending, None, *now),
-            (Step::Ask(pending, asks), Some(fleet)) => {
+            (Progress::AskRedis(pending, _), None) => self.engine.limits.settle(&snapshot.policy, *pending, None, *now),
+            (Progress::AskRedis(pending, asks), Some(fleet)) => {
                 let answers = fleet.ask(asks).await;
                 if answers.is_none() {
                     self.metrics.redis_fallbacks.inc();
                 }
                 *now = self.clock.now();
-                self.engine.limits.settle(&live.policy, *pending, answers.as_deref(), *now)
+                self.engine.limits.settle(&snapshot.policy, *pending, answers.as_deref(), *now)
             }
         }
     }
 
     /// Fills in what is known of a crawler's claim. If DNS should be asked, returns the claim's slot
     /// and the look-up, unless the budget has none to spare.
-    fn recall_bot(&self, live: &Arc<Live>, who: &mut Identity, now: Micros) -> Option<(u64, Option<Flight>)> {
+    fn recall_bot(
+        &self,
+        snapshot: &Arc<ConfigSnapshot>,
+        who: &mut Identity,
+        now: Micros,
+    ) -> Option<(u64, Option<Flight>)> {
         let (crawler, status) = who.bot?;
         if status != BotStatus::Unknown {
             // A range file has settled it.
             self.metrics
                 .bot_verifications
-                .with_label_values(&[live.policy.crawlers.all[crawler].name.as_str(), status.as_str()])
+                .with_label_values(&[snapshot.policy.crawlers.all[crawler].name.as_str(), status.as_str()])
                 .inc();
             return None;
         }
-        let slot = self.engine.recall_bot(&live.policy, who, now)?;
-        Some((slot, self.look_up(live, who, slot, false, now)))
+        let slot = self.engine.recall_bot(&snapshot.policy, who, now)?;
+        Some((slot, self.look_up(snapshot, who, slot, false, now)))
     }
 
     fn look_up(
         &self,
-        live: &Arc<Live>,
+        snapshot: &Arc<ConfigSnapshot>,
         who: &Identity,
         slot: u64,
         about_to_be_refused: bool,
@@ -131,15 +136,15 @@ impl Node {
                 return None;
             }
         };
-        let (live, engine, lookups, metrics, clock) =
-            (live.clone(), self.engine.clone(), self.lookups.clone(), self.metrics.clone(), self.clock);
+        let (snapshot, engine, lookups, metrics, clock) =
+            (snapshot.clone(), self.engine.clone(), self.lookups.clone(), self.metrics.clone(), self.clock);
         self.control.spawn(async move {
             // Another look-up may have landed since this request found no verdict.
             if let (status, false) = engine.verdicts.get(slot, clock.now()) {
                 return lookups.land(slot, address, status, &sender);
             }
-            let crawler = &live.policy.crawlers.all[crawler];
-            let status = live.resolver.verify(address, &crawler.domains).await;
+            let crawler = &snapshot.policy.crawlers.all[crawler];
+            let status = snapshot.resolver.verify(address, &crawler.domains).await;
             engine.verdicts.record(slot, status, clock.now());
             metrics.bot_verifications.with_label_values(&[crawler.name.as_str(), status.as_str()]).inc();
             lookups.land(slot, address, status, &sender);

@@ -3,13 +3,13 @@
 mod bans;
 mod budget;
 mod certificates;
+mod events;
 mod judge;
-mod live;
-mod news;
 mod quotas;
 mod reload;
 mod scrape;
 mod shield;
+mod snapshot;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -19,9 +19,9 @@ use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 use arc_swap::ArcSwap;
 pub use budget::{BudgetState, Permit};
 pub use judge::Unsettled;
-pub use live::Live;
 use parking_lot::Mutex;
 pub use quotas::{KeyEntry, QuotaEntry};
+pub use snapshot::ConfigSnapshot;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
@@ -30,7 +30,7 @@ use crate::clock::Clock;
 use crate::config::Config;
 use crate::dns::Lookups;
 use crate::engine::shield::{Keys, Shield};
-use crate::engine::{Engine, Policy, Reach};
+use crate::engine::{Engine, Policy, RedisState};
 use crate::fleet::Fleet;
 use crate::state::journal::Journal;
 use crate::state::secrets::Secrets;
@@ -38,7 +38,7 @@ use crate::telemetry::{Metrics, Recent, TopClients};
 use crate::tls::Certificates;
 
 /// Beyond a whole table of bans, which a starting node takes in before it reads any news.
-const MAX_QUEUED_NEWS: usize = 256;
+const MAX_QUEUED_EVENTS: usize = 256;
 
 pub struct Node {
     pub engine: Arc<Engine>,
@@ -53,7 +53,7 @@ pub struct Node {
     /// For each TLS listener in order, by its address as configured.
     pub certificates: Vec<(SocketAddr, Arc<Certificates>)>,
     pub started_with: Config,
-    live: ArcSwap<Live>,
+    snapshot: ArcSwap<ConfigSnapshot>,
     fleet: Option<Arc<Fleet>>,
     lookups: Arc<Lookups>,
     /// The runtime of everything that is not client traffic.
@@ -84,12 +84,12 @@ impl Node {
             .into_iter()
             .map(|(address, loaded)| (address, Certificates::new(loaded)))
             .collect();
-        let live = Live::build(config.clone(), Policy::new(&config), None, &metrics, clock).await?;
+        let snapshot = ConfigSnapshot::build(config.clone(), Policy::new(&config), None, &metrics, clock).await?;
         let secrets = config.state_dir.as_deref().map_or_else(Secrets::generate, Secrets::open)?;
-        let (news, inbox) = mpsc::channel(MAX_QUEUED_NEWS + config.bans.max_tracked.get());
+        let (events, inbox) = mpsc::channel(MAX_QUEUED_EVENTS + config.bans.max_tracked.get());
         let fleet = match &config.redis {
             Some(redis) => Some(
-                Fleet::join(redis, config.bans.max_tracked.get(), engine.clone(), metrics.clone(), clock, news).await,
+                Fleet::join(redis, config.bans.max_tracked.get(), engine.clone(), metrics.clone(), clock, events).await,
             ),
             None => None,
         };
@@ -104,7 +104,7 @@ impl Node {
             shield: Shield::new(Keys::new(&secrets.secrets)),
             shield_mode: AtomicU8::new(0),
             secrets: Mutex::new(secrets),
-            live: ArcSwap::from_pointee(live),
+            snapshot: ArcSwap::from_pointee(snapshot),
             lookups: Lookups::new(),
             recent: Recent::new(),
             top_clients: TopClients::default(),
@@ -132,17 +132,17 @@ impl Node {
         Ok(node)
     }
 
-    pub fn live(&self) -> Arc<Live> {
-        self.live.load_full()
+    pub fn snapshot(&self) -> Arc<ConfigSnapshot> {
+        self.snapshot.load_full()
     }
 
     /// A quick look, which spares the shared count that `live` must raise.
-    pub fn with_live<R>(&self, look: impl FnOnce(&Live) -> R) -> R {
-        look(&self.live.load())
+    pub fn with_snapshot<R>(&self, look: impl FnOnce(&ConfigSnapshot) -> R) -> R {
+        look(&self.snapshot.load())
     }
 
-    pub fn reach(&self) -> Reach {
-        self.fleet.as_ref().map_or(Reach::Alone, |fleet| fleet.reach())
+    pub fn reach(&self) -> RedisState {
+        self.fleet.as_ref().map_or(RedisState::Alone, |fleet| fleet.reach())
     }
 
     pub fn is_draining(&self) -> bool {
@@ -159,6 +159,6 @@ impl Node {
             fleet.leave().await;
         }
         self.journal.iter().for_each(|journal| journal.release());
-        self.live().access_log.iter().for_each(|log| log.finish());
+        self.snapshot().access_log.iter().for_each(|log| log.finish());
     }
 }

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Live, Node};
+use super::{ConfigSnapshot, Node};
 use crate::config::{KeyPart, Rate};
-use crate::engine::{Identity, Micros, Reach, SECOND, Source, seconds_up};
+use crate::engine::{Identity, Micros, RedisState, SECOND, Source, seconds_up};
 
 /// A key's holder sets off at most one look at Redis in this time.
 const HOLDER_ASKS_EVERY: Micros = SECOND / 20;
@@ -55,39 +55,45 @@ impl KeyUse {
 
 impl Node {
     /// An anonymous client's quotas in every limit that needs no more than its address.
-    pub async fn quotas_of(&self, live: &Live, address: IpAddr) -> Vec<QuotaEntry> {
-        self.quotas(live, &identity(live, address, None), |part| !part.client_chooses(), true).await
+    pub async fn quotas_of(&self, snapshot: &ConfigSnapshot, address: IpAddr) -> Vec<QuotaEntry> {
+        self.quotas(snapshot, &identity(snapshot, address, None), |part| !part.client_chooses(), true).await
     }
 
     /// A key's use and its own quotas. `by_holder` bounds what the asking can cost Redis.
-    pub async fn key_entry(&self, live: &Live, key: usize, by_holder: bool) -> KeyEntry {
-        let (holder, used, now) = (&live.policy.clients.holders[key], &live.key_use[key], self.clock.now());
+    pub async fn key_entry(&self, snapshot: &ConfigSnapshot, key: usize, by_holder: bool) -> KeyEntry {
+        let (holder, used, now) = (&snapshot.policy.clients.holders[key], &snapshot.key_use[key], self.clock.now());
         let may_ask = !by_holder
             || used
                 .next_look
                 .fetch_update(Relaxed, Relaxed, |next| (next < now + SECOND).then(|| next.max(now) + HOLDER_ASKS_EVERY))
                 .is_ok();
-        let who = identity(live, Ipv4Addr::UNSPECIFIED.into(), Some(key));
+        let who = identity(snapshot, Ipv4Addr::UNSPECIFIED.into(), Some(key));
         KeyEntry {
             name: holder.name.to_string(),
             tier: holder.tier.as_ref().map(ToString::to_string),
             allowed: used.allowed.load(Relaxed),
             refused: used.refused.load(Relaxed),
-            quotas: self.quotas(live, &who, |part| *part == KeyPart::Client, may_ask).await,
+            quotas: self.quotas(snapshot, &who, |part| *part == KeyPart::Client, may_ask).await,
         }
     }
 
-    async fn quotas(&self, live: &Live, who: &Identity, known: fn(&KeyPart) -> bool, may_ask: bool) -> Vec<QuotaEntry> {
-        let balances = self.engine.limits.balances(&live.policy, who, known, self.clock.now());
+    async fn quotas(
+        &self,
+        snapshot: &ConfigSnapshot,
+        who: &Identity,
+        known: fn(&KeyPart) -> bool,
+        may_ask: bool,
+    ) -> Vec<QuotaEntry> {
+        let balances = self.engine.limits.balances(&snapshot.policy, who, known, self.clock.now());
         let asks: Vec<_> = balances.iter().filter_map(|balance| balance.ask.clone()).collect();
         let answers =
-            match self.fleet.as_ref().filter(|fleet| may_ask && fleet.reach() == Reach::Up && !asks.is_empty()) {
+            match self.fleet.as_ref().filter(|fleet| may_ask && fleet.reach() == RedisState::Up && !asks.is_empty()) {
                 Some(fleet) => fleet.ask(asks).await,
                 None => None,
             };
         let mut answers = answers.into_iter().flatten();
         let entry = |balance: crate::engine::Balance| {
-            let (limit, quota) = (balance.budget.limit(&live.policy), balance.budget.size(&live.policy).quota);
+            let (limit, quota) = (balance.budget.limit(&snapshot.policy), balance.budget.size(&snapshot.policy).quota);
             let global = balance.ask.and_then(|_| answers.next());
             let reading = global.map_or(balance.reading, |answer| answer.reading);
             QuotaEntry {
@@ -104,8 +110,8 @@ impl Node {
     }
 }
 
-fn identity(live: &Live, address: IpAddr, key: Option<usize>) -> Identity {
-    let clients = &live.policy.clients;
+fn identity(snapshot: &ConfigSnapshot, address: IpAddr, key: Option<usize>) -> Identity {
+    let clients = &snapshot.policy.clients;
     Identity {
         address,
         client: clients.group(address),

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::{Live, Node, certificates};
+use super::{ConfigSnapshot, Node, certificates};
 use crate::config::{self, Config, Loaded, Report};
 use crate::engine::Policy;
 
@@ -50,9 +50,9 @@ impl Node {
         let (policy, certificates, config, warnings) =
             tokio::task::spawn_blocking(compile).await.map_err(|error| Report::of(&error.to_string()))??;
         let needs_restart = needs_restart(&self.started_with, &config);
-        let old = self.live();
-        let live = Arc::new(
-            Live::build(config, policy, Some(&old), &self.metrics, self.clock)
+        let old = self.snapshot();
+        let snapshot = Arc::new(
+            ConfigSnapshot::build(config, policy, Some(&old), &self.metrics, self.clock)
                 .await
                 .map_err(|cause| Report::of(&cause))?,
         );
@@ -63,15 +63,15 @@ impl Node {
                 running.remove(at).1.replace(loaded);
             }
         }
-        self.apply_shield_settings(&live);
-        self.live.store(live.clone());
-        if live.config.shield.mode != old.config.shield.mode {
-            self.set_shield_mode(live.config.shield.mode);
+        self.apply_shield_settings(&snapshot);
+        self.snapshot.store(snapshot.clone());
+        if snapshot.config.shield.mode != old.config.shield.mode {
+            self.set_shield_mode(snapshot.config.shield.mode);
             self.agree_on_secrets().await;
         }
         old.pools
             .iter()
-            .filter(|pool| !live.pools.iter().any(|kept| Arc::ptr_eq(pool, kept)))
+            .filter(|pool| !snapshot.pools.iter().any(|kept| Arc::ptr_eq(pool, kept)))
             .for_each(|pool| pool.retire());
         Ok(Reloaded { warnings, needs_restart })
     }

@@ -7,7 +7,7 @@ impl Node {
     pub fn scrape(&self) -> String {
         // Some gauges are emptied and filled anew, which another scrape must not see.
         let _one_at_a_time = self.scraping.lock();
-        let (metrics, live, now) = (&self.metrics, self.live(), self.clock.now());
+        let (metrics, snapshot, now) = (&self.metrics, self.snapshot(), self.clock.now());
         metrics.bans_active.set(self.engine.bans.count_in_force(now) as i64);
         metrics.tracked_keys.set(self.engine.limits.tracked_keys() as i64);
         metrics.cache_bytes.set(self.cache.bytes() as i64);
@@ -22,7 +22,7 @@ impl Node {
         [&metrics.upstream_healthy, &metrics.origin_budget, &metrics.origin_in_flight, &metrics.origin_waiting]
             .iter()
             .for_each(|gauges| gauges.reset());
-        for pool in &live.pools {
+        for pool in &snapshot.pools {
             for server in &pool.servers {
                 let well = server.is_well(now);
                 metrics
@@ -31,7 +31,7 @@ impl Node {
                     .set(well.into());
             }
         }
-        for (pool, budget) in live.pools.iter().zip(&live.budgets) {
+        for (pool, budget) in snapshot.pools.iter().zip(&snapshot.budgets) {
             let (name, state) = ([pool.name.as_str()], budget.state());
             metrics.origin_budget.with_label_values(&name).set(state.limit.unwrap_or(0) as i64);
             metrics.origin_in_flight.with_label_values(&name).set(state.in_flight as i64);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{MissedTickBehavior, interval};
 
-use super::{Live, Node};
+use super::{ConfigSnapshot, Node};
 use crate::config::ShieldMode;
 use crate::engine::shield::{Event, Keys, Rules, Strain, TICK, Token};
 use crate::fleet::Notice;
@@ -30,7 +30,7 @@ impl Node {
 
     /// Signs with a new secret from now on. Cookies signed with the one before it still count.
     pub async fn rotate_secret(&self) -> Result<(), String> {
-        if !self.live().config.shield.secrets.is_empty() {
+        if !self.snapshot().config.shield.secrets.is_empty() {
             return Err(
                 "the secrets are in the configuration: put a new one first in `shield.secrets`, and reload".to_owned()
             );
@@ -55,16 +55,16 @@ impl Node {
 
     pub(super) fn set_shield_mode(&self, mode: ShieldMode) {
         self.shield_mode.store(mode as u8, Relaxed);
-        self.apply_shield_settings(&self.live());
+        self.apply_shield_settings(&self.snapshot());
         self.tick_shield(Strain::default());
     }
 
-    pub(super) fn apply_shield_settings(&self, live: &Live) {
-        for (pool, budget) in live.pools.iter().zip(&live.budgets) {
+    pub(super) fn apply_shield_settings(&self, snapshot: &ConfigSnapshot) {
+        for (pool, budget) in snapshot.pools.iter().zip(&snapshot.budgets) {
             budget.set_rules(Rules {
                 max_concurrent: pool.config.max_concurrent.map(|max| max.get()),
                 adaptive: self.shield_mode().acts(),
-                has_several_routes: live
+                has_several_routes: snapshot
                     .config
                     .routes
                     .iter()
@@ -73,7 +73,7 @@ impl Node {
                     .is_some(),
             });
         }
-        let keys = match &live.config.shield.secrets[..] {
+        let keys = match &snapshot.config.shield.secrets[..] {
             [] => Keys::new(&self.secrets.lock().secrets),
             configured => Keys::new(configured.iter().map(|secret| &secret.0)),
         };
@@ -81,7 +81,7 @@ impl Node {
     }
 
     pub(super) async fn agree_on_secrets(&self) {
-        let needed = self.shield_mode() != ShieldMode::Disabled && self.live().config.shield.secrets.is_empty();
+        let needed = self.shield_mode() != ShieldMode::Disabled && self.snapshot().config.shield.secrets.is_empty();
         let (Some(fleet), own) = (self.fleet.as_ref().filter(|_| needed), self.secrets.lock().clone()) else { return };
         if let Some(agreed) =
             fleet.agree_on_secrets(&own).await.filter(|agreed| *agreed != own && *self.secrets.lock() == own)
@@ -104,7 +104,7 @@ impl Node {
             ticks.tick().await;
             // An operator's `always` is no flood, so what is usual for the origin is still learned.
             let calm = !self.shield.is_under_pressure();
-            let each = self.live().budgets.iter().map(|budget| budget.tick(calm)).collect::<Vec<_>>();
+            let each = self.snapshot().budgets.iter().map(|budget| budget.tick(calm)).collect::<Vec<_>>();
             self.tick_shield(Strain {
                 demand: each.iter().map(|strain| strain.demand).sum(),
                 strained: each.iter().any(|strain| strain.strained),
@@ -144,6 +144,6 @@ impl Node {
             tracing::error!("cannot save the shield's secret in `state_dir`: {error}");
         }
         *self.secrets.lock() = secrets;
-        self.apply_shield_settings(&self.live());
+        self.apply_shield_settings(&self.snapshot());
     }
 }

@@ -9,11 +9,11 @@ use http::StatusCode;
 use pingora::http::ResponseHeader;
 use pingora::protocols::http::ServerSession;
 
-use super::exchange::Exchange;
+use super::exchange::RequestContext;
 use super::headers::{own_headers, write_field};
 use crate::engine::{Decision, Micros, SECOND, seconds_up};
 use crate::html;
-use crate::telemetry::Closed;
+use crate::telemetry::CloseReason;
 
 const PAGE: &str = include_str!("refused.html");
 const EXPOSED: &[u8] = b"Retry-After, X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset, RateLimit, RateLimit-Policy, X-Request-Id";
@@ -42,7 +42,7 @@ pub enum Reply {
 }
 
 impl Reply {
-    fn status(&self, exchange: &Exchange) -> u16 {
+    fn status(&self, exchange: &RequestContext) -> u16 {
         match self {
             Reply::Refusal if exchange.verdict.decision == Decision::Shed => 503,
             Reply::Refusal => 429,
@@ -56,7 +56,7 @@ impl Reply {
 }
 
 /// Appends a whole HTTP/1.1 response.
-pub fn write_h1(out: &mut Vec<u8>, exchange: &mut Exchange, reply: &Reply, keep_alive: bool) {
+pub fn write_h1(out: &mut Vec<u8>, exchange: &mut RequestContext, reply: &Reply, keep_alive: bool) {
     thread_local! {
         static SPARE_BODY: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
     }
@@ -80,10 +80,10 @@ pub fn write_h1(out: &mut Vec<u8>, exchange: &mut Exchange, reply: &Reply, keep_
 }
 
 /// Appends the answer to what could not be read as a request.
-pub fn write_bare(out: &mut Vec<u8>, reason: Closed) {
+pub fn write_bare(out: &mut Vec<u8>, reason: CloseReason) {
     let status = match reason {
-        Closed::HeaderTimeout => 408,
-        Closed::HeaderSize => 431,
+        CloseReason::HeaderTimeout => 408,
+        CloseReason::HeaderSize => 431,
         _ => 400,
     };
     start_h1(out, status, "", false, SystemTime::UNIX_EPOCH.elapsed().map_or(0, crate::engine::micros));
@@ -92,11 +92,11 @@ pub fn write_bare(out: &mut Vec<u8>, reason: Closed) {
 }
 
 /// Sends the answer through a Pingora session.
-pub async fn send(session: &mut ServerSession, exchange: &mut Exchange, reply: &Reply) -> pingora::Result<()> {
+pub async fn send(session: &mut ServerSession, exchange: &mut RequestContext, reply: &Reply) -> pingora::Result<()> {
     let mut head = ResponseHeader::build(reply.status(exchange), Some(12))?;
     let mut body = Vec::new();
     render(exchange, reply, exchange.node.clock.now(), &mut body, |name, value| _ = head.append_header(name, value));
-    session.set_write_timeout(Some(*exchange.live.config.connections.rate_window));
+    session.set_write_timeout(Some(*exchange.snapshot.config.connections.rate_window));
     session.write_response_header(Box::new(head)).await?;
     session.write_response_body(Bytes::from(body), true).await?;
     session.finish_body().await
@@ -104,7 +104,7 @@ pub async fn send(session: &mut ServerSession, exchange: &mut Exchange, reply: &
 
 /// Hands each header to `put`, and writes the body to send.
 fn render(
-    exchange: &mut Exchange,
+    exchange: &mut RequestContext,
     reply: &Reply,
     now: Micros,
     body: &mut Vec<u8>,
@@ -160,8 +160,8 @@ fn render(
     exchange.bytes = body.len();
 }
 
-fn write_refusal(body: &mut Vec<u8>, exchange: &Exchange, status: u16, wait: u64) {
-    let refusal = &exchange.live.config.refusal;
+fn write_refusal(body: &mut Vec<u8>, exchange: &RequestContext, status: u16, wait: u64) {
+    let refusal = &exchange.snapshot.config.refusal;
     let custom = refusal.message.as_ref().map(|message| message.as_str());
     let (error, message) = match exchange.verdict.decision {
         Decision::Shed => ("overloaded", "The site is very busy right now"),

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use pingora::{Error, ErrorSource, ErrorType, Result};
 use smallvec::SmallVec;
 
-use super::exchange::Exchange;
+use super::exchange::RequestContext;
 use crate::engine::Micros;
 use crate::node::Permit;
-use crate::telemetry::Closed;
+use crate::telemetry::CloseReason;
 use crate::upstream::Endpoint;
 
 pub const MAX_ATTEMPTS: usize = 3;
@@ -26,7 +26,7 @@ pub struct Attempts {
 }
 
 impl Attempts {
-    pub fn next(&mut self, exchange: &Exchange, now: Micros) -> Result<&Arc<Endpoint>> {
+    pub fn next(&mut self, exchange: &RequestContext, now: Micros) -> Result<&Arc<Endpoint>> {
         let no_server = || Error::new_up(ErrorType::ConnectNoRoute);
         let pool = exchange.pool().ok_or_else(no_server)?;
         if self.made > 0 {
@@ -37,7 +37,7 @@ impl Attempts {
     }
 
     /// True to try again. Nothing has been sent, so any request may go to another server.
-    pub fn could_not_connect(&mut self, exchange: &Exchange) -> bool {
+    pub fn could_not_connect(&mut self, exchange: &RequestContext) -> bool {
         self.endpoint.iter().for_each(|endpoint| endpoint.shun(exchange.node.clock.now()));
         self.give_up_on_endpoint(exchange)
     }
@@ -45,7 +45,7 @@ impl Attempts {
     /// True to try again. The origin may have acted on the request, so it is `repeatable` only if that is
     /// harmless, all of it is still here, and the client has been told nothing. An origin that is slow
     /// gets no more work.
-    pub fn went_wrong(&mut self, exchange: &Exchange, error: &Error, repeatable: bool, reused: bool) -> bool {
+    pub fn went_wrong(&mut self, exchange: &RequestContext, error: &Error, repeatable: bool, reused: bool) -> bool {
         let broke = matches!(error.etype(), ErrorType::ConnectionClosed | ErrorType::ReadError | ErrorType::WriteError);
         match error.esource() {
             // The origin closed an idle connection just as it was reused, which is no fault of its own.
@@ -56,7 +56,7 @@ impl Attempts {
     }
 
     /// Tells the budget of the origin's final answer, or with `None` that there is none.
-    pub fn answered(&self, exchange: &Exchange, status: Option<u16>) {
+    pub fn answered(&self, exchange: &RequestContext, status: Option<u16>) {
         if let Some(permit) = &self.permit {
             let timed = exchange.upload.as_ref().is_none_or(|upload| upload.came_at_once());
             permit.answered(matches!(status, None | Some(502..=504)), timed);
@@ -64,7 +64,7 @@ impl Attempts {
     }
 
     /// Ends the request with `error`, and returns the status for a client that can still hear one.
-    pub fn fail(&mut self, exchange: &mut Exchange, error: &Error) -> Option<u16> {
+    pub fn fail(&mut self, exchange: &mut RequestContext, error: &Error) -> Option<u16> {
         use ErrorType::*;
         exchange.error = Some(error.etype().as_str());
         if *error.esource() == ErrorSource::Upstream {
@@ -73,7 +73,7 @@ impl Attempts {
             let server = self.endpoint.as_ref().map(|endpoint| tracing::field::display(endpoint.address));
             tracing::warn!(upstream, server, "the origin failed: {}", cause(error));
         } else if *error.etype() == WriteTimedout {
-            exchange.node.metrics.closed(Closed::SlowRead).inc();
+            exchange.node.metrics.closed(CloseReason::SlowRead).inc();
         }
         self.permit = None;
         Some(match (error.esource(), error.etype()) {
@@ -89,7 +89,7 @@ impl Attempts {
     }
 
     /// Notes that the present address failed. True if another may be tried.
-    fn give_up_on_endpoint(&mut self, exchange: &Exchange) -> bool {
+    fn give_up_on_endpoint(&mut self, exchange: &RequestContext) -> bool {
         let (Some(pool), Some(endpoint)) = (exchange.pool(), &self.endpoint) else { return false };
         pool.errors.inc();
         self.failed.push(endpoint.address);

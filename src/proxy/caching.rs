@@ -13,10 +13,10 @@ use pingora::http::ResponseHeader;
 use pingora::proxy::{RangeType, Session, range_header_filter};
 use pingora::{Error, ErrorType};
 
-use super::exchange::Exchange;
+use super::exchange::RequestContext;
 use super::header_maps;
 use super::headers::is_forwarding;
-use crate::cache::{Asker, Cache, Fitness, Found, KEYED_HEADERS, Locator, Object, Visit};
+use crate::cache::{Cache, CacheKey, Found, Freshness, KEYED_HEADERS, Object, Requester, Visit};
 use crate::config::RouteCache;
 use crate::engine::{Micros, Request, SECOND};
 use crate::message::path::glob;
@@ -44,9 +44,9 @@ const HOLD_BACK_FOR: Micros = SECOND;
 
 pub struct Caching {
     pub result: CacheResult,
-    locator: Locator,
-    variant: Option<Locator>,
-    asker: Asker,
+    key: CacheKey,
+    variant: Option<CacheKey>,
+    requester: Requester,
     plan: Plan,
     /// What the gate found.
     found: Option<Arc<Object>>,
@@ -84,7 +84,7 @@ pub struct Consulted {
 }
 
 impl Caching {
-    pub fn consult(exchange: &Exchange, request: &Request<'_>, has_body: bool) -> Option<(Box<Self>, Consulted)> {
+    pub fn consult(exchange: &RequestContext, request: &Request<'_>, has_body: bool) -> Option<(Box<Self>, Consulted)> {
         let mut consulted = Consulted { hit: None, refresh: None };
         // A write may take a route that does not cache, and still change what another route has stored.
         if !request.is_read() && !matches!(request.method, "OPTIONS" | "TRACE") {
@@ -104,25 +104,25 @@ impl Caching {
         if !request.is_read()
             || has_body
             || has(&["upgrade", "if-match", "if-unmodified-since"])
-            || (caching.asker.has_cookies && request.cookies().any(personal))
+            || (caching.requester.has_cookies && request.cookies().any(personal))
         {
             return Some((caching, consulted));
         }
 
         let plain = !has(&["range", "if-none-match", "if-modified-since"]);
-        let (found, variant) = exchange.node.cache.find(&caching.locator, request.headers, caching.asker, now);
-        let uncacheable = matches!(found, Found::Uncacheable) || caching.asker.authorised;
+        let (found, variant) = exchange.node.cache.find(&caching.key, request.headers, caching.requester, now);
+        let uncacheable = matches!(found, Found::Uncacheable) || caching.requester.authorised;
         (caching.variant, caching.result) = (variant, CacheResult::Miss);
         caching.found = if let Found::Object(object) = found { Some(object) } else { None };
-        let shareable = caching.found.as_ref().is_none_or(|object| object.terms.shareable);
+        let shareable = caching.found.as_ref().is_none_or(|object| object.policy.shareable);
         caching.plan = Plan::Through { coalesce: !uncacheable && shareable };
-        match caching.found.as_ref().map(|object| (object, object.fitness(now))) {
-            Some((object, fitness)) if fitness != Fitness::Expired => {
+        match caching.found.as_ref().map(|object| (object, object.freshness(now))) {
+            Some((object, freshness)) if freshness != Freshness::Expired => {
                 consulted.refresh =
-                    (fitness == Fitness::Refreshable && !caching.asker.authorised && object.claim_refresh(now))
+                    (freshness == Freshness::Refreshable && !caching.requester.authorised && object.claim_refresh(now))
                         .then(|| object.clone());
                 consulted.hit = plain.then(|| object.clone());
-                caching.result = if fitness == Fitness::Fresh { CacheResult::Hit } else { CacheResult::Stale };
+                caching.result = if freshness == Freshness::Fresh { CacheResult::Hit } else { CacheResult::Stale };
             }
             // Pingora would ask for the whole body, to no purpose.
             _ if request.method == "HEAD" || (uncacheable && !plain) => caching.plan = Plan::Around,
@@ -133,28 +133,21 @@ impl Caching {
 
     /// For the background request that refreshes what this one found.
     pub fn for_refresh(&self) -> Box<Self> {
-        let (locator, variant, plan) = (self.locator.clone(), self.variant.clone(), Plan::Through { coalesce: true });
-        Box::new(Caching {
-            locator,
-            variant,
-            plan,
-            found: None,
-            visit: None,
-            not_modified: None,
-            held_back: None,
-            ..*self
-        })
+        let (key, variant, plan) = (self.key.clone(), self.variant.clone(), Plan::Through { coalesce: true });
+        Box::new(Caching { key, variant, plan, found: None, visit: None, not_modified: None, held_back: None, ..*self })
     }
 
-    fn new(exchange: &Exchange, request: &Request<'_>, options: Option<&RouteCache>) -> Self {
-        let route = exchange.who.route().map_or("", |route| exchange.live.policy.routes[route].name.as_str());
-        let authorised =
-            request.header("authorization").or(request.header(exchange.live.config.api_keys.header.as_str())).is_some();
+    fn new(exchange: &RequestContext, request: &Request<'_>, options: Option<&RouteCache>) -> Self {
+        let route = exchange.who.route().map_or("", |route| exchange.snapshot.policy.routes[route].name.as_str());
+        let authorised = request
+            .header("authorization")
+            .or(request.header(exchange.snapshot.config.api_keys.header.as_str()))
+            .is_some();
         Caching {
             result: CacheResult::Bypass,
-            locator: Locator::new(request, exchange.secure, exchange.is_from_proxy(), route, options),
+            key: CacheKey::new(request, exchange.secure, exchange.is_from_proxy(), route, options),
             variant: None,
-            asker: Asker { authorised, has_cookies: request.has_cookies() },
+            requester: Requester { authorised, has_cookies: request.has_cookies() },
             plan: Plan::Around,
             found: None,
             visit: None,
@@ -166,7 +159,7 @@ impl Caching {
 
     /// The target for the origin, if its answer may be stored.
     pub fn target(&self) -> Option<&[u8]> {
-        matches!(self.plan, Plan::Through { .. }).then(|| self.locator.target())
+        matches!(self.plan, Plan::Through { .. }).then(|| self.key.target())
     }
 
     pub fn visit(&self) -> Option<&Arc<Visit>> {
@@ -197,7 +190,7 @@ impl Caching {
 
     fn start_visit(&mut self, headers: &[Header<'_>], cache: &'static Cache) {
         self.found = None;
-        self.visit = Some(Visit::new(cache, self.locator.clone(), self.variant.take(), self.asker, headers));
+        self.visit = Some(Visit::new(cache, self.key.clone(), self.variant.take(), self.requester, headers));
     }
 
     /// Returns the visit that wants the body, if that is `sound` and the response is to be stored.
@@ -205,7 +198,7 @@ impl Caching {
         &mut self,
         response: impl FnOnce() -> pingora::Result<ResponseHeader>,
         sound: bool,
-        exchange: &Exchange,
+        exchange: &RequestContext,
     ) -> Option<Arc<Visit>> {
         let response = (self.plan != Plan::Around).then(response)?.ok()?;
         self.on_origin_response(&response, exchange);
@@ -214,19 +207,19 @@ impl Caching {
     }
 
     pub fn on_found(&mut self, refreshing: bool, now: Micros) -> Option<ForcedFreshness> {
-        self.result = match self.visit.as_ref()?.fitness(now)? {
-            Fitness::Fresh => CacheResult::Hit,
-            Fitness::Refreshable | Fitness::StandIn if !refreshing => CacheResult::Stale,
+        self.result = match self.visit.as_ref()?.freshness(now)? {
+            Freshness::Fresh => CacheResult::Hit,
+            Freshness::Refreshable | Freshness::StandIn if !refreshing => CacheResult::Stale,
             _ => CacheResult::Expired,
         };
         (self.result != CacheResult::Expired).then_some(ForcedFreshness::ForceFresh)
     }
 
-    pub fn on_origin_response(&mut self, response: &ResponseHeader, exchange: &Exchange) {
+    pub fn on_origin_response(&mut self, response: &ResponseHeader, exchange: &RequestContext) {
         match (self.plan, response.status.as_u16()) {
             (Plan::Through { .. }, 304) => self.not_modified = Some(response.headers.clone()),
             (Plan::Unsafe, 200..400) => {
-                exchange.node.cache.invalidate(self.locator.host(), self.locator.target(), caching_routes(exchange));
+                exchange.node.cache.invalidate(self.key.host(), self.key.target(), caching_routes(exchange));
                 let named = ["location", "content-location"]
                     .into_iter()
                     .filter_map(|name| response.headers.get(name)?.to_str().ok());
@@ -348,7 +341,7 @@ impl Caching {
 
     /// A `Location` may invalidate only its own host's URLs.
     fn same_host(&self, reference: &str) -> Option<crate::cache::Purge> {
-        let (host, target) = (str::from_utf8(self.locator.host()).ok()?, str::from_utf8(self.locator.target()).ok()?);
+        let (host, target) = (str::from_utf8(self.key.host()).ok()?, str::from_utf8(self.key.target()).ok()?);
         let url = url::Url::parse(&format!("http://{host}{target}")).ok()?.join(reference).ok()?;
         crate::cache::Purge::parse(url.as_str(), false).ok().filter(|purge| purge.host.as_deref() == Some(host))
     }
@@ -360,6 +353,6 @@ pub fn is_unkeyed(name: &[u8]) -> bool {
     among(&OVERRIDES) || (is_forwarding(name) && !among(&KEYED_HEADERS))
 }
 
-fn caching_routes(exchange: &Exchange) -> impl Iterator<Item = &RouteCache> {
-    exchange.live.config.routes.iter().filter_map(|route| route.cache_options())
+fn caching_routes(exchange: &RequestContext) -> impl Iterator<Item = &RouteCache> {
+    exchange.snapshot.config.routes.iter().filter_map(|route| route.cache_options())
 }

@@ -13,7 +13,7 @@ use super::shielding::Standing;
 use super::upload::Upload;
 use crate::config::{HeaderEdits, Route, RouteCache};
 use crate::engine::{Decision, Identity, Micros, Request, Source, Verdict, timestamp};
-use crate::node::{Live, Node};
+use crate::node::{ConfigSnapshot, Node};
 use crate::telemetry::{Asked, Gist, Record, Refusal};
 use crate::upstream::Pool;
 
@@ -21,9 +21,9 @@ use crate::upstream::Pool;
 const NO_ANSWER: u16 = 499;
 const MAX_ID_BYTES: usize = 128;
 
-pub struct Exchange {
+pub struct RequestContext {
     pub node: Arc<Node>,
-    pub live: Arc<Live>,
+    pub snapshot: Arc<ConfigSnapshot>,
     pub id: RequestId,
     pub peer: IpAddr,
     pub secure: bool,
@@ -87,17 +87,17 @@ impl RequestId {
     }
 }
 
-impl Exchange {
+impl RequestContext {
     pub fn new(
         node: Arc<Node>,
-        live: Arc<Live>,
+        snapshot: Arc<ConfigSnapshot>,
         id: RequestId,
         caller: (IpAddr, bool),
         who: Identity,
         verdict: Verdict,
         started: Micros,
     ) -> Box<Self> {
-        Box::new(Exchange {
+        Box::new(RequestContext {
             peer: caller.0,
             secure: caller.1,
             ended: None,
@@ -120,7 +120,7 @@ impl Exchange {
             bytes: 0,
             error: None,
             node,
-            live,
+            snapshot,
             id,
             who,
             verdict,
@@ -129,10 +129,10 @@ impl Exchange {
     }
 
     pub fn for_refresh(&self) -> Box<Self> {
-        let (node, live, verdict) = (self.node.clone(), self.live.clone(), Verdict::new(Decision::Allowed));
-        let mut refresh = Exchange::new(
+        let (node, snapshot, verdict) = (self.node.clone(), self.snapshot.clone(), Verdict::new(Decision::Allowed));
+        let mut refresh = RequestContext::new(
             node,
-            live,
+            snapshot,
             RequestId(self.id.0.clone()),
             (self.peer, self.secure),
             self.who.clone(),
@@ -154,7 +154,7 @@ impl Exchange {
 
     /// How long a client may take over this much of a response.
     pub fn time_to_read(&self, bytes: usize) -> Duration {
-        let limits = &self.live.config.connections;
+        let limits = &self.snapshot.config.connections;
         *limits.rate_window + Duration::from_secs(bytes as u64 / limits.min_read_rate.0.max(1))
     }
 
@@ -174,15 +174,15 @@ impl Exchange {
     }
 
     pub fn route(&self) -> Option<&Route> {
-        self.who.route().map(|route| &self.live.config.routes[route].value)
+        self.who.route().map(|route| &self.snapshot.config.routes[route].value)
     }
 
     pub fn pool(&self) -> Option<&Arc<Pool>> {
-        self.who.route().map(|route| self.live.pool(route))
+        self.who.route().map(|route| self.snapshot.pool(route))
     }
 
     pub fn max_body_size(&self) -> u64 {
-        self.route().and_then(|route| route.max_body_size).unwrap_or(self.live.config.connections.max_body_size).0
+        self.route().and_then(|route| route.max_body_size).unwrap_or(self.snapshot.config.connections.max_body_size).0
     }
 
     /// Counts the decision, once nothing can change it.
@@ -190,14 +190,14 @@ impl Exchange {
         if std::mem::replace(&mut self.counted, true) || self.refreshing {
             return;
         }
-        let (policy, verdict) = (&self.live.policy, &self.verdict);
-        self.live.route_metrics(self.who.route()).count(verdict.decision).inc();
+        let (policy, verdict) = (&self.snapshot.policy, &self.verdict);
+        self.snapshot.route_metrics(self.who.route()).count(verdict.decision).inc();
         if let Some(key) = self.who.key.filter(|_| self.who.route().is_some()) {
-            self.live.key_use[key].count(verdict.decision == Decision::Allowed);
+            self.snapshot.key_use[key].count(verdict.decision == Decision::Allowed);
         }
         if verdict.decision != Decision::Allowed {
             let refused = verdict
-                .standing
+                .tightest
                 .and_then(|(budget, _)| verdict.refusals.iter().find(|(limit, _)| *limit == budget.limit));
             self.node.recent.note(Refusal {
                 id: SmallVec::from_slice(self.id.as_bytes()),
@@ -218,11 +218,13 @@ impl Exchange {
     pub fn answered(&mut self, status: u16) {
         self.count();
         self.status = Some(status);
-        self.node.release_deposits(&self.live, &mut self.verdict, status);
+        self.node.release_reservations(&self.snapshot, &mut self.verdict, status);
     }
 
     fn log(&self, duration: Micros) {
-        let (Some(log), Some(asked), policy) = (&self.live.access_log, &self.asked, &self.live.policy) else { return };
+        let (Some(log), Some(asked), policy) = (&self.snapshot.access_log, &self.asked, &self.snapshot.policy) else {
+            return;
+        };
         let refusals = self.verdict.refusals.iter().map(|(limit, _)| &policy.limits[*limit]);
         let too_slow = self.upload.as_ref().is_some_and(|upload| upload.was_too_slow());
         log.write(&Record {
@@ -250,7 +252,7 @@ impl Exchange {
     }
 }
 
-impl Drop for Exchange {
+impl Drop for RequestContext {
     fn drop(&mut self) {
         if self.refreshing {
             return;
@@ -259,10 +261,10 @@ impl Drop for Exchange {
         self.caching.iter().for_each(|caching| self.node.metrics.cache(caching.result).inc());
         // Once the origin has the request, leaving early must not be a way to try a password for free.
         if !self.reached_origin {
-            self.node.release_deposits(&self.live, &mut self.verdict, NO_ANSWER);
+            self.node.release_reservations(&self.snapshot, &mut self.verdict, NO_ANSWER);
         }
         let duration = self.ended.unwrap_or_else(|| self.node.clock.now()).saturating_sub(self.started);
-        self.live.route_metrics(self.who.route()).observe(duration as f64 / 1e6);
+        self.snapshot.route_metrics(self.who.route()).observe(duration as f64 / 1e6);
         self.log(duration);
     }
 }

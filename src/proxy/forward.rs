@@ -21,18 +21,18 @@ use pingora::{Error, ErrorSource, ErrorType, Result};
 use super::answer::{self, Reply};
 use super::attempts::Attempts;
 use super::caching::Caching;
-use super::exchange::Exchange;
-use super::gate::Gate;
+use super::exchange::RequestContext;
+use super::gate::Worker;
 use super::headers::check_codings;
 use super::upload::Upload;
 use super::{header_maps, stored};
 use crate::engine::Micros;
 use crate::message::header_items;
-use crate::telemetry::Closed;
+use crate::telemetry::CloseReason;
 
 tokio::task_local! {
     /// Carries the exchange from the gate to `new_ctx`, which Pingora calls with no arguments.
-    static HANDED_OVER: Cell<Option<Box<Exchange>>>;
+    static HANDED_OVER: Cell<Option<Box<RequestContext>>>;
     /// Tells the gate that the answer broke off.
     static CUT: Cell<bool>;
 }
@@ -48,15 +48,15 @@ pub struct Forwarder;
 
 #[derive(Default)]
 pub struct Context {
-    exchange: Option<Box<Exchange>>,
+    exchange: Option<Box<RequestContext>>,
     attempts: Attempts,
 }
 
-impl Gate {
+impl Worker {
     pub(super) async fn forward(
         &self,
         session: ServerSession,
-        mut exchange: Box<Exchange>,
+        mut exchange: Box<RequestContext>,
         upload: Option<&Arc<Upload>>,
     ) -> Forwarded {
         exchange.upload = upload.cloned();
@@ -64,7 +64,7 @@ impl Gate {
             let reusable = self.proxy.process_new_http(session, &self.never).await.is_some();
             // Still here if Pingora found fault with the request before any hook saw it.
             if let Some(mut exchange) = HANDED_OVER.with(Cell::take) {
-                self.node.metrics.closed(Closed::Malformed).inc();
+                self.node.metrics.closed(CloseReason::Malformed).inc();
                 exchange.answered(400);
             }
             Forwarded { reusable, cut: CUT.with(Cell::get) }
@@ -78,7 +78,7 @@ impl Gate {
 }
 
 impl Context {
-    fn exchange(&mut self) -> Result<&mut Exchange> {
+    fn exchange(&mut self) -> Result<&mut RequestContext> {
         self.exchange.as_deref_mut().ok_or_else(|| Error::new_in(ErrorType::InternalError))
     }
 
@@ -88,7 +88,7 @@ impl Context {
         Some((exchange.caching.as_deref_mut()?, exchange.node.clock.now()))
     }
 
-    fn attempts(&mut self) -> Option<(&mut Attempts, &mut Exchange)> {
+    fn attempts(&mut self) -> Option<(&mut Attempts, &mut RequestContext)> {
         Some((&mut self.attempts, self.exchange.as_deref_mut()?))
     }
 }
@@ -160,10 +160,10 @@ impl ProxyHttp for Forwarder {
         response: &ResponseHeader,
         ctx: &mut Context,
     ) -> Result<RespCacheable> {
-        let Exchange { live, who, caching, .. } = ctx.exchange()?;
+        let RequestContext { snapshot, who, caching, .. } = ctx.exchange()?;
         let judged = who
             .route()
-            .and_then(|route| Some(caching.as_mut()?.judge(response, live.config.routes[route].cache_options()?)));
+            .and_then(|route| Some(caching.as_mut()?.judge(response, snapshot.config.routes[route].cache_options()?)));
         Ok(judged.unwrap_or(RespCacheable::Uncacheable(NoCacheReason::OriginNotCache)))
     }
 
@@ -221,7 +221,7 @@ impl ProxyHttp for Forwarder {
         if let Some(upload) = exchange.upload.as_ref().filter(|_| !session.was_upgraded()) {
             upload.forwarded(body.as_ref().map_or(0, Bytes::len), ended);
             if session.body_bytes_read() as u64 > exchange.max_body_size() {
-                exchange.node.metrics.closed(Closed::BodySize).inc();
+                exchange.node.metrics.closed(CloseReason::BodySize).inc();
                 return Err(Error::new_down(ErrorType::HTTPStatus(413)));
             }
         }

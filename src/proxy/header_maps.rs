@@ -7,7 +7,7 @@ use pingora::Result;
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::protocols::http::authority::raw_target_authority;
 
-use super::exchange::Exchange;
+use super::exchange::RequestContext;
 use super::headers::{ToOrigin, add_for_client, is_hop_by_hop, keeps_for_client};
 use crate::message::{Header, header_items};
 
@@ -17,7 +17,7 @@ pub fn fields(map: &HeaderMap) -> Vec<Header<'_>> {
     fields
 }
 
-pub fn prepare_request(exchange: &Exchange, request: &mut RequestHeader, from_h2: bool) -> Result<()> {
+pub fn prepare_request(exchange: &RequestContext, request: &mut RequestHeader, from_h2: bool) -> Result<()> {
     if let Some(target) = exchange.origin_target() {
         let absolute = raw_target_authority(request.raw_path()).authority().map(<[u8]>::to_vec);
         request.set_raw_path(target)?;
@@ -57,7 +57,7 @@ pub fn remove_hop_by_hop(response: &mut ResponseHeader) {
 }
 
 /// `version` is the client's.
-pub fn prepare_response(exchange: &Exchange, response: &mut ResponseHeader, version: Version) -> Result<()> {
+pub fn prepare_response(exchange: &RequestContext, response: &mut ResponseHeader, version: Version) -> Result<()> {
     response.set_version(Version::HTTP_11);
     if version == Version::HTTP_10 {
         // It cannot read chunks, so the end of the connection ends the body.

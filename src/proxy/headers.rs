@@ -7,7 +7,7 @@ use pingora::{Error, ErrorType};
 use smallvec::SmallVec;
 
 use super::caching::is_unkeyed;
-use super::exchange::Exchange;
+use super::exchange::RequestContext;
 use crate::cache::Visit;
 use crate::config::{HeaderEdits, HeaderStyle, ResetStyle};
 use crate::engine::{Source, seconds_up};
@@ -32,15 +32,15 @@ const COMPRESSIONS: [&str; 7] = ["gzip", "x-gzip", "deflate", "compress", "x-com
 type Text = SmallVec<[u8; 96]>;
 
 /// What Tanggul adds to every response, for this client alone.
-pub fn own_headers(exchange: &Exchange, put: &mut impl FnMut(&'static str, &[u8])) {
+pub fn own_headers(exchange: &RequestContext, put: &mut impl FnMut(&'static str, &[u8])) {
     rate_limit_headers(exchange, put);
     put("X-Request-Id", exchange.id.as_bytes());
     exchange.cookie.iter().for_each(|cookie| put("Set-Cookie", cookie.as_bytes()));
 }
 
-fn rate_limit_headers(exchange: &Exchange, put: &mut impl FnMut(&'static str, &[u8])) {
-    let Some((budget, reading)) = exchange.verdict.standing else { return };
-    let (policy, headers) = (&exchange.live.policy, &exchange.live.config.headers);
+fn rate_limit_headers(exchange: &RequestContext, put: &mut impl FnMut(&'static str, &[u8])) {
+    let Some((budget, reading)) = exchange.verdict.tightest else { return };
+    let (policy, headers) = (&exchange.snapshot.policy, &exchange.snapshot.config.headers);
     let quota = &budget.size(policy).quota;
     let mut number = itoa::Buffer::new();
     if matches!(headers.style, HeaderStyle::XRatelimit | HeaderStyle::Both) {
@@ -65,7 +65,7 @@ fn rate_limit_headers(exchange: &Exchange, put: &mut impl FnMut(&'static str, &[
 /// What becomes of a request's fields on the way to the origin: it is told the truth about the client,
 /// and what could tell it otherwise is taken out.
 pub struct ToOrigin<'a> {
-    exchange: &'a Exchange,
+    exchange: &'a RequestContext,
     fields: &'a [Header<'a>],
     edits: Option<&'a HeaderEdits>,
     /// Set if the answer may be stored.
@@ -75,7 +75,7 @@ pub struct ToOrigin<'a> {
 }
 
 impl<'a> ToOrigin<'a> {
-    pub fn new(exchange: &'a Exchange, fields: &'a [Header<'a>]) -> Self {
+    pub fn new(exchange: &'a RequestContext, fields: &'a [Header<'a>]) -> Self {
         // HTTP/2 splits cookies over several fields, and the shield's own are none of the origin's business.
         let cookies = || header_lines(fields, "cookie");
         let anew = cookies().enumerate().any(|(at, line)| at > 0 || memchr::memmem::find(line, b"tanggul_").is_some());
@@ -92,7 +92,8 @@ impl<'a> ToOrigin<'a> {
     pub fn keeps(&self, name: &[u8]) -> bool {
         let is = |other: &str| reads_as(name, other);
         let written_anew = is("x-forwarded-for") || is("x-real-ip") || is("x-request-id");
-        let claims = is("forwarded") || is_forwarding(name) || is(self.exchange.live.policy.clients.header().as_str());
+        let claims =
+            is("forwarded") || is_forwarding(name) || is(self.exchange.snapshot.policy.clients.header().as_str());
         !(written_anew
             || (claims && (!self.exchange.is_from_proxy() || name.contains(&b'_')))
             || (self.cookies.is_some() && is("cookie"))
@@ -102,7 +103,7 @@ impl<'a> ToOrigin<'a> {
 
     /// Hands `put` the fields that Tanggul writes.
     pub fn add(&self, mut put: impl FnMut(&str, &[u8])) {
-        let Exchange { who, peer, secure, id, .. } = self.exchange;
+        let RequestContext { who, peer, secure, id, .. } = self.exchange;
         let mut own = |name: &str, value: &[u8]| {
             if self.edits.is_none_or(|edits| !edits.touches(name.as_bytes())) {
                 put(name, value);
@@ -155,12 +156,12 @@ pub fn check_codings<'a>(codings: impl Iterator<Item = &'a [u8]>) -> pingora::Re
 }
 
 /// Whether the client gets a field of this name from an origin's answer.
-pub fn keeps_for_client(exchange: &Exchange, name: &[u8]) -> bool {
+pub fn keeps_for_client(exchange: &RequestContext, name: &[u8]) -> bool {
     !is_own(exchange, name) && exchange.response_edits().is_none_or(|edits| !edits.touches(name))
 }
 
 /// Hands `put` the fields that Tanggul adds to an origin's answer.
-pub fn add_for_client(exchange: &Exchange, mut put: impl FnMut(&[u8], &[u8])) {
+pub fn add_for_client(exchange: &RequestContext, mut put: impl FnMut(&[u8], &[u8])) {
     let edits = exchange.response_edits();
     own_headers(exchange, &mut |name, value| {
         if edits.is_none_or(|edits| !edits.touches(name.as_bytes())) {
@@ -172,11 +173,11 @@ pub fn add_for_client(exchange: &Exchange, mut put: impl FnMut(&[u8], &[u8])) {
 }
 
 /// Whether `own_headers` writes this field, so that the origin's must go.
-fn is_own(exchange: &Exchange, name: &[u8]) -> bool {
+fn is_own(exchange: &RequestContext, name: &[u8]) -> bool {
     let among = |names: &[&str]| names.iter().any(|own| name.eq_ignore_ascii_case(own.as_bytes()));
     let styled = |wanted| {
-        let style = exchange.live.config.headers.style;
-        exchange.verdict.standing.is_some() && (style == wanted || style == HeaderStyle::Both)
+        let style = exchange.snapshot.config.headers.style;
+        exchange.verdict.tightest.is_some() && (style == wanted || style == HeaderStyle::Both)
     };
     among(&["x-request-id"])
         || (among(&["x-ratelimit-limit", "x-ratelimit-remaining", "x-ratelimit-reset"])

@@ -16,7 +16,7 @@ mod stored;
 mod upload;
 mod usage;
 
-pub use gate::{Door, Entrance, Gate};
+pub use gate::{ConnectionLimiter, ListenerConfig, Worker};
 #[cfg(feature = "fuzz")]
 pub use gate::{Head, Scanner, parse_proxy_header};
 #[cfg(feature = "fuzz")]

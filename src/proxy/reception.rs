@@ -8,15 +8,15 @@ use tokio::time::sleep;
 
 use super::answer::Reply;
 use super::caching::{Caching, Consulted};
-use super::exchange::{Exchange, RequestId};
-use super::gate::{Caller, Gate, Place};
+use super::exchange::{RequestContext, RequestId};
+use super::gate::{ConnectionInfo, Place, Worker};
 use super::relay::Order;
 use crate::cache::Object;
 use crate::config::{Balance, BanAction, ShieldMode};
 use crate::engine::shield::SOLUTION_PATH;
 use crate::engine::{Decision, Identity, Key, Matched, Micros, Request, SECOND, Verdict};
-use crate::node::{Live, Unsettled};
-use crate::telemetry::{Asked, Closed, gist};
+use crate::node::{ConfigSnapshot, Unsettled};
+use crate::telemetry::{Asked, CloseReason, gist};
 use crate::upstream::Pool;
 
 /// Requests that leaky buckets may hold at once. Further ones are shed.
@@ -25,13 +25,13 @@ const MAX_PACED: usize = 16_384;
 const ACME_PATH: &[u8] = b"/.well-known/acme-challenge/";
 
 pub enum Reception {
-    Relay(Box<Exchange>, Order),
+    Relay(Box<RequestContext>, Order),
     /// Through Pingora.
-    Forward(Box<Exchange>),
+    Forward(Box<RequestContext>),
     /// Tanggul answers by itself, and then keeps the connection or not.
-    Answer(Box<Exchange>, Reply, bool),
-    Stored(Box<Exchange>, Arc<Object>),
-    Tarpit(Box<Exchange>, Place),
+    Answer(Box<RequestContext>, Reply, bool),
+    Stored(Box<RequestContext>, Arc<Object>),
+    Tarpit(Box<RequestContext>, Place),
     Drop,
 }
 
@@ -44,7 +44,7 @@ enum Own {
 
 /// A request whose head has been read.
 pub struct Arrival<'a> {
-    pub caller: &'a Caller,
+    pub caller: &'a ConnectionInfo,
     pub request: Request<'a>,
     /// As it was sent.
     pub target: &'a [u8],
@@ -56,7 +56,7 @@ pub struct Arrival<'a> {
 
 /// What is known of a request before its verdict.
 struct Case {
-    live: Arc<Live>,
+    snapshot: Arc<ConfigSnapshot>,
     started: Micros,
     trusted: bool,
     who: Identity,
@@ -71,18 +71,18 @@ pub struct Adjourned {
     judged: Result<Verdict, Box<Unsettled>>,
 }
 
-impl Gate {
+impl Worker {
     /// It is no future, so that the usual request is judged on the stack, which is in the processor's cache.
     pub fn receive(self: &Arc<Self>, arrival: &Arrival<'_>) -> Result<Reception, Box<Adjourned>> {
-        let (live, started, request) = (self.node.live(), self.node.clock.now(), &arrival.request);
-        let trusted = live.policy.clients.is_trusted(request.peer);
-        let mut who = live.policy.identify(request);
-        let own = self.own_business(&live, arrival.caller, request, trusted);
+        let (snapshot, started, request) = (self.node.snapshot(), self.node.clock.now(), &arrival.request);
+        let trusted = snapshot.policy.clients.is_trusted(request.peer);
+        let mut who = snapshot.policy.identify(request);
+        let own = self.own_business(&snapshot, arrival.caller, request, trusted);
         // It spends nothing. After a redirect or a solution, the request that follows will.
         let routes = own.is_some().then(|| std::mem::take(&mut who.routes));
         let spared = routes.filter(|_| !matches!(own, Some(Own::Usage)));
-        let judged = self.node.judge(&live, request, &mut who, started);
-        let case = Case { live, started, trusted, who, spared };
+        let judged = self.node.judge(&snapshot, request, &mut who, started);
+        let case = Case { snapshot, started, trusted, who, spared };
         match judged {
             Ok(verdict) if own.is_none() => Ok(self.dispose(self.open(case, verdict, arrival), arrival, trusted)),
             judged => Err(Box::new(Adjourned { case, own, judged })),
@@ -93,7 +93,7 @@ impl Gate {
         let (Adjourned { mut case, own, judged }, request) = (*adjourned, &arrival.request);
         let verdict = match judged {
             Ok(verdict) => verdict,
-            Err(unsettled) => self.node.settle(*unsettled, &case.live, request, &mut case.who, case.started).await,
+            Err(unsettled) => self.node.settle(*unsettled, &case.snapshot, request, &mut case.who, case.started).await,
         };
         let trusted = case.trusted;
         let mut exchange = self.open(case, verdict, arrival);
@@ -106,12 +106,17 @@ impl Gate {
         Reception::Answer(exchange, reply, true)
     }
 
-    fn open(&self, case: Case, mut verdict: Verdict, Arrival { caller, request, .. }: &Arrival<'_>) -> Box<Exchange> {
-        let Case { live, started, trusted, mut who, spared } = case;
+    fn open(
+        &self,
+        case: Case,
+        mut verdict: Verdict,
+        Arrival { caller, request, .. }: &Arrival<'_>,
+    ) -> Box<RequestContext> {
+        let Case { snapshot, started, trusted, mut who, spared } = case;
         if let Some(routes) = spared {
             who.routes = routes;
         }
-        let paced = (verdict.hold > 0).then(|| self.door.paced.take(MAX_PACED));
+        let paced = (verdict.hold > 0).then(|| self.limiter.paced.take(MAX_PACED));
         if matches!(paced, Some(None)) {
             verdict = Verdict { decision: Decision::Shed, retry_at: started + SECOND, ..verdict };
         }
@@ -119,17 +124,17 @@ impl Gate {
         self.node.top_clients.note(who.client, request, verdict.decision != Decision::Allowed, started);
         let id = RequestId::of(request, trusted);
         let mut exchange =
-            Exchange::new(self.node.clone(), live, id, (request.peer, caller.secure), who, verdict, started);
+            RequestContext::new(self.node.clone(), snapshot, id, (request.peer, caller.secure), who, verdict, started);
         exchange.head_only = request.method == "HEAD";
         exchange.prefers_html = request.prefers_html();
         exchange.paced = paced.flatten();
         exchange.gist = gist(request);
-        exchange.asked = exchange.live.access_log.is_some().then(|| Box::new(Asked::new(request)));
+        exchange.asked = exchange.snapshot.access_log.is_some().then(|| Box::new(Asked::new(request)));
         exchange.cors_origin = cors_origin(&exchange, request);
         exchange
     }
 
-    fn dispose(self: &Arc<Self>, exchange: Box<Exchange>, arrival: &Arrival<'_>, trusted: bool) -> Reception {
+    fn dispose(self: &Arc<Self>, exchange: Box<RequestContext>, arrival: &Arrival<'_>, trusted: bool) -> Reception {
         match exchange.verdict.decision {
             Decision::Allowed => self.allow(exchange, arrival),
             Decision::Denied => Reception::Answer(exchange, Reply::Status(403), trusted),
@@ -137,29 +142,35 @@ impl Gate {
         }
     }
 
-    fn own_business(&self, live: &Live, caller: &Caller, request: &Request<'_>, trusted: bool) -> Option<Own> {
+    fn own_business(
+        &self,
+        snapshot: &ConfigSnapshot,
+        caller: &ConnectionInfo,
+        request: &Request<'_>,
+        trusted: bool,
+    ) -> Option<Own> {
         if let Some(reply) = caller.redirect_to.and_then(|port| https_location(request, port, trusted)) {
             return Some(Own::Redirect(reply));
         }
-        if live.policy.asks_for_usage(request) {
+        if snapshot.policy.asks_for_usage(request) {
             return Some(Own::Usage);
         }
         let is_solution = *request.path == *SOLUTION_PATH && request.method == "POST";
         (is_solution && self.node.shield_mode() != ShieldMode::Disabled).then_some(Own::Solution)
     }
 
-    fn allow(self: &Arc<Self>, mut exchange: Box<Exchange>, arrival: &Arrival<'_>) -> Reception {
+    fn allow(self: &Arc<Self>, mut exchange: Box<RequestContext>, arrival: &Arrival<'_>) -> Reception {
         let Arrival { caller, ref request, target, length, arrived } = *arrival;
         let Some(pool) = exchange.pool() else { return Reception::Answer(exchange, Reply::Status(404), true) };
         if request.method == "CONNECT" {
             return Reception::Answer(exchange, Reply::Status(405), false);
         }
         if length.is_some_and(|length| length > exchange.max_body_size()) {
-            self.node.metrics.closed(Closed::BodySize).inc();
+            self.node.metrics.closed(CloseReason::BodySize).inc();
             return Reception::Answer(exchange, Reply::Status(413), false);
         }
         exchange.affinity = (pool.config.balance == Balance::ConsistentHash).then(|| match &pool.config.hash_key {
-            Some(parts) => Pool::hash(Key::of(parts, &exchange.live.policy, request, &exchange.who).bytes()),
+            Some(parts) => Pool::hash(Key::of(parts, &exchange.snapshot.policy, request, &exchange.who).bytes()),
             None => Pool::hash(&request.path),
         });
         exchange.meet_shield(caller, request);
@@ -182,17 +193,17 @@ impl Gate {
         }
     }
 
-    fn refuse(&self, mut exchange: Box<Exchange>, request: &Request<'_>, trusted: bool) -> Reception {
+    fn refuse(&self, mut exchange: Box<RequestContext>, request: &Request<'_>, trusted: bool) -> Reception {
         exchange.count();
         // A refused preflight would hide the refusal itself from the script.
         let preflight = request
             .header("access-control-request-method")
             .filter(|_| request.method == "OPTIONS" && exchange.cors_origin.is_some());
-        let rules = &exchange.live.policy.bans;
+        let rules = &exchange.snapshot.policy.bans;
         let action = if exchange.verdict.decision == Decision::Banned { rules.action } else { BanAction::Reject };
         match (action, preflight) {
             (BanAction::Drop, _) if !trusted => {
-                self.node.metrics.closed(Closed::Banned).inc();
+                self.node.metrics.closed(CloseReason::Banned).inc();
                 Reception::Drop
             }
             (_, Some(method)) => {
@@ -203,7 +214,7 @@ impl Gate {
                     true,
                 )
             }
-            (BanAction::Tarpit, _) => match self.door.tarpitted.take(rules.tarpit.max_held.get()) {
+            (BanAction::Tarpit, _) => match self.limiter.tarpitted.take(rules.tarpit.max_held.get()) {
                 Some(place) => Reception::Tarpit(exchange, place),
                 None => Reception::Answer(exchange, Reply::Refusal, false),
             },
@@ -212,16 +223,16 @@ impl Gate {
     }
 
     /// False if the client hung up first. A draining node answers at once.
-    pub async fn hold_in_tarpit(&self, exchange: &mut Exchange, hang_up: impl Future<Output = ()>) -> bool {
+    pub async fn hold_in_tarpit(&self, exchange: &mut RequestContext, hang_up: impl Future<Output = ()>) -> bool {
         tokio::select! {
-            () = sleep(exchange.live.policy.bans.tarpit.delay) => true,
+            () = sleep(exchange.snapshot.policy.bans.tarpit.delay) => true,
             () = self.draining.cancelled() => true,
             () = hang_up => false,
         }
     }
 
     /// Waits for a leaky bucket to release the request. False if the client hung up first.
-    pub async fn pace(&self, exchange: &mut Exchange, hang_up: impl Future<Output = ()>) -> bool {
+    pub async fn pace(&self, exchange: &mut RequestContext, hang_up: impl Future<Output = ()>) -> bool {
         let _place = exchange.paced.take();
         tokio::time::timeout(Duration::from_micros(exchange.verdict.hold), hang_up).await.is_err()
     }
@@ -242,7 +253,7 @@ fn https_location(request: &Request<'_>, port: u16, trusted: bool) -> Option<Rep
     Some(Reply::Redirect { status: if request.is_read() { 301 } else { 308 }, location })
 }
 
-fn cors_origin(exchange: &Exchange, request: &Request<'_>) -> Option<HeaderValue> {
+fn cors_origin(exchange: &RequestContext, request: &Request<'_>) -> Option<HeaderValue> {
     let allowed = exchange.route().map(|route| &route.cors_origins).filter(|allowed| !allowed.is_empty())?;
     let origin = request.header("origin")?;
     let named = allowed.iter().find(|own| own.0.as_bytes().eq_ignore_ascii_case(origin));

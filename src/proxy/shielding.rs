@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::answer::Reply;
-use super::exchange::Exchange;
-use super::gate::Caller;
+use super::exchange::RequestContext;
+use super::gate::ConnectionInfo;
 use crate::cache::Object;
 use crate::config::ShieldMode;
 use crate::engine::shield::{Class, Kind, PUZZLES, Rank, is_page_request};
@@ -29,10 +29,10 @@ pub struct Standing {
     may_be_challenged: bool,
 }
 
-impl Exchange {
+impl RequestContext {
     /// Lets the shield learn from an allowed request, and hands a new reader a cookie.
-    pub(super) fn meet_shield(&mut self, caller: &Caller, request: &Request<'_>) {
-        let (mode, shield, policy) = (self.node.shield_mode(), &self.node.shield, &self.live.policy);
+    pub(super) fn meet_shield(&mut self, caller: &ConnectionInfo, request: &Request<'_>) {
+        let (mode, shield, policy) = (self.node.shield_mode(), &self.node.shield, &self.snapshot.policy);
         if mode != ShieldMode::Disabled {
             shield.observe(policy, request, &self.who, self.ja4(caller), self.started);
         }
@@ -43,12 +43,12 @@ impl Exchange {
     }
 
     /// Ranks a request that is likely to need the origin.
-    pub(super) fn take_standing(&mut self, caller: &Caller, request: &Request<'_>) {
+    pub(super) fn take_standing(&mut self, caller: &ConnectionInfo, request: &Request<'_>) {
         if self.node.shield.is_raised() {
             let (rank, has_pass) =
-                self.node.shield.rank(&self.live.policy, request, &self.who, self.ja4(caller), self.started);
+                self.node.shield.rank(&self.snapshot.policy, request, &self.who, self.ja4(caller), self.started);
             let is_program =
-                self.who.bot.is_some() || request.header(self.live.config.api_keys.header.as_str()).is_some();
+                self.who.bot.is_some() || request.header(self.snapshot.config.api_keys.header.as_str()).is_some();
             let on_route = self.route().is_some_and(|route| route.challenge);
             let may_be_challenged =
                 rank.class >= Class::Stranger && !has_pass && !is_program && on_route && is_page_request(request);
@@ -59,7 +59,7 @@ impl Exchange {
     /// The answer to a challenge's solution.
     pub(super) async fn redeem(&mut self, request: &Request<'_>) -> Reply {
         let (node, now) = (&self.node, self.started);
-        match node.shield.redeem(&self.live.policy.shield, request, self.who.client, now) {
+        match node.shield.redeem(&self.snapshot.policy.shield, request, self.who.client, now) {
             Some(pass) if !node.is_pass_spent(pass).await => {
                 node.metrics.shield_solutions.with_label_values(&["accepted"]).inc();
                 self.cookie = Some(self.set_cookie(
@@ -92,7 +92,7 @@ impl Exchange {
         let renews = self
             .caching
             .as_ref()
-            .is_some_and(|caching| caching.object().is_some_and(|object| object.terms.may_be_stale));
+            .is_some_and(|caching| caching.object().is_some_and(|object| object.policy.may_be_stale));
         let own = standing.map_or(Rank::STRANGER, |standing| standing.rank);
         let rank = if renews && mode.acts() && self.node.shield.is_raised() {
             own.min(Rank { class: Class::Vouched, usage: u16::MAX })
@@ -101,7 +101,7 @@ impl Exchange {
         };
         let hurried = standing.is_some() && rank.class >= Class::Stranger;
         let patience = if hurried { pool.config.max_wait.min(STRANGERS_WAIT) } else { pool.config.max_wait };
-        let (budget, route) = self.live.budget(route);
+        let (budget, route) = self.snapshot.budget(route);
         let permit = budget.acquire(route, rank, standing.is_some(), patience).await.ok_or(())?;
         self.count_for_shield(ShieldOutcome::Admitted);
         Ok(Some(permit))
@@ -113,7 +113,7 @@ impl Exchange {
         let caching = self.caching.as_mut()?;
         let object = caching.object().filter(|object| {
             object.covers_error(now)
-                || (acts && object.terms.may_be_stale && now < object.terms.fresh_until + MAX_STALENESS)
+                || (acts && object.policy.may_be_stale && now < object.policy.fresh_until + MAX_STALENESS)
         })?;
         caching.result = CacheResult::Stale;
         self.count_for_shield(ShieldOutcome::Stale);
@@ -138,7 +138,7 @@ impl Exchange {
     }
 
     fn challenge_page(&self, now: Micros) -> String {
-        let rules = &self.live.policy.shield;
+        let rules = &self.snapshot.policy.shield;
         let challenge = self.node.shield.challenge(rules, self.who.client, fastrand::u64(..), now);
         let (bits, puzzles) = (rules.challenge_bits.0.to_string(), PUZZLES.to_string());
         html::fill(
@@ -152,7 +152,7 @@ impl Exchange {
     }
 
     /// Behind a proxy, the handshake was the proxy's.
-    fn ja4<'c>(&self, caller: &'c Caller) -> Option<&'c str> {
+    fn ja4<'c>(&self, caller: &'c ConnectionInfo) -> Option<&'c str> {
         caller.ja4.as_deref().filter(|_| !self.is_from_proxy())
     }
 

@@ -7,8 +7,8 @@ use bytes::BytesMut;
 use pingora::protocols::http::ServerSession;
 
 use super::answer::status_line;
-use super::exchange::Exchange;
-use super::gate::Gate;
+use super::exchange::RequestContext;
+use super::gate::Worker;
 use super::header_maps;
 use super::headers::{add_for_client, keeps_for_client, write_field};
 use crate::cache::Object;
@@ -23,7 +23,12 @@ const NOT_REPEATED: [&str; 9] =
     ["host", "cookie", "range", "if-range", "if-none-match", "if-modified-since", "content-length", "expect", "te"];
 
 /// Appends the HTTP/1.1 head, and returns the body to send after it.
-pub fn write_h1<'o>(out: &mut Vec<u8>, exchange: &mut Exchange, object: &'o Object, keep_alive: bool) -> &'o [u8] {
+pub fn write_h1<'o>(
+    out: &mut Vec<u8>,
+    exchange: &mut RequestContext,
+    object: &'o Object,
+    keep_alive: bool,
+) -> &'o [u8] {
     let now = exchange.node.clock.now();
     let body: &[u8] = if exchange.head_only { &[] } else { &object.body };
     exchange.answered(object.status);
@@ -51,7 +56,7 @@ pub fn write_h1<'o>(out: &mut Vec<u8>, exchange: &mut Exchange, object: &'o Obje
 }
 
 /// Sends it through a Pingora session.
-pub async fn send(session: &mut ServerSession, exchange: &mut Exchange, object: &Object) -> pingora::Result<()> {
+pub async fn send(session: &mut ServerSession, exchange: &mut RequestContext, object: &Object) -> pingora::Result<()> {
     let mut head = object.head()?;
     exchange.answered(object.status);
     cache_headers(exchange, object, exchange.node.clock.now(), |name, value| _ = head.append_header(name, value));
@@ -67,7 +72,7 @@ pub async fn send(session: &mut ServerSession, exchange: &mut Exchange, object: 
     session.finish_body().await
 }
 
-fn cache_headers(exchange: &Exchange, object: &Object, now: u64, mut put: impl FnMut(&'static str, &[u8])) {
+fn cache_headers(exchange: &RequestContext, object: &Object, now: u64, mut put: impl FnMut(&'static str, &[u8])) {
     put("Age", itoa::Buffer::new().format(object.age(now)).as_bytes());
     let origin_says = memchr::memmem::find(&object.fields, b"anges: ").is_some()
         && object.lines().any(|(name, _)| name.eq_ignore_ascii_case(b"accept-ranges"));
@@ -77,12 +82,14 @@ fn cache_headers(exchange: &Exchange, object: &Object, now: u64, mut put: impl F
     exchange.caching.iter().for_each(|caching| put("Cache-Status", caching.status(false, now).as_bytes()));
 }
 
-impl Gate {
+impl Worker {
     /// Asks the origin for `object` again, as a request of the node's own that spends nobody's quota.
-    pub(super) fn refresh(self: &Arc<Self>, exchange: &Exchange, request: &Request<'_>, object: Arc<Object>) {
-        let Some(place) = self.door.refreshes.take(MAX_REFRESHES) else { return object.end_refresh(exchange.started) };
+    pub(super) fn refresh(self: &Arc<Self>, exchange: &RequestContext, request: &Request<'_>, object: Arc<Object>) {
+        let Some(place) = self.limiter.refreshes.take(MAX_REFRESHES) else {
+            return object.end_refresh(exchange.started);
+        };
         let mut head = BytesMut::from(
-            &[b"GET ", object.locator.target(), b" HTTP/1.1\r\nHost: ", request.authority, b"\r\n"].concat()[..],
+            &[b"GET ", object.key.target(), b" HTTP/1.1\r\nHost: ", request.authority, b"\r\n"].concat()[..],
         );
         for header in request
             .headers

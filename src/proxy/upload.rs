@@ -6,10 +6,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
-use super::exchange::Exchange;
-use super::gate::{Gate, Place, Seat};
+use super::exchange::RequestContext;
+use super::gate::{ConnectionHandle, Place, Worker};
 use crate::node::Node;
-use crate::telemetry::Closed;
+use crate::telemetry::CloseReason;
 
 /// How much of a body must be here before the origin is troubled, once `streamed_uploads` are all
 /// taken. Slow senders then tie up the gate, where waiting is cheap, and not the origin's workers.
@@ -17,7 +17,7 @@ pub const PRELUDE_BYTES: u64 = 48 << 10;
 
 pub struct Upload {
     node: Arc<Node>,
-    seat: Arc<Seat>,
+    handle: Arc<ConnectionHandle>,
     bytes_a_second: u64,
     window: Duration,
     /// Past the prelude, a pause may be the origin's doing, so the origin's own timeout is added.
@@ -35,13 +35,13 @@ struct State {
 }
 
 impl Upload {
-    pub fn start(exchange: &Exchange, seat: &Arc<Seat>) -> Arc<Self> {
-        let limits = &exchange.live.config.connections;
+    pub fn start(exchange: &RequestContext, handle: &Arc<ConnectionHandle>) -> Arc<Self> {
+        let limits = &exchange.snapshot.config.connections;
         let deadline = Some(Instant::now() + *limits.rate_window);
-        seat.set_stuck(true);
+        handle.set_stuck(true);
         Arc::new(Upload {
             node: exchange.node.clone(),
-            seat: seat.clone(),
+            handle: handle.clone(),
             bytes_a_second: limits.min_body_rate.0,
             window: *limits.rate_window,
             origin_patience: exchange.pool().map_or(Duration::ZERO, |pool| *pool.config.write_timeout),
@@ -50,9 +50,10 @@ impl Upload {
     }
 
     /// Takes one of the places for bodies that reach the origin as they come.
-    pub fn may_stream(&self, gate: &Gate, exchange: &Exchange) -> bool {
+    pub fn may_stream(&self, gate: &Worker, exchange: &RequestContext) -> bool {
         let mut state = self.state.lock();
-        state.streaming = gate.door.streamed_uploads.take(exchange.live.config.connections.streamed_uploads.get());
+        state.streaming =
+            gate.limiter.streamed_uploads.take(exchange.snapshot.config.connections.streamed_uploads.get());
         state.streaming.is_some()
     }
 
@@ -62,7 +63,7 @@ impl Upload {
         let earned = Duration::try_from_secs_f64(bytes as f64 / self.bytes_a_second as f64).unwrap_or(most).min(most);
         state.deadline = state.deadline.map(|deadline| (deadline + earned).min(Instant::now() + most));
         if bytes as u64 >= self.bytes_a_second {
-            self.seat.set_stuck(true);
+            self.handle.set_stuck(true);
         }
     }
 
@@ -77,7 +78,7 @@ impl Upload {
         }
         if ended {
             state.deadline = None;
-            self.seat.set_stuck(false);
+            self.handle.set_stuck(false);
         }
     }
 
@@ -88,7 +89,7 @@ impl Upload {
                 let Some(deadline) = self.state.lock().deadline else { return std::future::pending().await };
                 if deadline <= Instant::now() {
                     self.state.lock().too_slow = true;
-                    return self.node.metrics.closed(Closed::SlowBody).inc();
+                    return self.node.metrics.closed(CloseReason::SlowBody).inc();
                 }
                 sleep_until(deadline).await;
             }
@@ -113,6 +114,6 @@ impl Upload {
 
 impl Drop for Upload {
     fn drop(&mut self) {
-        self.seat.set_stuck(false);
+        self.handle.set_stuck(false);
     }
 }

@@ -1,17 +1,17 @@
 //! `api_keys.usage_path`: a key's own quota and use, for its holder.
 
 use super::answer::Reply;
-use super::exchange::Exchange;
+use super::exchange::RequestContext;
 use crate::engine::Request;
 use crate::html::{escape, fill};
 use crate::node::{KeyEntry, QuotaEntry};
 
 const PAGE: &str = include_str!("usage.html");
 
-pub async fn answer(exchange: &Exchange, request: &Request<'_>) -> Reply {
-    let header = exchange.live.config.api_keys.header.as_str();
+pub async fn answer(exchange: &RequestContext, request: &Request<'_>) -> Reply {
+    let header = exchange.snapshot.config.api_keys.header.as_str();
     let entry = match exchange.who.key {
-        Some(key) => Some(exchange.node.key_entry(&exchange.live, key, true).await),
+        Some(key) => Some(exchange.node.key_entry(&exchange.snapshot, key, true).await),
         None => None,
     };
     let status = if entry.is_some() { 200 } else { 401 };

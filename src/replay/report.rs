@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::input::Trouble;
 use super::run::{Client, Refused, Run};
 use crate::config::Rate;
-use crate::engine::{Budget, Decision, network_label};
+use crate::engine::{Decision, LimitRef, network_label};
 
 /// Lists of clients hold at most this many, the most refused first.
 const MAX_CLIENTS: usize = 1000;
@@ -108,7 +108,7 @@ impl Run {
             clients_refused: refused().filter(|refused| refused.limits.iter().any(|(own, _)| *own == index)).count(),
             sizes: peaks
                 .range((index, 0)..(index + 1, 0))
-                .map(|((limit, size), peaks)| self.size_row(Budget { limit: *limit, size: *size }, peaks))
+                .map(|((limit, size), peaks)| self.size_row(LimitRef { limit: *limit, size: *size }, peaks))
                 .collect(),
         });
         Outcome {
@@ -135,7 +135,7 @@ impl Run {
         self.client_rows(|client, refused| refused.turned_away() > 0 && !also_there(client))
     }
 
-    fn size_row(&self, budget: Budget, peaks: &[u32]) -> SizeRow {
+    fn size_row(&self, budget: LimitRef, peaks: &[u32]) -> SizeRow {
         let size = budget.size(&self.policy);
         let sparing = |per_mille: usize| {
             peaks.get((peaks.len() * per_mille).div_ceil(1000).saturating_sub(1)).copied().unwrap_or(0)

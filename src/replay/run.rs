@@ -8,7 +8,8 @@ use smallvec::SmallVec;
 use super::line::{Field, Logged};
 use crate::config::{Algorithm, Config, Name};
 use crate::engine::{
-    BotStatus, Budget, Decision, Engine, Identity, Meter, Micros, Policy, Quota, Reach, Request, SECOND, Step, Verdict,
+    BotStatus, Decision, Engine, Identity, LimitRef, Meter, Micros, Policy, Progress, Quota, RedisState, Request,
+    SECOND, Verdict,
 };
 use crate::message::Header;
 
@@ -16,7 +17,7 @@ use crate::message::Header;
 const BOTTOMLESS: u32 = 1 << 24;
 /// The same for a sliding log, which keeps every hit. It is well above any count that one may have.
 const BOTTOMLESS_LOG: u32 = 10_000;
-/// What nginx and Tanggul log when the client hung up. Live, that gives no deposit back.
+/// What nginx and Tanggul log when the client hung up. Live, that gives no reservation back.
 const HUNG_UP: u16 = 499;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -45,7 +46,7 @@ pub struct Seen {
 
 /// The most that one key has needed of one budget.
 pub struct Need {
-    pub budget: Budget,
+    pub budget: LimitRef,
     pub peak: u32,
     meter: Meter,
 }
@@ -122,9 +123,9 @@ impl Run {
         }
 
         self.note_needs(&request, &who, logged.status, now);
-        let mut verdict = match self.engine.decide(&self.policy, &request, &who, Reach::Alone, now) {
-            Step::Done(verdict) | Step::DoneAndReport(verdict) => verdict,
-            Step::Ask(pending, _) => self.engine.limits.settle(&self.policy, *pending, None, now),
+        let mut verdict = match self.engine.decide(&self.policy, &request, &who, RedisState::Alone, now) {
+            Progress::Done(verdict) | Progress::DoneAndReport(verdict) => verdict,
+            Progress::AskRedis(pending, _) => self.engine.limits.settle(&self.policy, *pending, None, now),
         };
         let client =
             self.policy.holder(&who).map_or(Client::Network(who.client), |holder| Client::Key(holder.name.clone()));

@@ -58,7 +58,7 @@ impl Running {
         self.node.start_draining();
         self.draining.cancel();
         self.listeners = Arc::default();
-        let limits = self.node.live().config.connections.clone();
+        let limits = self.node.snapshot().config.connections.clone();
         match &successor {
             Some(successor) => {
                 tracing::info!("process {} has taken over; this one ends with its last connection", successor.id);
@@ -67,7 +67,7 @@ impl Running {
             }
             None => {
                 system::notify("STOPPING=1");
-                tracing::info!("draining {} connection(s)", self.door.open());
+                tracing::info!("draining {} connection(s)", self.limiter.open());
             }
         }
         for acceptor in std::mem::take(&mut self.acceptors) {
@@ -77,8 +77,8 @@ impl Running {
         if successor.is_none() || self.drain(*limits.upgrade_timeout, false, &mut signals).await {
             self.drain(*limits.drain_timeout, true, &mut signals).await;
         }
-        if self.door.open() > 0 {
-            tracing::warn!("closing {} connection(s) that did not finish", self.door.open());
+        if self.limiter.open() > 0 {
+            tracing::warn!("closing {} connection(s) that did not finish", self.limiter.open());
         }
         successor.iter().for_each(|successor| successor.update(&self.node));
         self.node.stop().await;
@@ -87,9 +87,9 @@ impl Running {
     /// Waits for the connections to end. True if a stop signal came first.
     async fn drain(&self, patience: Duration, close_idle: bool, signals: &mut Signals) -> bool {
         let deadline = Instant::now() + patience;
-        while self.door.open() > 0 && Instant::now() < deadline {
+        while self.limiter.open() > 0 && Instant::now() < deadline {
             if close_idle {
-                self.door.close_idle(micros(IDLE_GRACE));
+                self.limiter.close_idle(micros(IDLE_GRACE));
             }
             if timeout(DRAIN_POLL, any(&mut signals.stop)).await.is_ok() {
                 return true;

@@ -11,7 +11,7 @@ use socket2::{Domain, Socket, TcpKeepalive, Type};
 use tokio::io::unix::AsyncFd;
 use tokio_util::sync::CancellationToken;
 
-use crate::proxy::{Door, Entrance, Gate};
+use crate::proxy::{ConnectionLimiter, ListenerConfig, Worker};
 use crate::telemetry::Metrics;
 
 const BACKLOG: i32 = 8192;
@@ -41,9 +41,9 @@ pub fn bind(address: SocketAddr, v6_only: bool) -> io::Result<TcpListener> {
 
 pub struct Acceptor {
     pub listener: TcpListener,
-    pub entrance: Arc<Entrance>,
-    pub gates: Vec<Arc<Gate>>,
-    pub door: Arc<Door>,
+    pub settings: Arc<ListenerConfig>,
+    pub gates: Vec<Arc<Worker>>,
+    pub limiter: Arc<ConnectionLimiter>,
     pub metrics: Arc<Metrics>,
 }
 
@@ -66,7 +66,7 @@ impl Acceptor {
                 Err(error) => {
                     self.metrics.accept_errors.inc();
                     tracing::warn!("cannot accept a connection: {error}");
-                    (0..ACCEPT_BATCH / 4).for_each(|_| _ = self.door.make_room());
+                    (0..ACCEPT_BATCH / 4).for_each(|_| _ = self.limiter.make_room());
                     tokio::time::sleep(ACCEPT_RETRY).await;
                 }
             }
@@ -78,7 +78,7 @@ impl Acceptor {
     fn accept(&self) -> io::Result<()> {
         let (stream, peer) = acceptfrom_with(&self.listener, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?;
         if let Some(peer) = peer.and_then(|peer| SocketAddr::try_from(peer).ok()) {
-            Gate::admit(&self.gates, &self.entrance, stream.into(), peer.ip().to_canonical());
+            Worker::admit(&self.gates, &self.settings, stream.into(), peer.ip().to_canonical());
         }
         Ok(())
     }

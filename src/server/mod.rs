@@ -24,7 +24,7 @@ pub use self::system::prepare_tls;
 use crate::admin;
 use crate::config::Config;
 use crate::node::Node;
-use crate::proxy::{Door, Entrance, Gate};
+use crate::proxy::{ConnectionLimiter, ListenerConfig, Worker};
 use crate::telemetry::{Metrics, ProcessLog};
 
 /// Where a node came to listen.
@@ -35,7 +35,7 @@ pub struct Addresses {
 
 struct Running {
     node: Arc<Node>,
-    door: Arc<Door>,
+    limiter: Arc<ConnectionLimiter>,
     /// The client listeners and then the admin's, to hand to a successor.
     listeners: Arc<Vec<Bound>>,
     acceptors: Vec<JoinHandle<()>>,
@@ -113,11 +113,12 @@ impl Running {
         let threads = config
             .threads
             .map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), |threads| threads.get());
-        let (door, draining) = (Door::new(node.clone(), threads, descriptors), CancellationToken::new());
+        let (limiter, draining) =
+            (ConnectionLimiter::new(node.clone(), threads, descriptors), CancellationToken::new());
         let workers: Vec<Handle> = (0..threads).map(start_worker).collect::<io::Result<_>>()?;
-        let gates: Vec<Arc<Gate>> = workers
+        let gates: Vec<Arc<Worker>> = workers
             .iter()
-            .map(|worker| Gate::new(node.clone(), door.clone(), worker.clone(), draining.child_token()))
+            .map(|worker| Worker::new(node.clone(), limiter.clone(), worker.clone(), draining.child_token()))
             .collect();
 
         let mut addresses: Vec<SocketAddr> =
@@ -138,16 +139,16 @@ impl Running {
                 .transpose()
                 .map_err(io::Error::other)?;
             tracing::info!("listening on {}://{}", if tls.is_some() { "https" } else { "http" }, addresses[index]);
-            let entrance = Entrance {
+            let settings = ListenerConfig {
                 tls: tls.map(Into::into),
                 proxy_protocol: *settings.proxy_protocol,
                 redirect_to: settings.redirect_to_https.then_some(https_port),
             };
             let acceptor = Acceptor {
                 listener: listeners[index].1.try_clone()?,
-                entrance: Arc::new(entrance),
+                settings: Arc::new(settings),
                 gates: gates.clone(),
-                door: door.clone(),
+                limiter: limiter.clone(),
                 metrics: node.metrics.clone(),
             };
             acceptors.push(workers[index % threads].spawn(acceptor.run(draining.clone())));
@@ -158,9 +159,9 @@ impl Running {
         tracing::info!(
             "admin on http://{}; {threads} thread(s), room for {} connections",
             addresses.admin,
-            door.capacity(&node.live())
+            limiter.capacity(&node.snapshot())
         );
-        Ok((Running { node, door, listeners: Arc::new(listeners), acceptors, admin, draining }, addresses))
+        Ok((Running { node, limiter, listeners: Arc::new(listeners), acceptors, admin, draining }, addresses))
     }
 }
 

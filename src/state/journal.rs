@@ -34,11 +34,11 @@ struct Header {
 }
 
 pub struct Journal {
-    queue: SyncSender<Order>,
+    queue: SyncSender<Command>,
     behind: Arc<AtomicBool>,
 }
 
-enum Order {
+enum Command {
     Append(Ban),
     /// Write what is queued, reply, and leave the file alone from then on.
     Release(SyncSender<()>),
@@ -69,13 +69,13 @@ impl Journal {
         let mut writer =
             Writer { path: path.clone(), engine, clock, file: None, released: false, room: 0, behind: behind.clone() };
         writer.rewrite().map_err(cannot)?;
-        let (queue, orders) = sync_channel(MAX_QUEUED);
-        std::thread::Builder::new().name("journal".to_owned()).spawn(move || writer.run(&orders)).map_err(cannot)?;
+        let (queue, commands) = sync_channel(MAX_QUEUED);
+        std::thread::Builder::new().name("journal".to_owned()).spawn(move || writer.run(&commands)).map_err(cannot)?;
         Ok(Journal { queue, behind })
     }
 
     pub fn append(&self, ban: Ban) {
-        if self.queue.try_send(Order::Append(ban)).is_err() {
+        if self.queue.try_send(Command::Append(ban)).is_err() {
             self.behind.store(true, Relaxed);
         }
     }
@@ -83,13 +83,13 @@ impl Journal {
     /// Waits briefly for what is queued. The file is then another process's, until `resume`.
     pub fn release(&self) {
         let (done, wait) = sync_channel(1);
-        if self.queue.try_send(Order::Release(done)).is_ok() {
+        if self.queue.try_send(Command::Release(done)).is_ok() {
             let _ = wait.recv_timeout(RETRY);
         }
     }
 
     pub fn resume(&self) {
-        let _ = self.queue.try_send(Order::Resume);
+        let _ = self.queue.try_send(Command::Resume);
     }
 }
 
@@ -146,21 +146,21 @@ struct Writer {
 }
 
 impl Writer {
-    fn run(mut self, orders: &Receiver<Order>) {
+    fn run(mut self, commands: &Receiver<Command>) {
         let (mut failing, mut tried) = (false, Instant::now());
         loop {
-            let result = match orders.recv_timeout(RETRY) {
+            let result = match commands.recv_timeout(RETRY) {
                 // While the disk fails, the table is written whole now and then instead.
-                Ok(Order::Append(_)) if failing && tried.elapsed() < RETRY => continue,
-                Ok(Order::Append(_)) if failing => self.catch_up(),
-                Ok(Order::Append(ban)) => self.append(&ban),
-                Ok(Order::Release(done)) => {
+                Ok(Command::Append(_)) if failing && tried.elapsed() < RETRY => continue,
+                Ok(Command::Append(_)) if failing => self.catch_up(),
+                Ok(Command::Append(ban)) => self.append(&ban),
+                Ok(Command::Release(done)) => {
                     let result = self.catch_up().and_then(|()| self.file.as_ref().map_or(Ok(()), File::sync_data));
                     (self.file, self.released) = (None, true);
                     let _ = done.send(());
                     result
                 }
-                Ok(Order::Resume) => {
+                Ok(Command::Resume) => {
                     self.released = false;
                     self.rewrite()
                 }

@@ -42,7 +42,7 @@ impl CacheResult {
 
 words! {
     /// Why the node closed a connection or ended a request by itself.
-    pub enum Closed {
+    pub enum CloseReason {
         Denied = "denied",
         Banned = "banned",
         NodeFull = "node_full",
@@ -191,7 +191,7 @@ impl Metrics {
                 "Refusals, by limit and by who refused.",
                 &["limit", "layer", "dry_run"],
             )?,
-            closed: Closed::ALL.iter().map(|reason| closed.with_label_values(&[reason.as_str()])).collect(),
+            closed: CloseReason::ALL.iter().map(|reason| closed.with_label_values(&[reason.as_str()])).collect(),
             bot_verifications: counters(
                 "bot_verifications_total",
                 "Crawler claims checked, by result.",
@@ -253,7 +253,7 @@ impl Metrics {
         LimitMetrics(Layer::ALL.map(|layer| self.limit_refusals.with_label_values(&[name, layer.as_str(), dry_run])))
     }
 
-    pub fn closed(&self, reason: Closed) -> &IntCounter {
+    pub fn closed(&self, reason: CloseReason) -> &IntCounter {
         &self.closed[reason as usize]
     }
 

@@ -5,11 +5,11 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-const MEMBER: Asker = Asker { authorised: true, has_cookies: false };
+const MEMBER: Requester = Requester { authorised: true, has_cookies: false };
 
 /// The seconds for which a 200 stays fresh, or `None` if it is not stored.
 fn fresh_for(lines: &str, yaml: &str) -> Option<u64> {
-    terms(200, lines, GUEST, yaml).map(|terms| terms.fresh_until.saturating_sub(NOW) / SECOND)
+    policy(200, lines, GUEST, yaml).map(|policy| policy.fresh_until.saturating_sub(NOW) / SECOND)
 }
 
 #[test]
@@ -54,9 +54,9 @@ fn what_cannot_be_read_makes_a_response_stale() {
 
 #[test]
 fn a_status_is_stored_only_if_it_is_about_the_resource() {
-    let stated = |status| terms(status, "Cache-Control: max-age=60", GUEST, "true").is_some();
-    let by_ttl = |status| terms(status, "", GUEST, "{ttl: 1s}").is_some();
-    let understood = |status| terms(status, "Cache-Control: max-age=60, must-understand", GUEST, "true").is_some();
+    let stated = |status| policy(status, "Cache-Control: max-age=60", GUEST, "true").is_some();
+    let by_ttl = |status| policy(status, "", GUEST, "{ttl: 1s}").is_some();
+    let understood = |status| policy(status, "Cache-Control: max-age=60, must-understand", GUEST, "true").is_some();
 
     assert_eq!([200, 302, 404, 503, 599].map(stated), [true; 5]);
     assert_eq!([101, 206, 304, 400, 401, 416, 429, 431].map(stated), [false; 8]);
@@ -66,7 +66,7 @@ fn a_status_is_stored_only_if_it_is_about_the_resource() {
 
 #[test]
 fn an_authorised_answer_needs_the_origins_leave() {
-    let stored = |value| terms(200, &format!("Cache-Control: {value}"), MEMBER, "{ttl: 1h}").is_some();
+    let stored = |value| policy(200, &format!("Cache-Control: {value}"), MEMBER, "{ttl: 1h}").is_some();
 
     assert_eq!(["public, max-age=9", "s-maxage=9", "must-revalidate, max-age=9"].map(stored), [true; 3]);
     assert_eq!(["max-age=9", "public", "public, private, max-age=9"].map(stored), [false; 3]);
@@ -82,8 +82,8 @@ fn a_ttl_leaves_event_streams_and_pragma_alone() {
 fn the_origins_stale_windows_outrank_the_routes() {
     let windows = |value| {
         let yaml = "{stale_while_revalidate: 5s, stale_if_error: 6s}";
-        let terms = terms(200, &format!("Cache-Control: {value}"), GUEST, yaml).unwrap();
-        (terms.while_revalidating / SECOND, terms.if_error / SECOND, terms.may_be_stale)
+        let policy = policy(200, &format!("Cache-Control: {value}"), GUEST, yaml).unwrap();
+        (policy.while_revalidating / SECOND, policy.if_error / SECOND, policy.may_be_stale)
     };
 
     assert_eq!(windows("max-age=9"), (5, 6, true));
@@ -95,16 +95,16 @@ fn the_origins_stale_windows_outrank_the_routes() {
 #[test]
 fn an_object_is_fresh_then_refreshable_then_a_stand_in_for_a_second_after_each_failure() {
     let lines = "Cache-Control: max-age=10, stale-while-revalidate=10, stale-if-error=30";
-    let object = Rig { terms: terms(200, lines, GUEST, "true").unwrap(), ..Rig::new() }.fetch("a/", 1);
+    let object = Rig { policy: policy(200, lines, GUEST, "true").unwrap(), ..Rig::new() }.fetch("a/", 1);
     let at = |seconds| NOW + seconds * SECOND;
-    let fitness = |seconds| object.fitness(at(seconds));
+    let freshness = |seconds| object.freshness(at(seconds));
 
-    assert_eq!([9, 10, 20].map(fitness), [Fitness::Fresh, Fitness::Refreshable, Fitness::Expired]);
+    assert_eq!([9, 10, 20].map(freshness), [Freshness::Fresh, Freshness::Refreshable, Freshness::Expired]);
     assert_eq!([object.claim_refresh(at(10)), object.claim_refresh(at(15))], [true, false]);
     object.note_failure(at(25));
-    assert_eq!([25, 26].map(fitness), [Fitness::StandIn, Fitness::Expired]);
+    assert_eq!([25, 26].map(freshness), [Freshness::StandIn, Freshness::Expired]);
     object.note_failure(at(40));
-    assert_eq!(fitness(40), Fitness::Expired);
+    assert_eq!(freshness(40), Freshness::Expired);
 }
 
 proptest! {
@@ -121,11 +121,11 @@ proptest! {
         let fields: Vec<Header<'_>> = lines.iter().map(|(name, value)| Header { name, value: value.as_bytes() }).collect();
         let headers = header_map(&fields);
 
-        let terms = Terms::of(status, &headers, GUEST, &options("{ttl: 1s, stale_if_error: 1h}"), NOW - SECOND, NOW);
+        let policy = CachePolicy::of(status, &headers, GUEST, &options("{ttl: 1s, stale_if_error: 1h}"), NOW - SECOND, NOW);
 
-        if let Some(terms) = terms {
-            prop_assert!(!headers.contains_key("set-cookie") && terms.born <= NOW);
-            prop_assert_eq!(locate("a/", &fields, None).varied(&terms.vary, &fields).url().to_vec(), b"a\n/");
+        if let Some(policy) = policy {
+            prop_assert!(!headers.contains_key("set-cookie") && policy.born <= NOW);
+            prop_assert_eq!(locate("a/", &fields, None).varied(&policy.vary, &fields).url().to_vec(), b"a\n/");
         }
     }
 }

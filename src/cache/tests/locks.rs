@@ -60,7 +60,7 @@ fn an_old_variant_that_anothers_fill_brings_back_to_light_is_not_taken_for_that_
     fill(&rig, &filler, lock(&filler), "Accept-Language");
 
     assert!(Arc::ptr_eq(&waiter.look_up().unwrap(), &old.object().unwrap()));
-    assert_eq!(waiter.fitness(rig.cache.clock.now() + 1_000_000 * SECOND), Some(Fitness::Expired));
+    assert_eq!(waiter.freshness(rig.cache.clock.now() + 1_000_000 * SECOND), Some(Freshness::Expired));
 }
 
 #[tokio::test]

@@ -10,13 +10,13 @@ use std::net::Ipv4Addr;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::object::Draft;
-use super::terms::Terms;
+use super::policy::CachePolicy;
 use super::*;
 use crate::engine::Request;
 
 /// Sun, 13 Sep 2020 12:26:40 GMT.
 const NOW: Micros = 1_600_000_000 * SECOND;
-const GUEST: Asker = Asker { authorised: false, has_cookies: false };
+const GUEST: Requester = Requester { authorised: false, has_cookies: false };
 
 fn options(yaml: &str) -> RouteCache {
     config::for_test(&format!("routes: [{{upstream: site, cache: {yaml}}}]")).routes[0].cache_options().unwrap().clone()
@@ -33,35 +33,35 @@ fn header_map(fields: &[Header<'_>]) -> HeaderMap {
     fields.iter().filter_map(parsed).collect()
 }
 
-fn terms(status: u16, lines: &str, asker: Asker, yaml: &str) -> Option<Terms> {
-    Terms::of(status, &header_map(&fields(lines)), asker, &options(yaml), NOW, NOW)
+fn policy(status: u16, lines: &str, requester: Requester, yaml: &str) -> Option<CachePolicy> {
+    CachePolicy::of(status, &header_map(&fields(lines)), requester, &options(yaml), NOW, NOW)
 }
 
-fn locate(url: &str, headers: &[Header<'_>], options: Option<&RouteCache>) -> Locator {
+fn locate(url: &str, headers: &[Header<'_>], options: Option<&RouteCache>) -> CacheKey {
     let url = format!("http://{url}");
     let request = Request::new(Ipv4Addr::LOCALHOST.into(), "GET", url.as_bytes(), headers).unwrap();
-    Locator::new(&request, false, true, "site", options)
+    CacheKey::new(&request, false, true, "site", options)
 }
 
 struct Rig {
     cache: &'static Cache,
-    terms: Terms,
+    policy: CachePolicy,
 }
 
 impl Rig {
     fn new() -> Self {
         let config = config::for_test("cache: {memory: 1MiB}\nroutes: [{upstream: site}]");
-        let terms = terms(200, "Cache-Control: max-age=60", GUEST, "true").unwrap();
-        Rig { cache: Cache::leak(&config.cache, Clock::start()).unwrap(), terms }
+        let policy = policy(200, "Cache-Control: max-age=60", GUEST, "true").unwrap();
+        Rig { cache: Cache::leak(&config.cache, Clock::start()).unwrap(), policy }
     }
 
     /// An object that the origin has been asked for, but that is not stored yet.
     fn fetch(&self, url: &str, size: usize) -> Arc<Object> {
         let mut buffer = self.cache.memory.buffer(size).unwrap();
         assert!(buffer.append(&vec![0; size], size));
-        let (locator, terms) = (locate(url, &[], None), self.terms.clone());
-        let watch = self.cache.purges.watch(locator.url());
-        let draft = Draft { locator, status: 200, fields: Default::default(), terms, watch };
+        let (key, policy) = (locate(url, &[], None), self.policy.clone());
+        let watch = self.cache.purges.watch(key.url());
+        let draft = Draft { key, status: 200, fields: Default::default(), policy, watch };
         draft.complete(buffer.freeze(), &self.cache.memory, NOW)
     }
 
@@ -70,7 +70,7 @@ impl Rig {
     }
 
     fn store(&self, object: &Arc<Object>) {
-        self.cache.store(&object.locator, object);
+        self.cache.store(&object.key, object);
     }
 
     fn find(&self, url: &str, now: Micros) -> Found {

@@ -55,11 +55,11 @@ proptest! {
     #[test]
     fn no_url_panics_and_the_target_that_the_origin_gets_has_the_same_key(url in "([/?&=%:#.\\[\\]]|utm_|%75|\\PC){0,12}") {
         let options = options("{drop_query: ['utm_*']}");
-        let locator = locate(&format!("a/{url}"), &[], Some(&options));
+        let key = locate(&format!("a/{url}"), &[], Some(&options));
 
-        let again = locate(&format!("a{}", str::from_utf8(locator.target()).unwrap()), &[], Some(&options));
+        let again = locate(&format!("a{}", str::from_utf8(key.target()).unwrap()), &[], Some(&options));
 
-        prop_assert_eq!(again.bytes(), locator.bytes());
+        prop_assert_eq!(again.bytes(), key.bytes());
         prop_assert!(Purge::parse(&url, true).map_or(true, |purge| purge.target.starts_with('/')));
     }
 }

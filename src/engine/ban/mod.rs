@@ -4,4 +4,4 @@ mod list;
 mod streaks;
 
 pub use list::{Ban, Bans};
-pub use streaks::{Runs, Tally, Violation};
+pub use streaks::{Tally, Violation, ViolationStreaks};

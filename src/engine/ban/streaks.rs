@@ -1,4 +1,4 @@
-//! Runs of violations: when a client's refusals, here and on other nodes, add up to a ban.
+//! Streaks of violations: when a client's refusals, here and on other nodes, add up to a ban.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -20,33 +20,33 @@ const MAX_REPORTED: usize = 256;
 /// How late another node's report can be.
 const REPORT_LAG: Micros = 3 * SECOND;
 /// How far the news of allowed requests can trail that of refusals: a node reports them only once
-/// it has heard of the run.
+/// it has heard of the streak.
 const ALLOWED_LAG: Micros = 2 * SECOND;
 
 /// Consecutive violations, or one node's new share of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Run {
+pub struct Streak {
     pub started: Micros,
     pub last: Micros,
-    /// When the last `Retry-After` runs out, and the run with it.
+    /// When the last `Retry-After` runs out, and the streak with it.
     pub ends: Micros,
     pub refused: u32,
     pub allowed: u32,
 }
 
-impl Run {
-    fn touches(&self, other: &Run) -> bool {
+impl Streak {
+    fn touches(&self, other: &Streak) -> bool {
         self.started < other.ends && other.started < self.ends
     }
 
-    fn join(&mut self, other: &Run) {
+    fn join(&mut self, other: &Streak) {
         self.started = self.started.min(other.started);
         (self.last, self.ends) = (self.last, self.ends).max((other.last, other.ends));
         self.refused = self.refused.saturating_add(other.refused);
         self.allowed = self.allowed.saturating_add(other.allowed);
     }
 
-    /// A run that is `spread` over nodes is credited with the allowed requests that are likely still on their way.
+    /// A streak that is `spread` over nodes is credited with the allowed requests that are likely still on their way.
     fn earns_ban(&self, rules: &config::Bans, spread: bool) -> bool {
         let (length, allowed) = (self.last.saturating_sub(self.started), u64::from(self.allowed));
         let unheard = if spread { (allowed * ALLOWED_LAG).div_ceil(length.max(ALLOWED_LAG)) } else { 0 };
@@ -57,7 +57,7 @@ impl Run {
 }
 
 /// One line of a node's report to the fleet.
-pub type Tally = (IpNet, Run);
+pub type Tally = (IpNet, Streak);
 
 /// The violation that this node saw last.
 #[derive(Clone)]
@@ -70,16 +70,16 @@ pub struct Violation {
 
 #[derive(Default)]
 struct Offender {
-    run: Run,
-    /// The run before, kept because a late report may show that the two were one.
-    previous: Run,
+    streak: Streak,
+    /// The streak before, kept because a late report may show that the two were one.
+    previous: Streak,
     own: Option<Violation>,
     unreported_refused: u32,
     unreported_allowed: u32,
     queued: bool,
     /// Another node has reported this client.
     spread: bool,
-    /// When requests were last allowed outside any known run. If another node then reports a run,
+    /// When requests were last allowed outside any known run. If another node then reports a streak,
     /// these count toward it; otherwise the fleet would see a busy shared address's refusals
     /// without its allowed requests, and ban it.
     recently_allowed: [Micros; 4],
@@ -88,7 +88,7 @@ struct Offender {
 impl Entry for Offender {
     fn worth(&self, now: Micros) -> f32 {
         match () {
-            _ if now < self.run.ends + REPORT_LAG => 1.0 + self.run.refused as f32,
+            _ if now < self.streak.ends + REPORT_LAG => 1.0 + self.streak.refused as f32,
             _ if now < self.recently_allowed[0] + REPORT_LAG => 0.5,
             _ => 0.0,
         }
@@ -96,47 +96,48 @@ impl Entry for Offender {
 }
 
 impl Offender {
-    fn add(&mut self, part: Run) {
-        if part.touches(&self.run) {
-            self.run.join(&part);
-        } else if part.started >= self.run.started {
-            self.previous = std::mem::replace(&mut self.run, part);
+    fn add(&mut self, part: Streak) {
+        if part.touches(&self.streak) {
+            self.streak.join(&part);
+        } else if part.started >= self.streak.started {
+            self.previous = std::mem::replace(&mut self.streak, part);
             (self.unreported_refused, self.unreported_allowed) = (0, 0);
         } else if part.touches(&self.previous) {
             self.previous.join(&part);
         } else if part.started > self.previous.started {
             self.previous = part;
         }
-        if self.previous.touches(&self.run) {
-            self.run.join(&std::mem::take(&mut self.previous));
+        if self.previous.touches(&self.streak) {
+            self.streak.join(&std::mem::take(&mut self.previous));
         }
-        for at in self.recently_allowed.iter_mut().filter(|at| **at > self.run.started) {
+        for at in self.recently_allowed.iter_mut().filter(|at| **at > self.streak.started) {
             *at = 0;
-            self.run.allowed = self.run.allowed.saturating_add(1);
+            self.streak.allowed = self.streak.allowed.saturating_add(1);
             self.unreported_allowed = self.unreported_allowed.saturating_add(1);
         }
     }
 
-    /// Only the node that saw the run's last violation bans, so that the fleet bans once.
+    /// Only the node that saw the streak's last violation bans, so that the fleet bans once.
     fn verdict(&mut self, rules: &config::Bans) -> Option<Violation> {
-        let violation = self.own.take_if(|own| own.at >= self.run.last && self.run.earns_ban(rules, self.spread))?;
+        let violation =
+            self.own.take_if(|own| own.at >= self.streak.last && self.streak.earns_ban(rules, self.spread))?;
         *self = Offender::default();
         Some(violation)
     }
 }
 
-pub struct Runs {
+pub struct ViolationStreaks {
     table: Table<Offender>,
     hasher: NetHasher,
-    /// No run lasts beyond this second.
+    /// No streak lasts beyond this second.
     last_ends: AtomicU64,
     /// Clients with something to report. `None` on a node with no fleet.
     queue: Option<Mutex<Vec<IpNet>>>,
 }
 
-impl Runs {
+impl ViolationStreaks {
     pub fn new(in_fleet: bool) -> Self {
-        Runs {
+        ViolationStreaks {
             table: Table::new(MAX_RUNS),
             hasher: NetHasher::default(),
             last_ends: AtomicU64::new(0),
@@ -146,8 +147,8 @@ impl Runs {
 
     pub fn allowed(&self, client: IpNet, now: Micros) {
         let count = |offender: &mut Offender| {
-            if now < offender.run.ends {
-                offender.run.allowed = offender.run.allowed.saturating_add(1);
+            if now < offender.streak.ends {
+                offender.streak.allowed = offender.streak.allowed.saturating_add(1);
                 offender.unreported_allowed = offender.unreported_allowed.saturating_add(1);
                 self.enqueue(client, offender);
             } else if self.queue.is_some() {
@@ -163,7 +164,7 @@ impl Runs {
     }
 
     /// Counts a violation whose `Retry-After` ends at `ends`, and returns it if it earns a ban.
-    /// A run that began before `clean_since` has been answered by a ban already.
+    /// A streak that began before `clean_since` has been answered by a ban already.
     pub fn violated(
         &self,
         client: IpNet,
@@ -174,9 +175,9 @@ impl Runs {
     ) -> Option<Violation> {
         let now = violation.at;
         self.change(client, clean_since, rules, now, |offender| {
-            offender.add(Run { started: now, last: now, ends, refused: 1, allowed: 0 });
+            offender.add(Streak { started: now, last: now, ends, refused: 1, allowed: 0 });
             offender.unreported_refused = offender.unreported_refused.saturating_add(1);
-            offender.own = Some(Violation { at: now.max(offender.run.last), ..violation });
+            offender.own = Some(Violation { at: now.max(offender.streak.last), ..violation });
         })
     }
 
@@ -203,7 +204,7 @@ impl Runs {
         let weigh = |client: IpNet| {
             self.table.with(self.hasher.slot(client), |offender| {
                 offender.queued = false;
-                (offender.run.refused, client)
+                (offender.streak.refused, client)
             })
         };
         let mut weighed: Vec<(u32, IpNet)> = queued.into_iter().filter_map(weigh).collect();
@@ -214,14 +215,14 @@ impl Runs {
                     std::mem::take(&mut offender.unreported_refused),
                     std::mem::take(&mut offender.unreported_allowed),
                 );
-                (client, Run { refused, allowed, ..offender.run })
+                (client, Streak { refused, allowed, ..offender.streak })
             })
         };
         weighed
             .into_iter()
             .take(MAX_REPORTED)
             .filter_map(take)
-            .filter(|(_, run)| run.refused > 0 || run.allowed > 0)
+            .filter(|(_, streak)| streak.refused > 0 || streak.allowed > 0)
             .collect()
     }
 
@@ -234,12 +235,12 @@ impl Runs {
         change: impl FnOnce(&mut Offender),
     ) -> Option<Violation> {
         self.table.upsert(self.hasher.slot(client), now, Offender::default, |offender| {
-            if offender.run.refused > 0 && offender.run.started < clean_since {
+            if offender.streak.refused > 0 && offender.streak.started < clean_since {
                 *offender = Offender::default();
             }
             change(offender);
-            if offender.run.ends / SECOND > self.last_ends.load(Relaxed) {
-                self.last_ends.fetch_max(offender.run.ends / SECOND, Relaxed);
+            if offender.streak.ends / SECOND > self.last_ends.load(Relaxed) {
+                self.last_ends.fetch_max(offender.streak.ends / SECOND, Relaxed);
             }
             self.enqueue(client, offender);
             offender.verdict(rules)

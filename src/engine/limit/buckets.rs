@@ -1,7 +1,7 @@
 //! The node's own budgets, and the refusals from Redis that it remembers.
 
 use crate::engine::meter::{Meter, Quota, Reading};
-use crate::engine::policy::Size;
+use crate::engine::policy::TierQuota;
 use crate::engine::table::{Entry, Table};
 use crate::engine::time::Micros;
 use crate::engine::verdict::Layer;
@@ -52,7 +52,7 @@ impl Bucket {
         }
     }
 
-    fn charge(&mut self, size: &Size, cost: u32, now: Micros, global: bool, spend: bool) -> (Reading, Layer) {
+    fn charge(&mut self, size: &TierQuota, cost: u32, now: Micros, global: bool, spend: bool) -> (Reading, Layer) {
         if global && now < self.held_until && cost >= self.held_cost && size.fingerprint == self.held_size {
             let wait = self.held_until - now;
             return (Reading { wait, ..Reading::default() }, Layer::Global);
@@ -79,13 +79,20 @@ impl Buckets {
 
     /// The refusal that a charge would meet. It spends nothing and makes no entry. `global` says
     /// whether remembered refusals count.
-    pub fn refusal(&self, slot: u64, size: &Size, cost: u32, now: Micros, global: bool) -> Option<(Reading, Layer)> {
+    pub fn refusal(
+        &self,
+        slot: u64,
+        size: &TierQuota,
+        cost: u32,
+        now: Micros,
+        global: bool,
+    ) -> Option<(Reading, Layer)> {
         self.0
             .with(slot, |bucket| bucket.charge(size, cost, now, global, false))
             .filter(|(reading, _)| !reading.allowed)
     }
 
-    pub fn charge(&self, slot: u64, size: &Size, cost: u32, now: Micros, global: bool) -> (Reading, Layer) {
+    pub fn charge(&self, slot: u64, size: &TierQuota, cost: u32, now: Micros, global: bool) -> (Reading, Layer) {
         let charge = |bucket: &mut Bucket| bucket.charge(size, cost, now, global, true);
         self.0
             .upsert(slot, now, || Bucket::new(&size.quota), charge)
@@ -104,7 +111,7 @@ impl Buckets {
     }
 
     /// Remembers that Redis refuses `cost` until `until`.
-    pub fn hold(&self, slot: u64, size: &Size, cost: u32, until: Micros, now: Micros) {
+    pub fn hold(&self, slot: u64, size: &TierQuota, cost: u32, until: Micros, now: Micros) {
         self.0.upsert(
             slot,
             now,

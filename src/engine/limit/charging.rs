@@ -7,22 +7,22 @@ use smallvec::SmallVec;
 
 use super::buckets::Buckets;
 use super::key::Key;
-use super::unsynced::{Credit, Ledger, Report};
+use super::unsynced::{Credit, Report, UnsyncedUsage};
 use crate::config::KeyPart;
 use crate::engine::digest::Digest;
 use crate::engine::meter::Reading;
-use crate::engine::policy::{Identity, Limit, Policy, Size};
+use crate::engine::policy::{Identity, Limit, Policy, TierQuota};
 use crate::engine::request::Request;
 use crate::engine::time::{Micros, SECOND};
-use crate::engine::verdict::{Budget, Decision, Deposit, Layer, Verdict};
+use crate::engine::verdict::{Decision, Layer, LimitRef, Reservation, Verdict};
 
-/// How long a refusal is remembered for a limit with `count_status`: the deposits that caused it
+/// How long a refusal is remembered for a limit with `count_status`: the reservations that caused it
 /// may be given back at any moment, on any node.
-const DEPOSIT_MEMORY: Micros = SECOND;
+const RESERVATION_MEMORY: Micros = SECOND;
 
 /// Whether there is a Redis to ask.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Reach {
+pub enum RedisState {
     Alone,
     Up,
     Down,
@@ -30,7 +30,7 @@ pub enum Reach {
 
 /// One limit's share of a request.
 pub struct Charge {
-    pub budget: Budget,
+    pub budget: LimitRef,
     pub cost: u32,
     pub key: Key,
     pub slot: u64,
@@ -40,12 +40,12 @@ pub struct Charge {
 
 pub type Charges = SmallVec<[Charge; 3]>;
 
-pub enum Step {
+pub enum Progress {
     Done(Verdict),
-    /// Done, and the ledger should be reported now.
+    /// Done, and the unsynced usage should be reported now.
     DoneAndReport(Verdict),
     /// The node's own budgets agree. Ask Redis, then call `Limiter::settle`.
-    Ask(Box<Pending>, Vec<Ask>),
+    AskRedis(Box<Pending>, Vec<RedisCharge>),
 }
 
 /// A request that waits for Redis.
@@ -57,8 +57,8 @@ pub struct Pending {
 
 /// One operation on a budget in Redis.
 #[derive(Clone, Debug)]
-pub struct Ask {
-    pub size: Arc<Size>,
+pub struct RedisCharge {
+    pub size: Arc<TierQuota>,
     pub digest: Digest,
     pub tokens: u32,
     pub mode: Mode,
@@ -76,41 +76,41 @@ pub enum Mode {
     Refund(Micros),
 }
 
-/// Redis's answer to one `Ask`.
+/// Redis's answer to one `RedisCharge`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Answer {
+pub struct RedisReply {
     pub reading: Reading,
     /// Redis's clock.
     pub at: Micros,
 }
 
 impl Report {
-    pub fn ask(&self) -> Ask {
+    pub fn ask(&self) -> RedisCharge {
         let mode = if self.tokens < 0 { Mode::Refund(0) } else { Mode::Force };
-        Ask { size: self.size.clone(), digest: self.digest, tokens: self.tokens.unsigned_abs() as u32, mode }
+        RedisCharge { size: self.size.clone(), digest: self.digest, tokens: self.tokens.unsigned_abs() as u32, mode }
     }
 }
 
 /// What a client has left of one limit.
 pub struct Balance {
-    pub budget: Budget,
+    pub budget: LimitRef,
     /// What this node's own budget says.
     pub reading: Reading,
     /// A charge of nothing, which makes Redis say what the fleet's does.
-    pub ask: Option<Ask>,
+    pub ask: Option<RedisCharge>,
 }
 
 /// What clients have spent. It outlives any one policy.
 pub struct Limiter {
     pub(in crate::engine) buckets: Buckets,
-    ledger: Ledger,
+    unsynced: UnsyncedUsage,
     /// Seeded at random, so that clients cannot make their keys collide.
     hasher: ahash::RandomState,
 }
 
 impl Limiter {
     pub fn new(max_keys: usize) -> Self {
-        Limiter { buckets: Buckets::new(max_keys), ledger: Ledger::new(), hasher: ahash::RandomState::new() }
+        Limiter { buckets: Buckets::new(max_keys), unsynced: UnsyncedUsage::new(), hasher: ahash::RandomState::new() }
     }
 
     pub fn tracked_keys(&self) -> usize {
@@ -118,7 +118,14 @@ impl Limiter {
     }
 
     /// Spends the request's cost from each limit that it meets.
-    pub fn spend(&self, policy: &Policy, request: &Request<'_>, who: &Identity, reach: Reach, now: Micros) -> Step {
+    pub fn spend(
+        &self,
+        policy: &Policy,
+        request: &Request<'_>,
+        who: &Identity,
+        reach: RedisState,
+        now: Micros,
+    ) -> Progress {
         let mut charges = Charges::new();
         self.add_charges(&mut charges, policy, request, who);
         self.charge(policy, &mut charges, reach, now)
@@ -139,7 +146,7 @@ impl Limiter {
                 if let Some(charge) = charges.iter_mut().find(|charge| charge.budget.limit == index) {
                     charge.cost = charge.cost.max(route.cost);
                 } else if !(crawling && limit.exempts_bots) {
-                    let budget = Budget { limit: index, size: limit.size_for(tier) };
+                    let budget = LimitRef { limit: index, size: limit.size_for(tier) };
                     let (key, reading) = Default::default();
                     charges.push(Charge { budget, cost: route.cost, key, slot: 0, reading, global: None });
                     if let Some(charge) = charges.last_mut() {
@@ -151,9 +158,9 @@ impl Limiter {
         }
     }
 
-    fn charge(&self, policy: &Policy, charges: &mut Charges, reach: Reach, now: Micros) -> Step {
+    fn charge(&self, policy: &Policy, charges: &mut Charges, reach: RedisState, now: Micros) -> Progress {
         let mut verdict = Verdict::new(Decision::Allowed);
-        let shared = |charge: &Charge| reach != Reach::Alone && charge.budget.limit(policy).global;
+        let shared = |charge: &Charge| reach != RedisState::Alone && charge.budget.limit(policy).global;
 
         // Look before spending, so that a client that hammers one limit never borrows from the others.
         if charges.len() > 1 {
@@ -165,7 +172,7 @@ impl Limiter {
                 }
             }
             if verdict.decision != Decision::Allowed {
-                return Step::Done(verdict);
+                return Progress::Done(verdict);
             }
             verdict.refusals.clear();
         }
@@ -180,10 +187,10 @@ impl Limiter {
         });
 
         if verdict.decision != Decision::Allowed || !charges.iter().any(shared) {
-            return Step::Done(self.finish(policy, verdict, charges, now, now));
+            return Progress::Done(self.finish(policy, verdict, charges, now, now));
         }
-        if reach == Reach::Down {
-            return Step::Done(self.settle(
+        if reach == RedisState::Down {
+            return Progress::Done(self.settle(
                 policy,
                 Pending { verdict, charges: std::mem::take(charges), at: now },
                 None,
@@ -191,23 +198,23 @@ impl Limiter {
             ));
         }
         match self.draw_credit(policy, charges) {
-            Credit::Granted => Step::Done(self.finish(policy, verdict, charges, now, now)),
-            Credit::RunningLow => Step::DoneAndReport(self.finish(policy, verdict, charges, now, now)),
+            Credit::Granted => Progress::Done(self.finish(policy, verdict, charges, now, now)),
+            Credit::RunningLow => Progress::DoneAndReport(self.finish(policy, verdict, charges, now, now)),
             Credit::Exhausted => {
                 let ask = |charge: &mut Charge| {
                     let digest = charge.key.digest();
                     charge.global = Some((digest, 0));
                     let mode = if charge.budget.limit(policy).dry_run { Mode::DryRun } else { Mode::Enforce };
-                    Ask { size: charge.budget.size(policy).clone(), digest, tokens: charge.cost, mode }
+                    RedisCharge { size: charge.budget.size(policy).clone(), digest, tokens: charge.cost, mode }
                 };
                 let asks = charges.iter_mut().filter(|charge| shared(charge)).map(ask).collect();
-                Step::Ask(Box::new(Pending { verdict, charges: std::mem::take(charges), at: now }), asks)
+                Progress::AskRedis(Box::new(Pending { verdict, charges: std::mem::take(charges), at: now }), asks)
             }
         }
     }
 
     /// Ends a request that asked Redis. `None` means that Redis failed or was too slow.
-    pub fn settle(&self, policy: &Policy, pending: Pending, answers: Option<&[Answer]>, now: Micros) -> Verdict {
+    pub fn settle(&self, policy: &Policy, pending: Pending, answers: Option<&[RedisReply]>, now: Micros) -> Verdict {
         let Pending { mut verdict, mut charges, at } = pending;
         let Some(answers) = answers else {
             if charges.iter().map(|charge| charge.budget.limit(policy)).any(|limit| limit.global && limit.needs_redis) {
@@ -225,7 +232,7 @@ impl Limiter {
             (charge.reading, charge.global) = (answer.reading, Some((digest, answer.at)));
             if !answer.reading.allowed {
                 let memory =
-                    if charge.budget.limit(policy).count_status.is_empty() { Micros::MAX } else { DEPOSIT_MEMORY };
+                    if charge.budget.limit(policy).count_status.is_empty() { Micros::MAX } else { RESERVATION_MEMORY };
                 self.buckets.refund(charge.slot, &size.quota, charge.cost, at, now, false);
                 self.buckets.hold(charge.slot, size, charge.cost, now + answer.reading.wait.min(memory), now);
                 if answer.reading.wait > memory {
@@ -238,45 +245,45 @@ impl Limiter {
         self.finish(policy, verdict, &charges, at, now)
     }
 
-    /// Gives back the deposits of a request whose answer has `status`, and returns what Redis must give back.
-    pub fn release(&self, policy: &Policy, verdict: &mut Verdict, status: u16, now: Micros) -> Vec<Ask> {
-        let deposits = std::mem::take(&mut verdict.deposits);
-        let release = |deposit: &Deposit| {
-            if let Some((_, reading)) = verdict.standing.as_mut().filter(|(budget, _)| *budget == deposit.budget) {
-                reading.remaining += deposit.cost;
+    /// Gives back the reservations of a request whose answer has `status`, and returns what Redis must give back.
+    pub fn release(&self, policy: &Policy, verdict: &mut Verdict, status: u16, now: Micros) -> Vec<RedisCharge> {
+        let reservations = std::mem::take(&mut verdict.reservations);
+        let release = |reservation: &Reservation| {
+            if let Some((_, reading)) = verdict.tightest.as_mut().filter(|(budget, _)| *budget == reservation.budget) {
+                reading.remaining += reservation.cost;
             }
-            let size = deposit.budget.size(policy);
-            self.buckets.refund(deposit.slot, &size.quota, deposit.cost, deposit.at, now, true);
-            deposit.global.map(|(digest, at)| Ask {
+            let size = reservation.budget.size(policy);
+            self.buckets.refund(reservation.slot, &size.quota, reservation.cost, reservation.at, now, true);
+            reservation.global.map(|(digest, at)| RedisCharge {
                 size: size.clone(),
                 digest,
-                tokens: deposit.cost,
+                tokens: reservation.cost,
                 mode: Mode::Refund(at),
             })
         };
-        deposits
+        reservations
             .iter()
-            .filter(|deposit| !deposit.budget.limit(policy).count_status.contains(&status))
+            .filter(|reservation| !reservation.budget.limit(policy).count_status.contains(&status))
             .filter_map(release)
             .collect()
     }
 
     /// What batched limits have admitted and Redis has yet to hear.
     pub fn reports_due(&self) -> Vec<Report> {
-        self.ledger.due()
+        self.unsynced.due()
     }
 
     /// Takes in Redis's answer to a report. `None` means that it may not have arrived.
-    pub fn reported(&self, report: &Report, answer: Option<Answer>, now: Micros) {
-        let Some(Answer { reading, .. }) = answer.filter(|_| report.tokens > 0) else {
-            self.ledger.close(report.slot, answer.is_some());
+    pub fn reported(&self, report: &Report, answer: Option<RedisReply>, now: Micros) {
+        let Some(RedisReply { reading, .. }) = answer.filter(|_| report.tokens > 0) else {
+            self.unsynced.close(report.slot, answer.is_some());
             return;
         };
         // The hold comes before the allowance is renewed: the bound rests on that order.
         if reading.remaining == 0 {
             self.buckets.hold(report.slot, &report.size, 1, now + reading.wait, now);
         }
-        let unsent = self.ledger.close(report.slot, true);
+        let unsent = self.unsynced.close(report.slot, true);
         // Rounded in the client's favour: the part of a token that Redis has regained is not known here.
         let spent = f64::from(report.size.quota.capacity) - f64::from(reading.remaining) - 1.0 + unsent as f64;
         self.buckets.raise(report.slot, &report.size.quota, spent, now);
@@ -301,24 +308,28 @@ impl Limiter {
         };
         let limits = policy.limits.iter().enumerate().filter(|(_, limit)| limit.key.iter().all(&known));
         let balance = |(index, limit): (usize, &Limit)| {
-            let budget = Budget { limit: index, size: limit.size_for(policy.tier(who)) };
+            let budget = LimitRef { limit: index, size: limit.size_for(policy.tier(who)) };
             let (size, key) = (budget.size(policy), Key::of(&limit.key, policy, &request, who));
-            let ask =
-                limit.global.then(|| Ask { size: size.clone(), digest: key.digest(), tokens: 0, mode: Mode::DryRun });
+            let ask = limit.global.then(|| RedisCharge {
+                size: size.clone(),
+                digest: key.digest(),
+                tokens: 0,
+                mode: Mode::DryRun,
+            });
             Balance { budget, reading: self.buckets.balance(self.slot(size, &key), &size.quota, now), ask }
         };
         limits.map(balance).collect()
     }
 
     /// Where a key's budget lies in the node's table.
-    fn slot(&self, size: &Size, key: &Key) -> u64 {
+    fn slot(&self, size: &TierQuota, key: &Key) -> u64 {
         self.hasher.hash_one((size.id, key.bytes()))
     }
 
-    /// A refusal with the whole of its wait. One that is remembered only for `DEPOSIT_MEMORY` has the
+    /// A refusal with the whole of its wait. One that is remembered only for `RESERVATION_MEMORY` has the
     /// wait that Redis named under the complement of its slot, so that `Retry-After` is still enough.
     fn in_full(&self, policy: &Policy, charge: &Charge, refusal: Reading, now: Micros) -> Reading {
-        if charge.budget.limit(policy).count_status.is_empty() || refusal.wait > DEPOSIT_MEMORY {
+        if charge.budget.limit(policy).count_status.is_empty() || refusal.wait > RESERVATION_MEMORY {
             return refusal;
         }
         let named = self.buckets.refusal(!charge.slot, charge.budget.size(policy), charge.cost, now, true);
@@ -334,11 +345,11 @@ impl Limiter {
         }
         let mut credit = Credit::Granted;
         for (drawn, charge) in global().enumerate() {
-            match self.ledger.draw(charge.slot, charge.budget.size(policy), charge.cost, || charge.key.digest()) {
+            match self.unsynced.draw(charge.slot, charge.budget.size(policy), charge.cost, || charge.key.digest()) {
                 Credit::Granted => {}
                 Credit::RunningLow => credit = Credit::RunningLow,
                 Credit::Exhausted => {
-                    global().take(drawn).for_each(|charge| self.ledger.undo(charge.slot, charge.cost));
+                    global().take(drawn).for_each(|charge| self.unsynced.undo(charge.slot, charge.cost));
                     return Credit::Exhausted;
                 }
             }
@@ -362,21 +373,21 @@ impl Limiter {
             if !budget.limit(policy).dry_run {
                 verdict.hold = verdict.hold.max(reading.hold);
                 if Some(nearness) > nearest {
-                    (nearest, verdict.standing) = (Some(nearness), Some((budget, reading)));
+                    (nearest, verdict.tightest) = (Some(nearness), Some((budget, reading)));
                 }
             }
             if !budget.limit(policy).count_status.is_empty() {
-                verdict.deposits.push(Deposit { budget, cost, slot: charge.slot, at, global: charge.global });
+                verdict.reservations.push(Reservation { budget, cost, slot: charge.slot, at, global: charge.global });
             }
         }
         verdict
     }
 }
 
-fn refuse(verdict: &mut Verdict, policy: &Policy, budget: Budget, reading: Reading, layer: Layer, now: Micros) {
+fn refuse(verdict: &mut Verdict, policy: &Policy, budget: LimitRef, reading: Reading, layer: Layer, now: Micros) {
     verdict.refusals.push((budget.limit, layer));
     let retry_at = now.saturating_add(reading.wait.max(1));
     if !budget.limit(policy).dry_run && retry_at > verdict.retry_at {
-        (verdict.decision, verdict.standing, verdict.retry_at) = (Decision::Limited, Some((budget, reading)), retry_at);
+        (verdict.decision, verdict.tightest, verdict.retry_at) = (Decision::Limited, Some((budget, reading)), retry_at);
     }
 }

@@ -7,7 +7,7 @@ mod unsynced;
 
 #[cfg(test)]
 pub use charging::Pending;
-pub use charging::{Answer, Ask, Balance, Limiter, Mode, Reach, Step};
+pub use charging::{Balance, Limiter, Mode, Progress, RedisCharge, RedisReply, RedisState};
 pub use key::Key;
 #[cfg(test)]
 pub use unsynced::Report;

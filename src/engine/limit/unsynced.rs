@@ -11,16 +11,16 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::engine::digest::Digest;
-use crate::engine::policy::Size;
+use crate::engine::policy::TierQuota;
 
 const SHARDS: usize = 16;
 /// When a shard is full, requests for further keys wait for Redis as exact ones do.
 const SHARD_CAPACITY: usize = 1024;
 
-pub struct Ledger([Mutex<HashMap<u64, Account, ahash::RandomState>>; SHARDS]);
+pub struct UnsyncedUsage([Mutex<HashMap<u64, Account, ahash::RandomState>>; SHARDS]);
 
 struct Account {
-    size: Arc<Size>,
+    size: Arc<TierQuota>,
     digest: Digest,
     /// Not yet sent. Below zero when a sent charge was taken back.
     unsent: i64,
@@ -32,7 +32,7 @@ struct Account {
 #[derive(Clone)]
 pub struct Report {
     pub slot: u64,
-    pub size: Arc<Size>,
+    pub size: Arc<TierQuota>,
     pub digest: Digest,
     pub tokens: i64,
 }
@@ -45,12 +45,12 @@ pub enum Credit {
     Exhausted,
 }
 
-impl Ledger {
+impl UnsyncedUsage {
     pub fn new() -> Self {
-        Ledger(std::array::from_fn(|_| Mutex::default()))
+        UnsyncedUsage(std::array::from_fn(|_| Mutex::default()))
     }
 
-    pub fn draw(&self, slot: u64, size: &Arc<Size>, cost: u32, digest: impl FnOnce() -> Digest) -> Credit {
+    pub fn draw(&self, slot: u64, size: &Arc<TierQuota>, cost: u32, digest: impl FnOnce() -> Digest) -> Credit {
         let (cost, allowance) = (i64::from(cost), i64::from(size.allowance));
         let mut shard = self.shard(slot).lock();
         if cost > allowance || (shard.len() >= SHARD_CAPACITY && !shard.contains_key(&slot)) {

@@ -56,7 +56,7 @@ pub struct Strain {
 }
 
 /// `W` is whatever wakes a waiting request. One that is pushed out of the queue is dropped.
-pub struct Budget<W> {
+pub struct ConcurrencyLimiter<W> {
     pub rules: Rules,
     capacity: Capacity,
     flights: Slab<Flight>,
@@ -90,10 +90,10 @@ struct Route<W> {
     last_asked: Micros,
 }
 
-impl<W> Default for Budget<W> {
+impl<W> Default for ConcurrencyLimiter<W> {
     fn default() -> Self {
         let (rules, capacity, flights, routes, tick) = Default::default();
-        Budget {
+        ConcurrencyLimiter {
             rules,
             capacity,
             flights,
@@ -107,7 +107,7 @@ impl<W> Default for Budget<W> {
     }
 }
 
-impl<W> Budget<W> {
+impl<W> ConcurrencyLimiter<W> {
     pub fn limit(&self) -> Option<usize> {
         self.rules.max_concurrent.into_iter().chain(self.capacity.limit().filter(|_| self.rules.adaptive)).min()
     }

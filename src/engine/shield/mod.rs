@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
-pub use budget::{Admission, Budget, Rules, Slot, Strain, Turn};
+pub use budget::{Admission, ConcurrencyLimiter, Rules, Slot, Strain, Turn};
 pub use challenge::{SOLUTION_PATH, is_page_request};
 use ipnet::IpNet;
 pub use ja4::{Hello, read_hello};

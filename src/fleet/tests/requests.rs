@@ -1,7 +1,7 @@
 //! What only the script does: several limits at once, batches, debt, and foreign values.
 
 use super::{ALGORITHMS, Keys, Script};
-use crate::engine::{Ask, Mode, SECOND};
+use crate::engine::{Mode, RedisCharge, SECOND};
 
 #[test]
 fn a_batch_charges_each_request_from_all_of_its_limits_or_from_none() {
@@ -17,7 +17,7 @@ fn a_batch_charges_each_request_from_all_of_its_limits_or_from_none() {
 #[test]
 fn a_dry_run_that_would_refuse_stops_no_other_limit() {
     let script = Script::start();
-    let request = [Ask { mode: Mode::DryRun, ..script.ask("1/h") }, script.ask("10/h")];
+    let request = [RedisCharge { mode: Mode::DryRun, ..script.ask("1/h") }, script.ask("10/h")];
 
     let readings = script.call(0, &[&request, &request]);
 
@@ -30,7 +30,7 @@ fn reported_tokens_become_a_debt_that_must_drain() {
     let script = Script::start();
     let ask = script.ask("{rate: 1/s, burst: 10}");
 
-    let report = script.one(0, &Ask { mode: Mode::Force, tokens: 30, ..ask.clone() });
+    let report = script.one(0, &RedisCharge { mode: Mode::Force, tokens: 30, ..ask.clone() });
 
     assert_eq!((report.remaining, report.wait), (0, 21 * SECOND));
     assert!(!script.one(20 * SECOND, &ask).allowed);
@@ -40,10 +40,10 @@ fn reported_tokens_become_a_debt_that_must_drain() {
 #[test]
 fn a_smaller_burst_makes_no_debt() {
     let script = Script::start();
-    let large = Ask { tokens: 1000, ..script.ask("{rate: 1/s, burst: 1000}") };
+    let large = RedisCharge { tokens: 1000, ..script.ask("{rate: 1/s, burst: 1000}") };
     script.one(0, &large);
 
-    let small = Ask { digest: large.digest, ..script.ask("{rate: 1/s, burst: 10}") };
+    let small = RedisCharge { digest: large.digest, ..script.ask("{rate: 1/s, burst: 10}") };
 
     assert_eq!(script.one(0, &small).wait, SECOND);
 }

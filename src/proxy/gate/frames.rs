@@ -13,7 +13,7 @@ use tokio::time::{Instant, Sleep, sleep};
 use super::wire::Link;
 use crate::config::Connections;
 use crate::node::Node;
-use crate::telemetry::Closed;
+use crate::telemetry::CloseReason;
 
 const PREFACE_BYTES: usize = 24;
 const RESET_WINDOW: Duration = Duration::from_secs(10);
@@ -91,15 +91,15 @@ impl Watched {
         }
     }
 
-    fn offence(&mut self, cx: &mut Context<'_>) -> Option<Closed> {
+    fn offence(&mut self, cx: &mut Context<'_>) -> Option<CloseReason> {
         if self.scanner.resets > self.max_resets {
-            return Some(Closed::H2Resets);
+            return Some(CloseReason::H2Resets);
         }
         self.deadline.take_if(|(block, _)| *block != self.scanner.blocks_ended);
         if self.scanner.in_headers() {
             let (_, timer) =
                 self.deadline.get_or_insert_with(|| (self.scanner.blocks_ended, Box::pin(sleep(self.header_timeout))));
-            return timer.as_mut().poll(cx).is_ready().then_some(Closed::HeaderTimeout);
+            return timer.as_mut().poll(cx).is_ready().then_some(CloseReason::HeaderTimeout);
         }
         None
     }

@@ -5,40 +5,45 @@ use std::sync::Arc;
 
 use bytes::Buf;
 
-use super::door::{Doing, Seat};
 use super::head::{self, Framing, Head};
-use super::wire::{GATHER_BYTES, Wire};
-use super::{Caller, Gate, Place, lend};
+use super::limiter::{ConnectionHandle, ConnectionState};
+use super::wire::{BufferedStream, GATHER_BYTES};
+use super::{ConnectionInfo, Place, Worker, lend};
 use crate::alarm::Alarm;
 use crate::cache::Object;
 use crate::engine::Request;
 use crate::proxy::answer::{self, Reply};
-use crate::proxy::exchange::Exchange;
+use crate::proxy::exchange::RequestContext;
 use crate::proxy::reception::{Adjourned, Arrival, Reception};
 use crate::proxy::relay::{Http1, Order, Relayed};
 use crate::proxy::stored;
-use crate::telemetry::Closed;
+use crate::telemetry::CloseReason;
 
 /// What is left of a request once everything that needs no waiting is done.
 enum Next {
     /// The whole answer is queued, and then the connection is kept or not.
     Flush(bool),
     /// So is the head, but this body is too large to copy.
-    Send(Box<Exchange>, Arc<Object>, bool),
+    Send(Box<RequestContext>, Arc<Object>, bool),
     /// The head, of this length, is still unread.
     Resume(Box<Adjourned>, usize),
-    Forward(Box<Exchange>, usize, Framing),
-    Relay(Box<Exchange>, Order, Framing),
-    Tarpit(Box<Exchange>, Place, Framing),
+    Forward(Box<RequestContext>, usize, Framing),
+    Relay(Box<RequestContext>, Order, Framing),
+    Tarpit(Box<RequestContext>, Place, Framing),
     /// What came is no request.
-    Fault(Closed),
+    Fault(CloseReason),
     Gone,
 }
 
-pub async fn serve(gate: &Arc<Gate>, caller: &Caller, mut wire: Wire, seat: &Arc<Seat>) {
+pub async fn serve(
+    gate: &Arc<Worker>,
+    caller: &ConnectionInfo,
+    mut wire: BufferedStream,
+    handle: &Arc<ConnectionHandle>,
+) {
     let (mut first, mut alarm) = (true, Alarm::default());
     loop {
-        let mut next = match read_head(gate, &mut wire, seat, &mut alarm, std::mem::take(&mut first)).await {
+        let mut next = match read_head(gate, &mut wire, handle, &mut alarm, std::mem::take(&mut first)).await {
             Ok(len) => receive(gate, caller, &mut wire, len).unwrap_or_else(Next::Fault),
             Err(reason) => reason.map_or(Next::Gone, Next::Fault),
         };
@@ -51,14 +56,14 @@ pub async fn serve(gate: &Arc<Gate>, caller: &Caller, mut wire: Wire, seat: &Arc
             Next::Relay(exchange, order, framing) => Box::pin(relay(gate, &mut wire, exchange, order, framing)).await,
             Next::Forward(exchange, len, framing) => {
                 let head = wire.unread.split_to(len);
-                let Some(returned) = Box::pin(lend::forward(gate, wire, head, exchange, framing, seat)).await else {
+                let Some(returned) = Box::pin(lend::forward(gate, wire, head, exchange, framing, handle)).await else {
                     return;
                 };
                 wire = returned.0;
                 returned.1
             }
             Next::Tarpit(mut exchange, place, framing) => {
-                seat.set(Doing::Tarpitted);
+                handle.set(ConnectionState::Tarpitted);
                 if !Box::pin(gate.hold_in_tarpit(&mut exchange, wire.hang_up())).await {
                     return;
                 }
@@ -68,10 +73,10 @@ pub async fn serve(gate: &Arc<Gate>, caller: &Caller, mut wire: Wire, seat: &Arc
             }
             Next::Fault(reason) => {
                 gate.node.metrics.closed(reason).inc();
-                if reason != Closed::Idle {
+                if reason != CloseReason::Idle {
                     answer::write_bare(&mut wire.unsent, reason);
                     // A client that ran out of time is given no more of it.
-                    wire.body_left = (reason == Closed::HeaderTimeout).then_some(0);
+                    wire.body_left = (reason == CloseReason::HeaderTimeout).then_some(0);
                     wire.unread.clear();
                 }
                 false
@@ -82,52 +87,52 @@ pub async fn serve(gate: &Arc<Gate>, caller: &Caller, mut wire: Wire, seat: &Arc
             break;
         }
     }
-    seat.set(Doing::Arriving);
+    handle.set(ConnectionState::Arriving);
     Box::pin(wire.close()).await;
 }
 
 /// Returns the length of the head that `wire.unread` then starts with. `Err(None)` means that the client has gone.
 async fn read_head(
-    gate: &Gate,
-    wire: &mut Wire,
-    seat: &Seat,
+    gate: &Worker,
+    wire: &mut BufferedStream,
+    handle: &ConnectionHandle,
     alarm: &mut Alarm,
     first: bool,
-) -> Result<usize, Option<Closed>> {
-    let (idle_wait, most) = gate.node.with_live(|live| {
-        let limits = &live.config.connections;
+) -> Result<usize, Option<CloseReason>> {
+    let (idle_wait, most) = gate.node.with_snapshot(|snapshot| {
+        let limits = &snapshot.config.connections;
         (*limits.idle_timeout, limits.max_header_size.0 as usize)
     });
     if wire.unread.is_empty() && !first {
-        seat.set(Doing::Idle);
-        alarm.within(idle_wait, wire.fill()).await.ok_or(Closed::Idle)?.then_some(()).ok_or(None)?;
+        handle.set(ConnectionState::Idle);
+        alarm.within(idle_wait, wire.fill()).await.ok_or(CloseReason::Idle)?.then_some(()).ok_or(None)?;
     } else if !first {
         // Pipelined requests must not keep the thread to themselves.
         tokio::task::consume_budget().await;
     }
     let len = match head_in(wire, 0, most)? {
         Some(len) => len,
-        None => Box::pin(gather_head(gate, wire, seat, alarm, most)).await?,
+        None => Box::pin(gather_head(gate, wire, handle, alarm, most)).await?,
     };
-    seat.set(Doing::Busy);
+    handle.set(ConnectionState::Busy);
     Ok(len)
 }
 
 async fn gather_head(
-    gate: &Gate,
-    wire: &mut Wire,
-    seat: &Seat,
+    gate: &Worker,
+    wire: &mut BufferedStream,
+    handle: &ConnectionHandle,
     alarm: &mut Alarm,
     most: usize,
-) -> Result<usize, Option<Closed>> {
+) -> Result<usize, Option<CloseReason>> {
     let gather = async {
         let mut searched = 0;
         loop {
             if searched == 0 && !wire.unread.is_empty() {
                 if head::is_hopeless(&wire.unread) {
-                    return Err(Some(Closed::Malformed));
+                    return Err(Some(CloseReason::Malformed));
                 }
-                seat.set(Doing::Arriving);
+                handle.set(ConnectionState::Arriving);
             }
             searched = wire.unread.len();
             wire.fill().await.then_some(()).ok_or(None)?;
@@ -136,34 +141,43 @@ async fn gather_head(
             }
         }
     };
-    match alarm.within(gate.node.with_live(|live| *live.config.connections.header_timeout), gather).await {
+    match alarm.within(gate.node.with_snapshot(|snapshot| *snapshot.config.connections.header_timeout), gather).await {
         Some(gathered) => gathered,
         // A browser's spare connection that was never used gets no 408, which it might take for
         // the answer to its next request.
         None if wire.unread.is_empty() => {
-            gate.node.metrics.closed(Closed::HeaderTimeout).inc();
+            gate.node.metrics.closed(CloseReason::HeaderTimeout).inc();
             Err(None)
         }
-        None => Err(Some(Closed::HeaderTimeout)),
+        None => Err(Some(CloseReason::HeaderTimeout)),
     }
 }
 
 /// The length of the head, if all of it is here. Its first `searched` bytes have been looked at.
-fn head_in(wire: &mut Wire, searched: usize, most: usize) -> Result<Option<usize>, Closed> {
+fn head_in(wire: &mut BufferedStream, searched: usize, most: usize) -> Result<Option<usize>, CloseReason> {
     if searched == 0 {
         wire.unread.advance(wire.unread.iter().take_while(|b| matches!(b, b'\r' | b'\n')).count());
     }
     let end = head::end(&wire.unread, searched);
-    if end.unwrap_or(wire.unread.len()) <= most { Ok(end) } else { Err(Closed::HeaderSize) }
+    if end.unwrap_or(wire.unread.len()) <= most { Ok(end) } else { Err(CloseReason::HeaderSize) }
 }
 
-fn arrival<'a>(caller: &'a Caller, head: &'a Head<'a>, arrived: &'a [u8]) -> Result<(Arrival<'a>, Framing), Closed> {
-    let request = Request::new(caller.peer, head.method, head.target, head.headers).ok_or(Closed::Malformed)?;
-    let framing = head.framing(&request).ok_or(Closed::Malformed)?;
+fn arrival<'a>(
+    caller: &'a ConnectionInfo,
+    head: &'a Head<'a>,
+    arrived: &'a [u8],
+) -> Result<(Arrival<'a>, Framing), CloseReason> {
+    let request = Request::new(caller.peer, head.method, head.target, head.headers).ok_or(CloseReason::Malformed)?;
+    let framing = head.framing(&request).ok_or(CloseReason::Malformed)?;
     Ok((Arrival { caller, request, target: head.target, length: framing.length, arrived }, framing))
 }
 
-fn receive(gate: &Arc<Gate>, caller: &Caller, wire: &mut Wire, len: usize) -> Result<Next, Closed> {
+fn receive(
+    gate: &Arc<Worker>,
+    caller: &ConnectionInfo,
+    wire: &mut BufferedStream,
+    len: usize,
+) -> Result<Next, CloseReason> {
     let mut room = Head::ROOM;
     let head = Head::parse(&wire.unread[..len], &mut room)?;
     let (arrival, framing) = arrival(caller, &head, &wire.unread[len..])?;
@@ -174,12 +188,12 @@ fn receive(gate: &Arc<Gate>, caller: &Caller, wire: &mut Wire, len: usize) -> Re
 }
 
 async fn resume(
-    gate: &Arc<Gate>,
-    caller: &Caller,
-    wire: &mut Wire,
+    gate: &Arc<Worker>,
+    caller: &ConnectionInfo,
+    wire: &mut BufferedStream,
     adjourned: Box<Adjourned>,
     len: usize,
-) -> Result<Next, Closed> {
+) -> Result<Next, CloseReason> {
     // No more room than it needs, since this is held while it waits.
     let mut room = Box::new_uninit_slice(memchr::memchr_iter(b'\n', &wire.unread[..len]).count());
     let head = Head::parse(&wire.unread[..len], &mut room)?;
@@ -188,7 +202,7 @@ async fn resume(
     Ok(begin(gate, wire, reception, len, framing))
 }
 
-fn begin(gate: &Gate, wire: &mut Wire, reception: Reception, len: usize, framing: Framing) -> Next {
+fn begin(gate: &Worker, wire: &mut BufferedStream, reception: Reception, len: usize, framing: Framing) -> Next {
     wire.body_left = framing.length;
     if !matches!(reception, Reception::Forward(_)) {
         wire.unread.advance(len);
@@ -215,7 +229,13 @@ fn begin(gate: &Gate, wire: &mut Wire, reception: Reception, len: usize, framing
 }
 
 /// Queues Tanggul's own answer. True if the connection can then take another request.
-pub fn answer(gate: &Gate, wire: &mut Wire, mut exchange: Box<Exchange>, reply: &Reply, keep_alive: bool) -> bool {
+pub fn answer(
+    gate: &Worker,
+    wire: &mut BufferedStream,
+    mut exchange: Box<RequestContext>,
+    reply: &Reply,
+    keep_alive: bool,
+) -> bool {
     wire.skip_body();
     let keep = keep_alive && wire.body_left == Some(0) && !gate.node.is_draining();
     answer::write_h1(wire.reserve(512), &mut exchange, reply, keep);
@@ -223,7 +243,13 @@ pub fn answer(gate: &Gate, wire: &mut Wire, mut exchange: Box<Exchange>, reply: 
 }
 
 /// True if the connection can take another request.
-async fn relay(gate: &Gate, wire: &mut Wire, mut exchange: Box<Exchange>, order: Order, framing: Framing) -> bool {
+async fn relay(
+    gate: &Worker,
+    wire: &mut BufferedStream,
+    mut exchange: Box<RequestContext>,
+    order: Order,
+    framing: Framing,
+) -> bool {
     wire.skip_body();
     if exchange.verdict.hold > 0 && !Box::pin(gate.pace(&mut exchange, wire.hang_up())).await {
         return false;

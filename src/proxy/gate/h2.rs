@@ -10,19 +10,19 @@ use pingora::protocols::http::ServerSession;
 use pingora::protocols::http::v2::server::{H2Accept, HttpSession, default_h2_options, handshake};
 use tokio::time::{sleep, timeout};
 
-use super::door::{Doing, Seat};
 use super::frames::Watched;
+use super::limiter::{ConnectionHandle, ConnectionState};
 use super::wire::Link;
-use super::{Caller, Gate};
+use super::{ConnectionInfo, Worker};
 use crate::engine::{Request, micros};
 use crate::message::Header;
 use crate::proxy::answer::{self, Reply};
-use crate::proxy::exchange::Exchange;
+use crate::proxy::exchange::RequestContext;
 use crate::proxy::reception::{Arrival, Reception};
 use crate::proxy::relay::Relayed;
 use crate::proxy::upload::{PRELUDE_BYTES, Upload};
 use crate::proxy::{header_maps, stored};
-use crate::telemetry::Closed;
+use crate::telemetry::CloseReason;
 
 const STREAM_WINDOW: u32 = 256 << 10;
 const CONNECTION_WINDOW: u32 = 1 << 20;
@@ -33,9 +33,9 @@ const FAREWELL: Duration = Duration::from_secs(1);
 
 /// What the streams of one connection share.
 struct Connection {
-    gate: Arc<Gate>,
-    caller: Caller,
-    seat: Arc<Seat>,
+    gate: Arc<Worker>,
+    caller: ConnectionInfo,
+    handle: Arc<ConnectionHandle>,
     /// Streams that are open, and how many of them are in the tarpit.
     streams: Mutex<(u32, u32)>,
 }
@@ -60,16 +60,16 @@ impl Connection {
     fn recount(&self, change: impl FnOnce((u32, u32)) -> (u32, u32)) {
         let mut streams = self.streams.lock();
         *streams = change(*streams);
-        self.seat.set(match *streams {
-            (0, _) => Doing::Idle,
-            (open, held) if open == held => Doing::Tarpitted,
-            _ => Doing::Busy,
+        self.handle.set(match *streams {
+            (0, _) => ConnectionState::Idle,
+            (open, held) if open == held => ConnectionState::Tarpitted,
+            _ => ConnectionState::Busy,
         });
     }
 
     async fn idle_for(&self, limit: Duration) {
         loop {
-            let idle = self.seat.has_been(Doing::Idle, self.gate.node.clock.now()).unwrap_or(0);
+            let idle = self.handle.has_been(ConnectionState::Idle, self.gate.node.clock.now()).unwrap_or(0);
             match micros(limit).saturating_sub(idle) {
                 0 => return,
                 left => sleep(Duration::from_micros(left)).await,
@@ -78,8 +78,8 @@ impl Connection {
     }
 }
 
-pub async fn serve(gate: &Arc<Gate>, caller: Caller, link: Link, seat: &Arc<Seat>) {
-    let (node, limits) = (&gate.node, Box::new(gate.node.live().config.connections.clone()));
+pub async fn serve(gate: &Arc<Worker>, caller: ConnectionInfo, link: Link, handle: &Arc<ConnectionHandle>) {
+    let (node, limits) = (&gate.node, Box::new(gate.node.snapshot().config.connections.clone()));
     let mut options = default_h2_options();
     options
         .max_concurrent_streams(limits.h2_max_streams.0)
@@ -89,18 +89,19 @@ pub async fn serve(gate: &Arc<Gate>, caller: Caller, link: Link, seat: &Arc<Seat
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_send_buffer_size(SEND_BUFFER);
-    seat.set(Doing::Arriving);
+    handle.set(ConnectionState::Arriving);
     let greeting = Box::pin(timeout(
         *limits.handshake_timeout,
         handshake(Box::new(Watched::new(link, node.clone(), &limits)), Some(options)),
     ));
     let mut h2 = match greeting.await {
         Ok(Ok(h2)) => h2,
-        Ok(Err(_)) => return node.metrics.closed(Closed::Malformed).inc(),
-        Err(_) => return node.metrics.closed(Closed::HandshakeTimeout).inc(),
+        Ok(Err(_)) => return node.metrics.closed(CloseReason::Malformed).inc(),
+        Err(_) => return node.metrics.closed(CloseReason::HandshakeTimeout).inc(),
     };
-    seat.set(Doing::Idle);
-    let connection = Arc::new(Connection { gate: gate.clone(), caller, seat: seat.clone(), streams: Mutex::default() });
+    handle.set(ConnectionState::Idle);
+    let connection =
+        Arc::new(Connection { gate: gate.clone(), caller, handle: handle.clone(), streams: Mutex::default() });
     let (digest, mut malformed, mut leaving) = (Arc::new(Digest::default()), 0, false);
     let mut idle = std::pin::pin!(connection.idle_for(*limits.idle_timeout));
     let mut draining = std::pin::pin!(gate.draining.cancelled());
@@ -111,14 +112,14 @@ pub async fn serve(gate: &Arc<Gate>, caller: Caller, link: Link, seat: &Arc<Seat
                 Ok(Some(H2Accept::Session(stream))) => {
                     tokio::spawn(serve_stream(Counted::new(&connection, (1, 0)), stream));
                     if connection.streams.lock().0 == limits.h2_max_streams.0 {
-                        node.metrics.closed(Closed::H2Streams).inc();
+                        node.metrics.closed(CloseReason::H2Streams).inc();
                     }
                 }
                 Ok(Some(H2Accept::Rejected)) if malformed < MAX_MALFORMED => {
-                    node.metrics.closed(Closed::Malformed).inc();
+                    node.metrics.closed(CloseReason::Malformed).inc();
                     malformed += 1;
                 }
-                Err(error) if is_protocol_fault(&error) => return node.metrics.closed(Closed::Malformed).inc(),
+                Err(error) if is_protocol_fault(&error) => return node.metrics.closed(CloseReason::Malformed).inc(),
                 _ => return,
             },
             () = &mut draining, if !leaving => {}
@@ -129,13 +130,13 @@ pub async fn serve(gate: &Arc<Gate>, caller: Caller, link: Link, seat: &Arc<Seat
             h2.graceful_shutdown();
         }
     }
-    node.metrics.closed(Closed::Idle).inc();
+    node.metrics.closed(CloseReason::Idle).inc();
     h2.abrupt_shutdown(h2::Reason::NO_ERROR);
     let _ = timeout(FAREWELL, std::future::poll_fn(|cx| h2.poll_closed(cx))).await;
 }
 
 async fn serve_stream(stream: Counted, mut session: HttpSession) {
-    let Connection { gate, caller, seat, .. } = &*stream.0;
+    let Connection { gate, caller, handle, .. } = &*stream.0;
     let mut reception = receive(gate, caller, &session).await;
     if let Ok(Reception::Relay(mut exchange, order)) = reception {
         if exchange.verdict.hold > 0 && !Box::pin(gate.pace(&mut exchange, hang_up(&mut session))).await {
@@ -146,7 +147,7 @@ async fn serve_stream(stream: Counted, mut session: HttpSession) {
     }
     match reception {
         Ok(Reception::Relay(..)) => {}
-        Ok(Reception::Forward(exchange)) => Box::pin(forward(gate, session, exchange, seat)).await,
+        Ok(Reception::Forward(exchange)) => Box::pin(forward(gate, session, exchange, handle)).await,
         Ok(Reception::Answer(exchange, reply, _)) => Box::pin(answer(session, exchange, reply)).await,
         Ok(Reception::Stored(mut exchange, object)) => {
             let send = async { stored::send(&mut ServerSession::new_http2(session), &mut exchange, &object).await };
@@ -159,24 +160,24 @@ async fn serve_stream(stream: Counted, mut session: HttpSession) {
                 Box::pin(answer(session, exchange, Reply::Refusal)).await;
             }
         }
-        Ok(Reception::Drop) => seat.close(),
+        Ok(Reception::Drop) => handle.close(),
         Err(reason) => {
             gate.node.metrics.closed(reason).inc();
-            let status = if reason == Closed::HeaderSize { 431 } else { 400 };
+            let status = if reason == CloseReason::HeaderSize { 431 } else { 400 };
             drop(Box::pin(async { ServerSession::new_http2(session).respond_error(status).await }).await)
         }
     }
 }
 
-async fn receive(gate: &Arc<Gate>, caller: &Caller, session: &HttpSession) -> Result<Reception, Closed> {
+async fn receive(gate: &Arc<Worker>, caller: &ConnectionInfo, session: &HttpSession) -> Result<Reception, CloseReason> {
     let head = session.req_header();
-    if head_size(head) as u64 > gate.node.with_live(|live| live.config.connections.max_header_size.0) {
-        return Err(Closed::HeaderSize);
+    if head_size(head) as u64 > gate.node.with_snapshot(|snapshot| snapshot.config.connections.max_header_size.0) {
+        return Err(CloseReason::HeaderSize);
     }
     let mut headers = header_maps::fields(&head.headers);
     headers.extend(head.uri.authority().map(|authority| Header { name: "host", value: authority.as_str().as_bytes() }));
     let request =
-        Request::new(caller.peer, head.method.as_str(), head.raw_path(), &headers).ok_or(Closed::Malformed)?;
+        Request::new(caller.peer, head.method.as_str(), head.raw_path(), &headers).ok_or(CloseReason::Malformed)?;
     let declared = || str::from_utf8(request.header("content-length")?).ok()?.parse().ok();
     let length = if session.is_body_empty() { Some(0) } else { declared() };
     let arrival = Arrival { caller, request, target: head.raw_path(), length, arrived: &[] };
@@ -186,15 +187,20 @@ async fn receive(gate: &Arc<Gate>, caller: &Caller, session: &HttpSession) -> Re
     })
 }
 
-async fn answer(session: HttpSession, mut exchange: Box<Exchange>, reply: Reply) {
+async fn answer(session: HttpSession, mut exchange: Box<RequestContext>, reply: Reply) {
     let _ = answer::send(&mut ServerSession::new_http2(session), &mut exchange, &reply).await;
 }
 
-async fn forward(gate: &Gate, mut session: HttpSession, mut exchange: Box<Exchange>, seat: &Arc<Seat>) {
+async fn forward(
+    gate: &Worker,
+    mut session: HttpSession,
+    mut exchange: Box<RequestContext>,
+    handle: &Arc<ConnectionHandle>,
+) {
     if exchange.verdict.hold > 0 && !gate.pace(&mut exchange, hang_up(&mut session)).await {
         return;
     }
-    let upload = (!session.is_body_empty()).then(|| Upload::start(&exchange, seat));
+    let upload = (!session.is_body_empty()).then(|| Upload::start(&exchange, handle));
     let mut session = ServerSession::new_http2(session);
     if let Some(upload) = upload.as_ref().filter(|upload| !upload.may_stream(gate, &exchange)) {
         // Pingora sends the origin what is in this buffer first. It holds the prelude and one more frame.

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use httparse::{Header, Status};
 
 use crate::engine::Request;
-use crate::telemetry::Closed;
+use crate::telemetry::CloseReason;
 
 /// Pingora's own bound.
 const MAX_HEADERS: usize = 256;
@@ -63,14 +63,14 @@ impl<'a> Head<'a> {
     /// Room for the most header lines that a head may have.
     pub const ROOM: [MaybeUninit<Header<'a>>; MAX_HEADERS] = [MaybeUninit::uninit(); MAX_HEADERS];
 
-    pub fn parse<'b: 'a>(bytes: &'b [u8], room: &'a mut [MaybeUninit<Header<'b>>]) -> Result<Self, Closed> {
+    pub fn parse<'b: 'a>(bytes: &'b [u8], room: &'a mut [MaybeUninit<Header<'b>>]) -> Result<Self, CloseReason> {
         let mut request = httparse::Request::new(&mut []);
         match (request.parse_with_uninit_headers(bytes, room), request.method, request.path, request.version) {
             (Ok(Status::Complete(len)), Some(method), Some(target), Some(version)) if len == bytes.len() => {
                 Ok(Head { method, target: target.as_bytes(), http_1_1: version == 1, headers: request.headers })
             }
-            (Err(httparse::Error::TooManyHeaders), ..) => Err(Closed::HeaderSize),
-            _ => Err(Closed::Malformed),
+            (Err(httparse::Error::TooManyHeaders), ..) => Err(CloseReason::HeaderSize),
+            _ => Err(CloseReason::Malformed),
         }
     }
 

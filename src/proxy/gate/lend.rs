@@ -6,25 +6,25 @@ use bytes::BytesMut;
 use parking_lot::Mutex;
 use pingora::protocols::http::ServerSession;
 
-use super::Gate;
-use super::door::{Doing, Seat};
+use super::Worker;
 use super::h1::answer;
 use super::head::{self, Framing};
-use super::wire::{Lent, Wire};
+use super::limiter::{ConnectionHandle, ConnectionState};
+use super::wire::{BufferedStream, Lent};
 use crate::proxy::answer::Reply;
-use crate::proxy::exchange::Exchange;
+use crate::proxy::exchange::RequestContext;
 use crate::proxy::forward::Forwarded;
 use crate::proxy::upload::{PRELUDE_BYTES, Upload};
 
 /// Returns the wire, and whether it can take another request.
 pub async fn forward(
-    gate: &Gate,
-    mut wire: Wire,
+    gate: &Worker,
+    mut wire: BufferedStream,
     head: BytesMut,
-    mut exchange: Box<Exchange>,
+    mut exchange: Box<RequestContext>,
     framing: Framing,
-    seat: &Arc<Seat>,
-) -> Option<(Wire, bool)> {
+    handle: &Arc<ConnectionHandle>,
+) -> Option<(BufferedStream, bool)> {
     if exchange.verdict.hold > 0 && !gate.pace(&mut exchange, wire.hang_up()).await {
         return None;
     }
@@ -33,7 +33,7 @@ pub async fn forward(
         Some(length) => unread.len() as u64 >= length.min(PRELUDE_BYTES),
         None => unread.len() as u64 >= PRELUDE_BYTES || head::chunks_end(unread, &mut next_chunk),
     };
-    let upload = (framing.length != Some(0)).then(|| Upload::start(&exchange, seat));
+    let upload = (framing.length != Some(0)).then(|| Upload::start(&exchange, handle));
     if let Some(upload) = upload.as_ref().filter(|upload| !arrived(&wire.unread) && !upload.may_stream(gate, &exchange))
     {
         if framing.expects_continue {
@@ -49,9 +49,9 @@ pub async fn forward(
             open
         };
         // No origin is at work on it yet, so it gives way as readily as an unfinished head.
-        seat.set(Doing::Arriving);
+        handle.set(ConnectionState::Arriving);
         match upload.watch(gather).await {
-            Some(true) => seat.set(Doing::Busy),
+            Some(true) => handle.set(ConnectionState::Busy),
             Some(false) => return None,
             None => {
                 answer(gate, &mut wire, exchange, &Reply::Status(408), false);

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use prometheus::IntGauge;
 
-pub struct Places(Arc<Taken>);
+pub struct Semaphore(Arc<Taken>);
 
 /// One taken place, given back when it is dropped.
 pub struct Place(Arc<Taken>);
@@ -15,9 +15,9 @@ struct Taken {
     gauge: Option<IntGauge>,
 }
 
-impl Places {
+impl Semaphore {
     pub fn new(gauge: Option<IntGauge>) -> Self {
-        Places(Arc::new(Taken { count: AtomicUsize::new(0), gauge }))
+        Semaphore(Arc::new(Taken { count: AtomicUsize::new(0), gauge }))
     }
 
     pub fn take(&self, cap: usize) -> Option<Place> {

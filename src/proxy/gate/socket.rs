@@ -13,10 +13,10 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::door::Seat;
+use super::limiter::ConnectionHandle;
 use crate::engine::shield::{Hello, read_hello};
 use crate::node::Node;
-use crate::telemetry::Closed;
+use crate::telemetry::CloseReason;
 
 const MAX_HELLO_READS: usize = 8;
 
@@ -25,7 +25,7 @@ pub struct Socket {
     /// Bytes that were read ahead, such as those behind a PROXY header.
     pub replay: Bytes,
     node: Arc<Node>,
-    seat: Arc<Seat>,
+    handle: Arc<ConnectionHandle>,
     pace: Option<Box<Pace>>,
 }
 
@@ -39,8 +39,8 @@ struct Pace {
 }
 
 impl Socket {
-    pub fn new(tcp: TcpStream, node: Arc<Node>, seat: Arc<Seat>) -> Self {
-        Socket { tcp, replay: Bytes::new(), node, seat, pace: None }
+    pub fn new(tcp: TcpStream, node: Arc<Node>, handle: Arc<ConnectionHandle>) -> Self {
+        Socket { tcp, replay: Bytes::new(), node, handle, pace: None }
     }
 
     /// Reads ahead for the TLS ClientHello, and returns its JA4. A hello that comes in many pieces is
@@ -69,15 +69,16 @@ impl Socket {
                 && let Some(timer) = pace.blocked.take()
             {
                 pace.window_left = timer.deadline().saturating_duration_since(Instant::now());
-                self.seat.set_stuck(false);
+                self.handle.set_stuck(false);
             }
             return written;
         }
         let acknowledged = |tcp: &TcpStream| get_tcp_info(tcp.as_raw_fd()).map_or(0, |info| info.tcpi_bytes_acked);
         loop {
             let pace = self.pace.get_or_insert_with(|| {
-                let live = self.node.live();
-                let (window, rate) = (*live.config.connections.rate_window, live.config.connections.min_read_rate.0);
+                let snapshot = self.node.snapshot();
+                let (window, rate) =
+                    (*snapshot.config.connections.rate_window, snapshot.config.connections.min_read_rate.0);
                 let bytes_due = (window.as_secs_f64() * rate as f64) as u64;
                 Box::new(Pace {
                     blocked: None,
@@ -87,13 +88,13 @@ impl Socket {
                 })
             });
             let timer = pace.blocked.get_or_insert_with(|| {
-                self.seat.set_stuck(true);
+                self.handle.set_stuck(true);
                 Box::pin(sleep(pace.window_left))
             });
             ready!(timer.as_mut().poll(cx));
             if acknowledged(&self.tcp).saturating_sub(pace.acknowledged_at_start) < pace.bytes_due.max(1) {
                 if std::mem::replace(&mut pace.bytes_due, u64::MAX) != u64::MAX {
-                    self.node.metrics.closed(Closed::SlowRead).inc();
+                    self.node.metrics.closed(CloseReason::SlowRead).inc();
                     // A reset, so that the kernel does not go on holding what is unsent.
                     self.reset_on_close();
                 }

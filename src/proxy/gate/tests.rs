@@ -12,7 +12,7 @@ use super::frames::Scanner;
 use super::head::{self, Framing, Head};
 use super::preamble::{self, Parsed};
 use crate::engine::Request;
-use crate::telemetry::Closed;
+use crate::telemetry::CloseReason;
 
 const V2_START: &[u8] = b"\r\n\r\n\0\r\nQUIT\n";
 
@@ -200,7 +200,7 @@ fn a_head_may_have_256_lines_and_no_more() {
         Head::parse(format!("GET / HTTP/1.1\r\n{}\r\n", "A: b\r\n".repeat(lines)).as_bytes(), &mut { Head::ROOM }).err()
     };
 
-    assert_eq!([fault(256), fault(257)], [None, Some(Closed::HeaderSize)]);
+    assert_eq!([fault(256), fault(257)], [None, Some(CloseReason::HeaderSize)]);
 }
 
 #[test]

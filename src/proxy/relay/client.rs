@@ -12,8 +12,8 @@ use pingora::{Error, ErrorType, Result};
 use super::body::Body;
 use super::response::Head;
 use crate::proxy::answer::{start_h1, status_line};
-use crate::proxy::exchange::Exchange;
-use crate::proxy::gate::Wire;
+use crate::proxy::exchange::RequestContext;
+use crate::proxy::gate::BufferedStream;
 use crate::proxy::headers::{add_for_client, keeps_for_client, write_field};
 
 pub trait Client {
@@ -21,17 +21,17 @@ pub trait Client {
     fn interim(&mut self, head: &Head<'_>) -> bool;
 
     /// Queues the final head.
-    fn begin(&mut self, exchange: &Exchange, head: &Head<'_>, cache_status: Option<&str>) -> Result<()>;
+    fn begin(&mut self, exchange: &RequestContext, head: &Head<'_>, cache_status: Option<&str>) -> Result<()>;
 
     /// Sends what is queued, and a piece of the body.
-    async fn send(&mut self, exchange: &Exchange, piece: Bytes, last: bool) -> Result<()>;
+    async fn send(&mut self, exchange: &RequestContext, piece: Bytes, last: bool) -> Result<()>;
 
     /// Returns when the client has gone, with Pingora's word for how.
     async fn hang_up(&mut self) -> ErrorType;
 }
 
 /// The origin's fields and Tanggul's own. `Date` is written anew, as Pingora does.
-fn fields(exchange: &Exchange, head: &Head<'_>, cache_status: Option<&str>, mut put: impl FnMut(&[u8], &[u8])) {
+fn fields(exchange: &RequestContext, head: &Head<'_>, cache_status: Option<&str>, mut put: impl FnMut(&[u8], &[u8])) {
     let origins = head.fields().filter(|(name, _)| !name.eq_ignore_ascii_case(b"date"));
     let all = origins.chain(cache_status.map(|status| (&b"Cache-Status"[..], status.as_bytes())));
     all.filter(|(name, _)| keeps_for_client(exchange, name)).for_each(|(name, value)| put(name, value));
@@ -39,7 +39,7 @@ fn fields(exchange: &Exchange, head: &Head<'_>, cache_status: Option<&str>, mut 
 }
 
 pub struct Http1<'a> {
-    wire: &'a mut Wire,
+    wire: &'a mut BufferedStream,
     http_1_1: bool,
     /// Whether the connection can take another request, if the answer is sent whole.
     pub keep_alive: bool,
@@ -47,7 +47,7 @@ pub struct Http1<'a> {
 }
 
 impl<'a> Http1<'a> {
-    pub fn new(wire: &'a mut Wire, http_1_1: bool, keep_alive: bool) -> Self {
+    pub fn new(wire: &'a mut BufferedStream, http_1_1: bool, keep_alive: bool) -> Self {
         Http1 { wire, http_1_1, keep_alive, chunked: false }
     }
 }
@@ -62,7 +62,7 @@ impl Client for Http1<'_> {
         self.http_1_1
     }
 
-    fn begin(&mut self, exchange: &Exchange, head: &Head<'_>, cache_status: Option<&str>) -> Result<()> {
+    fn begin(&mut self, exchange: &RequestContext, head: &Head<'_>, cache_status: Option<&str>) -> Result<()> {
         let unmeasured = !matches!(head.body, Body::Left(_));
         // HTTP/1.0 has no chunks, so the end of the connection ends the body.
         self.chunked = unmeasured && self.http_1_1;
@@ -81,7 +81,7 @@ impl Client for Http1<'_> {
         Ok(())
     }
 
-    async fn send(&mut self, _: &Exchange, piece: Bytes, last: bool) -> Result<()> {
+    async fn send(&mut self, _: &RequestContext, piece: Bytes, last: bool) -> Result<()> {
         let is_chunk = self.chunked && !piece.is_empty();
         if is_chunk {
             let _ = write!(self.wire.reserve(piece.len()), "{:x}\r\n", piece.len());
@@ -107,7 +107,7 @@ impl Client for HttpSession {
         false
     }
 
-    fn begin(&mut self, exchange: &Exchange, head: &Head<'_>, cache_status: Option<&str>) -> Result<()> {
+    fn begin(&mut self, exchange: &RequestContext, head: &Head<'_>, cache_status: Option<&str>) -> Result<()> {
         let mut response = ResponseHeader::build_no_case(head.status, Some(head.fields().count() + 8))?;
         fields(exchange, head, cache_status, |name, value| {
             if let (Ok(name), Ok(value)) = (HeaderName::from_bytes(name), HeaderValue::from_bytes(value)) {
@@ -118,7 +118,7 @@ impl Client for HttpSession {
         self.write_response_header(Box::new(response), head.body.is_over()).map_err(|error| error.into_down())
     }
 
-    async fn send(&mut self, exchange: &Exchange, piece: Bytes, last: bool) -> Result<()> {
+    async fn send(&mut self, exchange: &RequestContext, piece: Bytes, last: bool) -> Result<()> {
         let sent = match piece.is_empty() {
             true if last => self.finish(),
             true => Ok(()),

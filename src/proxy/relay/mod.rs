@@ -24,8 +24,8 @@ pub use response::read as read_response;
 
 use super::answer::Reply;
 use super::attempts::Attempts;
-use super::exchange::Exchange;
-use super::gate::Gate;
+use super::exchange::RequestContext;
+use super::gate::Worker;
 use super::headers::check_codings;
 use crate::cache::Visit;
 use crate::upstream::{Connection, Connections, Endpoint};
@@ -40,7 +40,7 @@ pub enum Relayed {
 
 struct Relay<'a, C> {
     client: &'a mut C,
-    exchange: &'a mut Exchange,
+    exchange: &'a mut RequestContext,
     attempts: Attempts,
     /// Whether the client has been sent anything.
     told: bool,
@@ -48,8 +48,13 @@ struct Relay<'a, C> {
     fill: Option<Arc<Visit>>,
 }
 
-impl Gate {
-    pub(super) async fn relay(&self, client: &mut impl Client, exchange: &mut Exchange, order: &Order) -> Relayed {
+impl Worker {
+    pub(super) async fn relay(
+        &self,
+        client: &mut impl Client,
+        exchange: &mut RequestContext,
+        order: &Order,
+    ) -> Relayed {
         let Ok(permit) = exchange.enter_budget().await else { return Relayed::Instead(exchange.no_place()) };
         exchange.count();
         let mut relay = Relay { client, exchange, attempts: Attempts::default(), told: false, fill: None };

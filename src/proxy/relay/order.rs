@@ -1,7 +1,7 @@
 //! Which requests are ordinary, and the bytes that their origin is sent.
 
 use crate::engine::Request;
-use crate::proxy::exchange::Exchange;
+use crate::proxy::exchange::RequestContext;
 use crate::proxy::headers::{ToOrigin, is_hop_by_hop, write_field};
 
 /// What may stand in a target. Pingora has its own views on the rest.
@@ -15,7 +15,7 @@ pub struct Order {
 
 impl Order {
     /// `None` if the request is for Pingora. `target` is as it was sent, and `body` is all of the body.
-    pub fn of(exchange: &mut Exchange, request: &Request<'_>, target: &[u8], body: &[u8]) -> Option<Self> {
+    pub fn of(exchange: &mut RequestContext, request: &Request<'_>, target: &[u8], body: &[u8]) -> Option<Self> {
         if !is_ordinary(request, target, body.len()) {
             return None;
         }

@@ -2,7 +2,7 @@
 
 use super::{HTML, START, Site};
 use crate::config::ShieldMode;
-use crate::engine::shield::{Admission, Budget, Class, Rank, Rules, Strain};
+use crate::engine::shield::{Admission, Class, ConcurrencyLimiter, Rank, Rules, Strain};
 use crate::engine::{Micros, SECOND, sha256};
 
 const RAISED: Micros = START + 60 * SECOND;
@@ -76,7 +76,7 @@ fn an_address_is_handed_only_so_many_cookies() {
 
 #[test]
 fn places_go_by_class_then_to_whoever_has_asked_least_and_a_suspect_does_not_wait() {
-    let mut budget = Budget::default();
+    let mut budget = ConcurrencyLimiter::default();
     budget.rules = Rules { max_concurrent: Some(1), ..Rules::default() };
     let Admission::Now(mut slot) = budget.request(0, Rank::STRANGER, true, || "first", START) else { panic!() };
     let mut ask = |name, class, usage| budget.request(0, Rank { class, usage }, true, || name, START);

@@ -1,4 +1,4 @@
-//! One node in front of one origin. It drives `Shield` and `Budget` as the proxy and the node do.
+//! One node in front of one origin. It drives `Shield` and `ConcurrencyLimiter` as the proxy and the node do.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fmt;
@@ -6,7 +6,9 @@ use std::fmt;
 use super::crowds::{Cookies, Crowd, ONSET, Origin};
 use super::{START, Site};
 use crate::config::ShieldMode;
-use crate::engine::shield::{Admission, Budget, Class, Event, Kind, Rank, Rules, Signature, Slot, TICK, Token, Turn};
+use crate::engine::shield::{
+    Admission, Class, ConcurrencyLimiter, Event, Kind, Rank, Rules, Signature, Slot, TICK, Token, Turn,
+};
 use crate::engine::{Micros, SECOND};
 use crate::message::cookies::{PASS_COOKIE, READER_COOKIE};
 
@@ -46,17 +48,17 @@ struct Visit {
 
 enum Happening {
     Tick,
-    Ask(usize),
+    RedisCharge(usize),
     LosePatience(usize),
     Solve(usize),
-    Answer(usize, Slot, Fate),
+    RedisReply(usize, Slot, Fate),
 }
 
 pub struct Run {
     label: String,
     scenario: Scenario,
     site: Site,
-    budget: Budget<usize>,
+    budget: ConcurrencyLimiter<usize>,
     random: fastrand::Rng,
     now: Micros,
     agenda: BTreeMap<(Micros, u64), Happening>,
@@ -89,7 +91,7 @@ impl Scenario {
             label: format!("seed {seed}, max_concurrent {:?}", self.max_concurrent),
             scenario: self.clone(),
             site: Site::new("shield: {challenge_bits: 4}"),
-            budget: Budget::default(),
+            budget: ConcurrencyLimiter::default(),
             random: fastrand::Rng::with_seed(seed),
             now: START,
             agenda: BTreeMap::new(),
@@ -148,7 +150,7 @@ impl Run {
         while began < crowd.during.end.min(self.scenario.seconds) {
             if self.random.f64() < crowd.strength(began) {
                 turn = (turn + 1) % crowd.clients;
-                self.plan(micros(began), Happening::Ask(self.visits.len()));
+                self.plan(micros(began), Happening::RedisCharge(self.visits.len()));
                 self.visits.push(Visit {
                     crowd: index,
                     client: (index as u32 + 1) << 20 | turn,
@@ -167,7 +169,7 @@ impl Run {
     fn happen(&mut self, happening: Happening) {
         match happening {
             Happening::Tick => self.tick(),
-            Happening::Ask(id) => self.ask(id),
+            Happening::RedisCharge(id) => self.ask(id),
             Happening::LosePatience(id) => {
                 if let Some(turn) = self.visits[id].waiting.take() {
                     self.budget.give_up(turn);
@@ -175,7 +177,7 @@ impl Run {
                 }
             }
             Happening::Solve(id) => self.solve(id),
-            Happening::Answer(id, slot, fate) => self.answer(id, slot, fate),
+            Happening::RedisReply(id, slot, fate) => self.answer(id, slot, fate),
         }
     }
 
@@ -253,7 +255,7 @@ impl Run {
         } else if self.scenario.origin.queues {
             self.backlog.push_back((id, slot));
         } else {
-            self.plan(SECOND / 1000, Happening::Answer(id, slot, Fate::Failed));
+            self.plan(SECOND / 1000, Happening::RedisReply(id, slot, Fate::Failed));
         }
         if self.crowd(id).hangs_up {
             self.release(slot);
@@ -264,7 +266,7 @@ impl Run {
         self.busy_workers += 1;
         let (path, time) = (self.crowd(id).path, self.time());
         let takes = self.scenario.origin.time_for(path, time, &mut self.random);
-        self.plan(micros(takes), Happening::Answer(id, slot, Fate::Served));
+        self.plan(micros(takes), Happening::RedisReply(id, slot, Fate::Served));
     }
 
     fn answer(&mut self, id: usize, slot: Slot, fate: Fate) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{CLIENT, Fleet, START};
 use crate::engine::limit::Pending;
 use crate::engine::limit::Report;
-use crate::engine::{Answer, Ask, Decision, Micros, SECOND, Step};
+use crate::engine::{Decision, Micros, Progress, RedisCharge, RedisReply, SECOND};
 
 const TICK: Micros = SECOND / 1000;
 const REPORT_EVERY: u64 = 100;
@@ -16,8 +16,8 @@ enum Waiter {
 }
 
 enum Message {
-    Call(Vec<Ask>),
-    Reply(Option<Vec<Answer>>),
+    Call(Vec<RedisCharge>),
+    Reply(Option<Vec<RedisReply>>),
 }
 
 struct Simulation {
@@ -46,12 +46,12 @@ impl Simulation {
         for _ in 0..requests {
             let node = self.random.usize(..self.fleet.nodes.len());
             match self.fleet.begin(node, (CLIENT, "/", &[])).1 {
-                Step::Done(verdict) => self.admitted += u64::from(verdict.decision == Decision::Allowed),
-                Step::DoneAndReport(_) => {
+                Progress::Done(verdict) => self.admitted += u64::from(verdict.decision == Decision::Allowed),
+                Progress::DoneAndReport(_) => {
                     self.admitted += 1;
                     self.report(node);
                 }
-                Step::Ask(pending, asks) => {
+                Progress::AskRedis(pending, asks) => {
                     self.waited += 1;
                     self.send(node, Waiter::Request(pending), Message::Call(asks));
                 }

@@ -8,8 +8,8 @@ use std::collections::HashMap;
 
 use crate::config::for_test;
 use crate::engine::{
-    Answer, Ask, Ban, Decision, Digest, Engine, Identity, Micros, Mode, Policy, Reach, Reading, Request, SECOND, Step,
-    Verdict,
+    Ban, Decision, Digest, Engine, Identity, Micros, Mode, Policy, Progress, Reading, RedisCharge, RedisReply,
+    RedisState, Request, SECOND, Verdict,
 };
 use crate::message::Header;
 
@@ -24,11 +24,12 @@ struct Store {
 }
 
 impl Store {
-    fn call(&mut self, asks: &[Ask], now: Micros) -> Vec<Answer> {
+    fn call(&mut self, asks: &[RedisCharge], now: Micros) -> Vec<RedisReply> {
         self.calls += 1;
-        let fits = |ask: &Ask, used: f64| used + f64::from(ask.tokens) <= f64::from(ask.size.quota.capacity) + 1e-9;
+        let fits =
+            |ask: &RedisCharge, used: f64| used + f64::from(ask.tokens) <= f64::from(ask.size.quota.capacity) + 1e-9;
         let passes = asks.iter().all(|ask| ask.mode != Mode::Enforce || fits(ask, *self.used(ask, now)));
-        let answer = |ask: &Ask| {
+        let answer = |ask: &RedisCharge| {
             let (used, quota) = (self.used(ask, now), ask.size.quota);
             let allowed = matches!(ask.mode, Mode::Force | Mode::Refund(_)) || fits(ask, *used);
             match ask.mode {
@@ -39,12 +40,12 @@ impl Store {
             let room = f64::from(quota.capacity) - *used;
             let remaining = (room + 1e-9) as u32;
             let wait = quota.time_for(f64::from(if allowed { remaining + 1 } else { ask.tokens }) - room).ceil();
-            Answer { reading: Reading { allowed, remaining, wait: wait as Micros, hold: 0 }, at: now }
+            RedisReply { reading: Reading { allowed, remaining, wait: wait as Micros, hold: 0 }, at: now }
         };
         asks.iter().map(answer).collect()
     }
 
-    fn used(&mut self, ask: &Ask, now: Micros) -> &mut f64 {
+    fn used(&mut self, ask: &RedisCharge, now: Micros) -> &mut f64 {
         let (used, at) = self.buckets.entry((ask.size.identity.clone(), ask.digest)).or_insert((0.0, now));
         *used = (*used - (now - std::mem::replace(at, now)) as f64 / ask.size.quota.time_for(1.0)).max(0.0);
         used
@@ -56,7 +57,7 @@ struct Fleet {
     policy: Policy,
     nodes: Vec<Engine>,
     store: Store,
-    reach: Reach,
+    reach: RedisState,
     /// The store's clock, and how far each node's is ahead of it.
     now: Micros,
     ahead: Vec<Micros>,
@@ -75,14 +76,14 @@ impl Fleet {
             policy: Policy::new(&config),
             nodes: (0..nodes).map(|_| Engine::new(&config, true)).collect(),
             store: Store::default(),
-            reach: Reach::Up,
+            reach: RedisState::Up,
             now: START,
             ahead: vec![0; nodes],
             issued: Vec::new(),
         }
     }
 
-    fn begin(&self, node: usize, (client, target, headers): Visit<'_>) -> (Identity, Step) {
+    fn begin(&self, node: usize, (client, target, headers): Visit<'_>) -> (Identity, Progress) {
         let headers: Vec<_> = headers.iter().map(|(name, value)| Header { name, value: value.as_bytes() }).collect();
         let request = Request::new(client.parse().unwrap(), "GET", target.as_bytes(), &headers).unwrap();
         let who = self.policy.identify(&request);
@@ -93,8 +94,8 @@ impl Fleet {
     fn visit(&mut self, node: usize, visit: Visit<'_>) -> Verdict {
         let ((who, step), now) = (self.begin(node, visit), self.now + self.ahead[node]);
         let mut verdict = match step {
-            Step::Done(verdict) | Step::DoneAndReport(verdict) => verdict,
-            Step::Ask(pending, asks) => {
+            Progress::Done(verdict) | Progress::DoneAndReport(verdict) => verdict,
+            Progress::AskRedis(pending, asks) => {
                 self.nodes[node].limits.settle(&self.policy, *pending, Some(&self.store.call(&asks, self.now)), now)
             }
         };

@@ -2,7 +2,7 @@
 
 use super::{CLIENT, Fleet, Visit};
 use crate::engine::Decision::{Allowed, Limited, Shed};
-use crate::engine::{Layer, Reach, SECOND, Step, sha256};
+use crate::engine::{Layer, Progress, RedisState, SECOND, sha256};
 
 /// Whether two requests, on two nodes, spend the same budget.
 fn share(key: &str, first: Visit<'_>, second: Visit<'_>) -> bool {
@@ -78,7 +78,7 @@ fn a_global_refusal_spends_nothing_from_a_local_limit() {
     let mut fleet = Fleet::new(2, yaml);
     assert_eq!(fleet.in_turn(6, 0), 1);
 
-    assert_eq!(fleet.visit(1, (CLIENT, "/own", &[])).standing.unwrap().1.remaining, 2);
+    assert_eq!(fleet.visit(1, (CLIENT, "/own", &[])).tightest.unwrap().1.remaining, 2);
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn a_dry_run_counts_refusals_but_refuses_and_bans_nobody() {
 #[test]
 fn without_redis_each_node_keeps_its_own_limit() {
     let mut fleet = Fleet::new(3, "limits: {quota: 2/h}");
-    fleet.reach = Reach::Down;
+    fleet.reach = RedisState::Down;
 
     assert_eq!((fleet.in_turn(9, 0), fleet.store.calls), (6, 0));
 }
@@ -103,12 +103,12 @@ fn without_redis_each_node_keeps_its_own_limit() {
 #[test]
 fn a_limit_that_refuses_without_redis_sheds_and_spends_nothing() {
     let mut fleet = Fleet::new(1, "limits: {quota: {rate: 2/h, on_redis_failure: refuse}}");
-    let (_, Step::Ask(pending, _)) = fleet.begin(0, (CLIENT, "/", &[])) else { panic!("it does not ask") };
+    let (_, Progress::AskRedis(pending, _)) = fleet.begin(0, (CLIENT, "/", &[])) else { panic!("it does not ask") };
     assert_eq!(fleet.nodes[0].limits.settle(&fleet.policy, *pending, None, fleet.now).decision, Shed);
-    fleet.reach = Reach::Down;
+    fleet.reach = RedisState::Down;
     assert_eq!([0; 9].map(|node| fleet.get(node).decision), [Shed; 9]);
 
-    fleet.reach = Reach::Up;
+    fleet.reach = RedisState::Up;
 
     assert_eq!(fleet.in_turn(3, 0), 2);
 }
@@ -118,7 +118,7 @@ fn neither_a_dry_run_nor_a_local_limit_sheds_without_redis() {
     for setting in ["dry_run: true", "scope: local"] {
         let mut fleet =
             Fleet::new(1, &format!("limits: {{quota: {{rate: 2/h, on_redis_failure: refuse, {setting}}}}}"));
-        fleet.reach = Reach::Down;
+        fleet.reach = RedisState::Down;
 
         assert_eq!(fleet.get(0).decision, Allowed, "{setting}");
     }

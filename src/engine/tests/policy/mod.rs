@@ -14,7 +14,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use crate::config;
 use crate::engine::{
-    Ban, BotStatus, Decision, Engine, Identity, Micros, Policy, Reach, Request, SECOND, Step, Verdict, sha256,
+    Ban, BotStatus, Decision, Engine, Identity, Micros, Policy, Progress, RedisState, Request, SECOND, Verdict, sha256,
 };
 use crate::message::Header;
 
@@ -119,7 +119,7 @@ impl<'s> Visit<'s> {
         let (Site { policy, engine, .. }, now) = (self.site, self.site.now.get());
         let judged = self.with_request(|request, mut who| {
             engine.recall_bot(policy, &mut who, now);
-            let Step::Done(mut verdict) = engine.decide(policy, request, &who, Reach::Alone, now) else {
+            let Progress::Done(mut verdict) = engine.decide(policy, request, &who, RedisState::Alone, now) else {
                 panic!("a lone node has nobody to ask")
             };
             let ban = engine.conclude(policy, &who, &mut verdict, now);

@@ -5,7 +5,7 @@ use proptest::sample::select;
 
 use super::{Site, seeded};
 
-fn news() -> Site {
+fn events() -> Site {
     Site::new(
         "
         routes:
@@ -23,7 +23,7 @@ fn takes(rule: &str, target: &str) -> bool {
 
 #[test]
 fn every_spelling_of_a_path_takes_its_route() {
-    let site = news();
+    let site = events();
     for target in [
         "/search?page=2",
         "//search",
@@ -43,7 +43,7 @@ fn every_spelling_of_a_path_takes_its_route() {
 
 #[test]
 fn a_path_that_origins_read_in_two_ways_meets_both_routes() {
-    let site = news();
+    let site = events();
     for target in [
         "/search/..%2fstatic/x",
         "/%73earch/%2e%2e/static/x",
@@ -58,7 +58,7 @@ fn a_path_that_origins_read_in_two_ways_meets_both_routes() {
 
 #[test]
 fn only_the_plain_spelling_of_a_free_path_is_free() {
-    let site = news();
+    let site = events();
     assert_eq!(site.get("/robots.txt").routes(), ["robots"]);
     for target in ["/robots.txt/x", "/robots.txt.php", "/ROBOTS.TXT", "/robots.txt;x", "/x/..%2frobots.txt"] {
         assert!(site.get(target).routes().contains(&"rest"), "{target}");
@@ -118,7 +118,7 @@ proptest! {
 
     #[test]
     fn no_spelling_escapes_a_route(a in respelt("articles"), b in respelt("7"), c in respelt("comments")) {
-        prop_assert!(news().get(a + &b + &c).method("POST").routes().contains(&"comments"));
+        prop_assert!(events().get(a + &b + &c).method("POST").routes().contains(&"comments"));
     }
 
     #[test]
@@ -136,7 +136,7 @@ proptest! {
         text in r"(/|\.|\.\.|%2e|%2F|%ff|%|;|\\|\?|#|a|İ|search){0,12}",
         bytes in prop::collection::vec(any::<u8>(), 0..4),
     ) {
-        let seen = news().get([start.as_bytes(), text.as_bytes(), &bytes].concat()).with_request(|request, who| {
+        let seen = events().get([start.as_bytes(), text.as_bytes(), &bytes].concat()).with_request(|request, who| {
             let dotted = request.path.split(|b| *b == b'/').any(|segment| matches!(segment, b"." | b".."));
             request.path.starts_with(b"/") && !dotted && !who.routes.is_empty()
         });

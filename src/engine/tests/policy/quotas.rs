@@ -7,7 +7,7 @@ const KEYS: &str = "api_keys: {keys: [{name: a, sha256: hash-of-gold, tier: gold
 
 /// The limit that the headers would show, and what remains of it.
 fn standing<'s>(visit: &Visit<'s>) -> (&'s str, u32) {
-    let (budget, reading) = visit.send().standing.unwrap();
+    let (budget, reading) = visit.send().tightest.unwrap();
     (budget.limit(&visit.site.policy).name.as_str(), reading.remaining)
 }
 
@@ -51,7 +51,7 @@ fn a_fixed_window_resets_at_its_end() {
     let site = Site::limited("{rate: 3/m, algorithm: fixed_window}", "");
     site.wait(10.0);
     assert_eq!(site.get("/").passes(3), 3);
-    assert_eq!(site.get("/").send().standing.unwrap().1.wait, 50 * SECOND);
+    assert_eq!(site.get("/").send().tightest.unwrap().1.wait, 50 * SECOND);
 }
 
 #[test]

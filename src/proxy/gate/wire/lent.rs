@@ -14,11 +14,11 @@ use pingora::protocols::{
 };
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::{GATHER_BYTES, READ_CHUNK, Wire};
+use super::{BufferedStream, GATHER_BYTES, READ_CHUNK};
 
 /// The wire, on loan to Pingora. It ends where the request ends, so Pingora never reads into the
 /// next one, and the gate still has the connection however Pingora leaves it.
-pub struct Lent(pub Arc<Mutex<Wire>>);
+pub struct Lent(pub Arc<Mutex<BufferedStream>>);
 
 impl AsyncRead for Lent {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {

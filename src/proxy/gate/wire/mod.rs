@@ -31,7 +31,7 @@ const LINGER_BYTES: usize = 64 << 20;
 
 pub type Link = Either<Socket, Box<TlsStream<Socket>>>;
 
-pub struct Wire {
+pub struct BufferedStream {
     link: Link,
     /// Read from the client and not yet used.
     pub unread: BytesMut,
@@ -42,9 +42,16 @@ pub struct Wire {
     pub body_left: Option<u64>,
 }
 
-impl Wire {
+impl BufferedStream {
     pub fn new(link: Link) -> Self {
-        Wire { link, unread: BytesMut::new(), unsent: Vec::new(), sent: 0, broken_off: false, body_left: Some(0) }
+        BufferedStream {
+            link,
+            unread: BytesMut::new(),
+            unsent: Vec::new(),
+            sent: 0,
+            broken_off: false,
+            body_left: Some(0),
+        }
     }
 
     /// Reads more into `unread`. False at the end of the stream.

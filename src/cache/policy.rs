@@ -18,14 +18,14 @@ const MAX_VARY_NAMES: usize = 16;
 
 /// What of a request bears on whether its response may be shared.
 #[derive(Clone, Copy)]
-pub struct Asker {
+pub struct Requester {
     /// It has `Authorization` or an API key.
     pub authorised: bool,
     pub has_cookies: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Terms {
+pub struct CachePolicy {
     /// When the origin made it, on the node's clock.
     pub born: Micros,
     pub fresh_until: Micros,
@@ -41,12 +41,12 @@ pub struct Terms {
     pub vary: Vec<String>,
 }
 
-impl Terms {
+impl CachePolicy {
     /// `None` if it must not be stored. `asked_at` is when the origin was sent the request.
     pub fn of(
         status: u16,
         headers: &HeaderMap,
-        asker: Asker,
+        requester: Requester,
         options: &RouteCache,
         asked_at: Micros,
         now: Micros,
@@ -70,7 +70,7 @@ impl Terms {
         let public = says("public") || says("s-maxage") || says("must-revalidate");
         let no_store = says("no-store") || surrogate.iter().any(|directive| directive == "no-store");
         let unknown = StatusCode::from_u16(status).ok()?.canonical_reason().is_none();
-        if no_store || says("private") || (asker.authorised && !public) || (unknown && says("must-understand")) {
+        if no_store || says("private") || (requester.authorised && !public) || (unknown && says("must-understand")) {
             return None;
         }
 
@@ -84,7 +84,7 @@ impl Terms {
             });
         // An origin that says nothing may well have made the page for the cookies that it was sent,
         // unless the operator has named the cookies that matter.
-        let impersonal = !asker.authorised && (!asker.has_cookies || !options.bypass_cookies.is_empty());
+        let impersonal = !requester.authorised && (!requester.has_cookies || !options.bypass_cookies.is_empty());
         let pragma = control.is_none()
             && headers.get("pragma").is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"no-cache"));
         let by_default = options.ttl.filter(|_| impersonal && !pragma && CACHEABLE_BY_DEFAULT.contains(&status));
@@ -100,7 +100,7 @@ impl Terms {
         let ours = |window| if says("s-maxage") || lifetime == 0 { 0 } else { micros(window) };
         let window = |stated: Option<Micros>, default| if may_be_stale { stated.unwrap_or(ours(default)) } else { 0 };
         let while_revalidating = window(seconds(CacheControl::stale_while_revalidate), options.stale_while_revalidate);
-        let terms = Terms {
+        let policy = CachePolicy {
             born,
             fresh_until: born + lifetime,
             while_revalidating,
@@ -111,7 +111,7 @@ impl Terms {
             vary: vary(headers)?,
         };
         let can_revalidate = headers.contains_key(ETAG) || headers.contains_key(LAST_MODIFIED);
-        (can_revalidate || now < terms.fresh_until + terms.while_revalidating.max(terms.if_error)).then_some(terms)
+        (can_revalidate || now < policy.fresh_until + policy.while_revalidating.max(policy.if_error)).then_some(policy)
     }
 }
 

@@ -17,7 +17,7 @@ use crate::upstream::Pool;
 /// The `route` label of requests that no route takes. No route can have this name.
 const NO_ROUTE: &str = "(none)";
 
-pub struct Live {
+pub struct ConfigSnapshot {
     pub config: Config,
     pub policy: Policy,
     pub pools: Vec<Arc<Pool>>,
@@ -35,21 +35,21 @@ pub struct Live {
     route_metrics: Vec<RouteMetrics>,
 }
 
-impl Live {
+impl ConfigSnapshot {
     pub(super) async fn build(
         config: Config,
         policy: Policy,
-        previous: Option<&Live>,
+        previous: Option<&ConfigSnapshot>,
         metrics: &Metrics,
         clock: Clock,
     ) -> Result<Self, String> {
-        let access_log = match (&config.access_log, previous.and_then(|live| live.access_log.as_ref())) {
+        let access_log = match (&config.access_log, previous.and_then(|snapshot| snapshot.access_log.as_ref())) {
             (Some(wanted), Some(open)) if wanted.path == open.path => Some(open.clone()),
             (Some(wanted), _) => Some(Arc::new(AccessLog::open(&wanted.path, metrics)?)),
             (None, _) => None,
         };
         let pools = join_all(config.upstreams.iter().map(|(name, upstream)| {
-            let old = previous.and_then(|live| live.pools.iter().find(|pool| pool.name == name.value));
+            let old = previous.and_then(|snapshot| snapshot.pools.iter().find(|pool| pool.name == name.value));
             Pool::start(name, upstream, old, metrics)
         }))
         .await;
@@ -69,15 +69,17 @@ impl Live {
             metrics.bans.with_label_values(&[step.to_string()]);
         }
         let budget = |pool: &Arc<Pool>| {
-            let kept = previous
-                .and_then(|live| Some(live.budgets[live.pools.iter().position(|old| old.name == pool.name)?].clone()));
+            let kept = previous.and_then(|snapshot| {
+                Some(snapshot.budgets[snapshot.pools.iter().position(|old| old.name == pool.name)?].clone())
+            });
             kept.unwrap_or_else(|| OriginBudget::new(clock))
         };
-        let before = previous.into_iter().flat_map(|live| live.policy.clients.holders.iter().zip(&live.key_use));
+        let before =
+            previous.into_iter().flat_map(|snapshot| snapshot.policy.clients.holders.iter().zip(&snapshot.key_use));
         let mut uses: HashMap<_, _> = before.map(|(holder, used)| (&holder.name, used.clone())).collect();
         let key_use =
             policy.clients.holders.iter().map(|holder| uses.entry(&holder.name).or_default().clone()).collect();
-        Ok(Live {
+        Ok(ConfigSnapshot {
             key_use,
             loaded_at: clock.now(),
             budgets: pools.iter().map(budget).collect(),

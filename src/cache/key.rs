@@ -19,14 +19,14 @@ const CODINGS: [&str; 3] = ["gzip", "br", "zstd"];
 
 /// Fields are kept apart by line feeds, which none of them can hold.
 #[derive(Clone)]
-pub struct Locator {
+pub struct CacheKey {
     /// Host, target, then scheme and port, the route, and the keyed headers.
     bytes: Vec<u8>,
     host_end: usize,
     target_end: usize,
 }
 
-impl Locator {
+impl CacheKey {
     /// The route is part of it, since a parameter that the key leaves out may be what chose the route.
     /// Without `options` the whole query is kept.
     pub fn new(request: &Request<'_>, secure: bool, trusted: bool, route: &str, options: Option<&RouteCache>) -> Self {
@@ -49,7 +49,7 @@ impl Locator {
             bytes.push(b'\n');
             push_value(&mut bytes, request.headers, name);
         }
-        Locator { bytes, host_end: host.len(), target_end }
+        CacheKey { bytes, host_end: host.len(), target_end }
     }
 
     pub fn bytes(&self) -> &[u8] {

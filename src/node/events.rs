@@ -6,7 +6,7 @@ use tokio::sync::mpsc;
 
 use super::Node;
 use crate::cache::Purge;
-use crate::fleet::News;
+use crate::fleet::FleetEvent;
 
 impl Node {
     /// Purges here, and then in the fleet. False if there is no fleet.
@@ -19,30 +19,30 @@ impl Node {
 
     async fn purge_here(&self, purge: Purge) {
         self.metrics.cache_purges.inc();
-        let (cache, live) = (self.cache, self.live());
+        let (cache, snapshot) = (self.cache, self.snapshot());
         let _ = tokio::task::spawn_blocking(move || {
-            cache.purge(&purge, live.config.routes.iter().filter_map(|route| route.cache_options()))
+            cache.purge(&purge, snapshot.config.routes.iter().filter_map(|route| route.cache_options()))
         })
         .await;
     }
 
-    pub(super) async fn hear(self: Arc<Self>, mut inbox: mpsc::Receiver<News>) {
-        while let Some(news) = inbox.recv().await {
-            match news {
-                News::Ban(ban) => self.journal.iter().for_each(|journal| journal.append(ban.clone())),
-                News::Signature(signature) => self.shield.adopt(&signature, self.clock.now()),
-                News::SecretsRotated => self.agree_on_secrets().await,
-                News::ShieldMode(mode) => {
+    pub(super) async fn hear(self: Arc<Self>, mut inbox: mpsc::Receiver<FleetEvent>) {
+        while let Some(events) = inbox.recv().await {
+            match events {
+                FleetEvent::Ban(ban) => self.journal.iter().for_each(|journal| journal.append(ban.clone())),
+                FleetEvent::Signature(signature) => self.shield.adopt(&signature, self.clock.now()),
+                FleetEvent::SecretsRotated => self.agree_on_secrets().await,
+                FleetEvent::ShieldMode(mode) => {
                     tracing::info!(target: "tanggul::audit", "an operator on another node set the shield to {}", mode.as_str());
                     self.set_shield_mode(mode);
                     self.agree_on_secrets().await;
                 }
-                News::Purge(purge) => self.purge_here(purge).await,
-                News::Violations(tallies) => {
-                    let live = self.live();
+                FleetEvent::Purge(purge) => self.purge_here(purge).await,
+                FleetEvent::Violations(tallies) => {
+                    let snapshot = self.snapshot();
                     tallies
                         .into_iter()
-                        .filter_map(|tally| self.engine.absorb(&live.policy, tally, self.clock.now()))
+                        .filter_map(|tally| self.engine.absorb(&snapshot.policy, tally, self.clock.now()))
                         .for_each(|ban| self.announce(ban));
                 }
             }

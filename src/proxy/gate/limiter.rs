@@ -10,12 +10,12 @@ use parking_lot::Mutex;
 use slab::Slab;
 use tokio::task::AbortHandle;
 
-use super::places::Places;
+use super::places::Semaphore;
 use crate::clock::Clock;
 use crate::config::{Algorithm, BanAction};
 use crate::engine::{Entry, Listed, Meter, Micros, Quota, SECOND, Table, micros};
-use crate::node::{Live, Node};
-use crate::telemetry::Closed;
+use crate::node::{ConfigSnapshot, Node};
+use crate::telemetry::CloseReason;
 
 const MAX_CONNECTIONS: usize = 100_000;
 const CLIENT_SHARDS: usize = 64;
@@ -25,7 +25,7 @@ const SAMPLE: usize = 256;
 /// A transfer that has been stuck this long may give way.
 const STUCK_FOR: Micros = SECOND / 4;
 
-pub struct Door {
+pub struct ConnectionLimiter {
     node: Arc<Node>,
     /// One for each worker thread.
     lanes: Vec<Lane>,
@@ -34,21 +34,21 @@ pub struct Door {
     hasher: ahash::RandomState,
     /// What the descriptor limit allows, when each client may need a connection to an origin too.
     affordable: usize,
-    pub tarpitted: Places,
-    pub paced: Places,
-    pub refreshes: Places,
-    pub streamed_uploads: Places,
+    pub tarpitted: Semaphore,
+    pub paced: Semaphore,
+    pub refreshes: Semaphore,
+    pub streamed_uploads: Semaphore,
 }
 
 #[derive(Default)]
 struct Lane {
     open: AtomicUsize,
-    seats: Mutex<Slab<Arc<Seat>>>,
+    seats: Mutex<Slab<Arc<ConnectionHandle>>>,
 }
 
 /// What a connection is doing, in the order in which connections give way.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Doing {
+pub enum ConnectionState {
     Busy,
     /// Part of a request, or of a handshake, has come.
     Arriving,
@@ -58,7 +58,7 @@ pub enum Doing {
 }
 
 /// A connection as the door sees it.
-pub struct Seat {
+pub struct ConnectionHandle {
     /// What it is doing in the low three bits, and since when above them.
     state: AtomicU64,
     /// Since when a body or a response has waited for the client. 0 if none is waiting.
@@ -68,12 +68,12 @@ pub struct Seat {
 }
 
 /// A connection's share of the counts, given back when it is dropped.
-pub struct Ticket {
-    door: Arc<Door>,
+pub struct ConnectionGuard {
+    limiter: Arc<ConnectionLimiter>,
     pub lane: usize,
     key: usize,
     client: Option<IpNet>,
-    pub seat: Arc<Seat>,
+    pub handle: Arc<ConnectionHandle>,
 }
 
 struct Arrivals {
@@ -87,10 +87,10 @@ impl Entry for Arrivals {
     }
 }
 
-impl Seat {
-    pub fn set(&self, doing: Doing) {
-        let since = if doing == Doing::Busy { 0 } else { self.clock.now() };
-        self.state.store(since << 3 | doing as u64, Relaxed);
+impl ConnectionHandle {
+    pub fn set(&self, wanted: ConnectionState) {
+        let since = if wanted == ConnectionState::Busy { 0 } else { self.clock.now() };
+        self.state.store(since << 3 | wanted as u64, Relaxed);
     }
 
     pub fn set_stuck(&self, stuck: bool) {
@@ -102,9 +102,9 @@ impl Seat {
     }
 
     /// For how long it has been doing this, if it is.
-    pub fn has_been(&self, doing: Doing, now: Micros) -> Option<Micros> {
+    pub fn has_been(&self, wanted: ConnectionState, now: Micros) -> Option<Micros> {
         let state = self.state.load(Relaxed);
-        (state & 7 == doing as u64).then(|| now.saturating_sub(state >> 3))
+        (state & 7 == wanted as u64).then(|| now.saturating_sub(state >> 3))
     }
 
     /// Higher gives way sooner: the tarpit first, then whoever has kept the node waiting longest.
@@ -112,30 +112,30 @@ impl Seat {
     fn dispensability(&self, now: Micros) -> Option<Micros> {
         let stuck =
             Some(self.stuck_since.load(Relaxed)).filter(|since| *since != 0).map(|since| now.saturating_sub(since));
-        (self.has_been(Doing::Tarpitted, now).map(|held| held + now))
-            .or(self.has_been(Doing::Idle, now))
-            .or(self.has_been(Doing::Arriving, now))
-            .or(self.has_been(Doing::Busy, now).and(stuck).filter(|stuck| *stuck >= STUCK_FOR))
+        (self.has_been(ConnectionState::Tarpitted, now).map(|held| held + now))
+            .or(self.has_been(ConnectionState::Idle, now))
+            .or(self.has_been(ConnectionState::Arriving, now))
+            .or(self.has_been(ConnectionState::Busy, now).and(stuck).filter(|stuck| *stuck >= STUCK_FOR))
     }
 
     pub fn close(&self) {
-        self.set(Doing::Leaving);
+        self.set(ConnectionState::Leaving);
         self.task.get().into_iter().for_each(AbortHandle::abort);
     }
 }
 
-impl Door {
+impl ConnectionLimiter {
     pub fn new(node: Arc<Node>, lanes: usize, descriptors: usize) -> Arc<Self> {
-        Arc::new(Door {
+        Arc::new(ConnectionLimiter {
             lanes: (0..lanes).map(|_| Lane::default()).collect(),
             per_client: (0..CLIENT_SHARDS).map(|_| Mutex::default()).collect(),
             arrivals: Table::new(MAX_TRACKED_ARRIVALS),
             hasher: ahash::RandomState::new(),
             affordable: ((descriptors - (descriptors / 4).min(256)) / 2).clamp(1, MAX_CONNECTIONS),
-            tarpitted: Places::new(Some(node.metrics.tarpit_held.clone())),
-            paced: Places::new(None),
-            refreshes: Places::new(None),
-            streamed_uploads: Places::new(None),
+            tarpitted: Semaphore::new(Some(node.metrics.tarpit_held.clone())),
+            paced: Semaphore::new(None),
+            refreshes: Semaphore::new(None),
+            streamed_uploads: Semaphore::new(None),
             node,
         })
     }
@@ -144,16 +144,25 @@ impl Door {
         self.lanes.iter().map(|lane| lane.open.load(Relaxed)).sum()
     }
 
-    pub fn capacity(&self, live: &Live) -> usize {
-        live.config.connections.max.map_or(self.affordable, |max| max.get())
+    pub fn capacity(&self, snapshot: &ConfigSnapshot) -> usize {
+        snapshot.config.connections.max.map_or(self.affordable, |max| max.get())
     }
 
     /// Lets a connection in, on the worker with the fewest. `client` is `None` while the PROXY
     /// header is still to name it.
-    pub fn admit(self: &Arc<Self>, live: &Live, client: Option<IpAddr>, tls: bool) -> Result<Ticket, Closed> {
-        let (lane, _) =
-            self.lanes.iter().enumerate().min_by_key(|(_, lane)| lane.open.load(Relaxed)).ok_or(Closed::NodeFull)?;
-        let seat = Arc::new(Seat {
+    pub fn admit(
+        self: &Arc<Self>,
+        snapshot: &ConfigSnapshot,
+        client: Option<IpAddr>,
+        tls: bool,
+    ) -> Result<ConnectionGuard, CloseReason> {
+        let (lane, _) = self
+            .lanes
+            .iter()
+            .enumerate()
+            .min_by_key(|(_, lane)| lane.open.load(Relaxed))
+            .ok_or(CloseReason::NodeFull)?;
+        let handle = Arc::new(ConnectionHandle {
             state: AtomicU64::new(0),
             stuck_since: AtomicU64::new(0),
             task: OnceLock::new(),
@@ -161,16 +170,16 @@ impl Door {
         });
         self.lanes[lane].open.fetch_add(1, Relaxed);
         self.node.metrics.connections_open.inc();
-        let key = self.lanes[lane].seats.lock().insert(seat.clone());
-        let mut ticket = Ticket { door: self.clone(), lane, key, client: None, seat };
+        let key = self.lanes[lane].seats.lock().insert(handle.clone());
+        let mut guard = ConnectionGuard { limiter: self.clone(), lane, key, client: None, handle };
         if let Some(client) = client {
-            ticket.assign(live, client, tls)?;
+            guard.assign(snapshot, client, tls)?;
         }
-        if self.open() > self.capacity(live) && !self.make_room() {
-            return Err(Closed::NodeFull);
+        if self.open() > self.capacity(snapshot) && !self.make_room() {
+            return Err(CloseReason::NodeFull);
         }
-        ticket.seat.set(Doing::Idle);
-        Ok(ticket)
+        guard.handle.set(ConnectionState::Idle);
+        Ok(guard)
     }
 
     /// Closes the connection that is least missed. False if all that it looked at are at work.
@@ -184,13 +193,15 @@ impl Door {
                 .filter_map(|key| seats.get(key))
                 .take((SAMPLE / self.lanes.len()).max(16));
             sample
-                .filter_map(|seat| Some((seat.dispensability(now)?, seat)))
+                .filter_map(|handle| Some((handle.dispensability(now)?, handle)))
                 .max_by_key(|(rank, _)| *rank)
-                .map(|(rank, seat)| (rank, seat.clone()))
+                .map(|(rank, handle)| (rank, handle.clone()))
         };
-        let Some((_, seat)) = self.lanes.iter().filter_map(best_of).max_by_key(|(rank, _)| *rank) else { return false };
-        seat.close();
-        self.node.metrics.closed(Closed::GaveWay).inc();
+        let Some((_, handle)) = self.lanes.iter().filter_map(best_of).max_by_key(|(rank, _)| *rank) else {
+            return false;
+        };
+        handle.close();
+        self.node.metrics.closed(CloseReason::GaveWay).inc();
         true
     }
 
@@ -199,13 +210,13 @@ impl Door {
         let now = self.node.clock.now();
         for lane in &self.lanes {
             // An HTTP/2 connection with no open stream may still be sending the end of its last answer.
-            let idle = |seat: &Seat| {
-                seat.has_been(Doing::Idle, now).is_some_and(|idle| idle >= at_least)
-                    && seat.stuck_since.load(Relaxed) == 0
+            let idle = |handle: &ConnectionHandle| {
+                handle.has_been(ConnectionState::Idle, now).is_some_and(|idle| idle >= at_least)
+                    && handle.stuck_since.load(Relaxed) == 0
             };
-            let seats: Vec<Arc<Seat>> =
-                lane.seats.lock().iter().map(|(_, seat)| seat).filter(|seat| idle(seat)).cloned().collect();
-            seats.iter().for_each(|seat| seat.close());
+            let seats: Vec<Arc<ConnectionHandle>> =
+                lane.seats.lock().iter().map(|(_, handle)| handle).filter(|handle| idle(handle)).cloned().collect();
+            seats.iter().for_each(|handle| handle.close());
         }
     }
 
@@ -214,20 +225,22 @@ impl Door {
     }
 }
 
-impl Ticket {
+impl ConnectionGuard {
     /// Checks the peer against the lists, the bans and its own connection limits.
-    pub fn assign(&mut self, live: &Live, peer: IpAddr, tls: bool) -> Result<(), Closed> {
-        let (door, clients, limits) = (&self.door, &live.policy.clients, &live.config.connections);
+    pub fn assign(&mut self, snapshot: &ConfigSnapshot, peer: IpAddr, tls: bool) -> Result<(), CloseReason> {
+        let (limiter, clients, limits) = (&self.limiter, &snapshot.policy.clients, &snapshot.config.connections);
         match clients.listed(peer) {
             _ if clients.is_trusted(peer) => return Ok(()),
             Some(Listed::Allow) => return Ok(()),
             // Without TLS a 403 costs next to nothing, and tells the client why.
-            Some(Listed::Deny) if tls => return Err(Closed::Denied),
+            Some(Listed::Deny) if tls => return Err(CloseReason::Denied),
             _ => {}
         }
-        let now = door.node.clock.now();
-        if live.policy.bans.action == BanAction::Drop && door.node.engine.is_peer_banned(&live.policy, peer, now) {
-            return Err(Closed::Banned);
+        let now = limiter.node.clock.now();
+        if snapshot.policy.bans.action == BanAction::Drop
+            && limiter.node.engine.is_peer_banned(&snapshot.policy, peer, now)
+        {
+            return Err(CloseReason::Banned);
         }
         let client = clients.group(peer);
         let rate = limits.new_per_client;
@@ -237,8 +250,8 @@ impl Ticket {
             period: micros(rate.period),
             capacity: limits.new_per_client_burst.0,
         };
-        let within_rate = door.arrivals.upsert(
-            door.hasher.hash_one(client),
+        let within_rate = limiter.arrivals.upsert(
+            limiter.hasher.hash_one(client),
             now,
             || Arrivals { meter: Meter::new(quota.algorithm), idle_at: 0 },
             |arrivals| {
@@ -248,12 +261,12 @@ impl Ticket {
             },
         );
         if within_rate == Some(false) {
-            return Err(Closed::NewPerClient);
+            return Err(CloseReason::NewPerClient);
         }
-        let mut shard = door.client_shard(client).lock();
+        let mut shard = limiter.client_shard(client).lock();
         let open = shard.entry(client).or_insert(0);
         if *open >= limits.per_client.0 {
-            return Err(Closed::PerClient);
+            return Err(CloseReason::PerClient);
         }
         *open += 1;
         self.client = Some(client);
@@ -261,15 +274,15 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for ConnectionGuard {
     fn drop(&mut self) {
-        let lane = &self.door.lanes[self.lane];
+        let lane = &self.limiter.lanes[self.lane];
         lane.seats.lock().try_remove(self.key);
         lane.open.fetch_sub(1, Relaxed);
-        self.door.node.metrics.connections_open.dec();
+        self.limiter.node.metrics.connections_open.dec();
         if let Some(client) = self.client
             && let std::collections::hash_map::Entry::Occupied(mut open) =
-                self.door.client_shard(client).lock().entry(client)
+                self.limiter.client_shard(client).lock().entry(client)
         {
             *open.get_mut() -= 1;
             if *open.get() == 0 {
