@@ -28,7 +28,6 @@ mod state;
 mod telemetry;
 mod tls;
 mod upstream;
-mod words;
 
 #[doc(hidden)]
 pub use cli::main;

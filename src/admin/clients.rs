@@ -123,7 +123,7 @@ pub fn refusal(node: &Node, id: &str) -> Result<Response, Response> {
         api_key: refusal.api_key.map(|name| name.to_string()),
         request: String::from_utf8_lossy(&refusal.gist).into_owned(),
         route: refusal.route.map(|name| name.to_string()),
-        decision: refusal.decision.as_str().to_owned(),
+        decision: refusal.decision.into_str().to_owned(),
         limit: refusal.limit.map(|(name, _)| name.to_string()),
         retry_after_seconds: refusal.retry_at.checked_sub(refusal.at).map(seconds_up),
     };

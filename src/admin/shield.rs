@@ -39,7 +39,7 @@ pub fn state(node: &Node) -> ShieldState {
         expires_at: timestamp(signature.until),
     });
     ShieldState {
-        mode: node.shield_mode().as_str().to_owned(),
+        mode: node.shield_mode().into_str().to_owned(),
         active: node.shield.is_raised(),
         signatures: signatures.collect(),
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
 use super::shield::{self, ShieldState};
 use super::{failure, json};
@@ -81,7 +82,7 @@ pub fn status(node: &Node) -> Status {
         loaded_at: timestamp(snapshot.loaded_at / SECOND * SECOND),
         draining: node.is_draining(),
         connections: metrics.connections_open.get(),
-        decisions: metrics.totals().map(|(decision, count)| (decision.as_str().to_owned(), count)).into(),
+        decisions: metrics.totals().map(|(decision, count)| (decision.into_str().to_owned(), count)).into(),
         routes,
         bans_active: node.engine.bans.count_in_force(now),
         tarpit_held: metrics.tarpit_held.get(),
@@ -97,9 +98,9 @@ pub fn status(node: &Node) -> Status {
             bytes: node.cache.bytes(),
             memory: node.started_with.cache.memory.0,
             entries: node.cache.entries(),
-            results: CacheResult::ALL
+            results: CacheResult::VARIANTS
                 .iter()
-                .map(|result| (result.as_str().to_owned(), metrics.cache(*result).get()))
+                .map(|result| (result.into_str().to_owned(), metrics.cache(*result).get()))
                 .collect(),
         },
         upstreams: upstreams(&snapshot, now),
@@ -116,15 +117,16 @@ pub async fn reload(node: &Node) -> Result<Response, Response> {
 
 fn routes(snapshot: &ConfigSnapshot) -> Vec<RouteStatus> {
     let decisions = |route: usize| {
-        Decision::ALL
-            .map(|decision| (decision.as_str().to_owned(), snapshot.route_metrics(Some(route)).count(decision).get()))
+        Decision::VARIANTS.iter().map(move |&decision| {
+            (decision.into_str().to_owned(), snapshot.route_metrics(Some(route)).count(decision).get())
+        })
     };
     snapshot
         .policy
         .routes
         .iter()
         .enumerate()
-        .map(|(index, route)| RouteStatus { name: route.name.to_string(), decisions: decisions(index).into() })
+        .map(|(index, route)| RouteStatus { name: route.name.to_string(), decisions: decisions(index).collect() })
         .collect()
 }
 

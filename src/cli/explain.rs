@@ -150,7 +150,7 @@ fn limits(config: &Config, policy: &Policy, request: &Request<'_>, who: &Identit
         [
             limit.name.to_string(),
             size.tier.as_ref().map_or("base".to_owned(), ToString::to_string),
-            format!("{rate}{burst}, {}", size.quota.algorithm.as_str()),
+            format!("{rate}{burst}, {}", size.quota.algorithm.into_str()),
             charge.cost.to_string(),
             limit.key.iter().map(|part| key(part, policy, request, who)).collect::<Vec<_>>().join(" + "),
             notes.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note).collect::<Vec<_>>().join("; "),

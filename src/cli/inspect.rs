@@ -11,6 +11,7 @@ use super::table::{pairs, table};
 use crate::admin::{ClientEntry, RefusalEntry, ReloadOutcome, Status};
 use crate::config::printable;
 use crate::engine::Decision;
+use crate::telemetry::each;
 
 pub fn status(admin: &Admin) -> Result<(), String> {
     admin.show("GET", "status", None, |status: Status| {
@@ -39,7 +40,7 @@ pub fn status(admin: &Admin) -> Result<(), String> {
         ]);
         let routes = status.routes.iter().map(|route| {
             let [a, b, c, d, e, f] =
-                Decision::ALL.map(|decision| route.decisions.get(decision.as_str()).unwrap_or(&0).to_string());
+                each(|decision: Decision| route.decisions.get(decision.into_str()).unwrap_or(&0).to_string());
             [route.name.clone(), a, b, c, d, e, f]
         });
         let servers = status.upstreams.iter().flat_map(|upstream| {

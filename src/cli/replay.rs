@@ -127,9 +127,9 @@ fn for_people(report: &Report) -> String {
 
 fn decisions(outcome: &Outcome, requests: u64) -> String {
     let row = |decision: Decision| {
-        let count = outcome.decisions[decision.as_str()];
+        let count = outcome.decisions[decision.into_str()];
         [
-            decision.as_str().to_owned(),
+            decision.into_str().to_owned(),
             count.to_string(),
             format!("{:.2}%", count as f64 * 100.0 / requests.max(1) as f64),
         ]

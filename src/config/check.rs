@@ -132,7 +132,7 @@ fn limit(limit: &Limit, reader: &mut Reader<'_>) {
             reader.error(size.rate.at, Fault::new(message, "use `algorithm: sliding_window` for a count this high"));
         }
         if let Some(burst) = size.burst.filter(|_| !limit.algorithm.has_burst()) {
-            let message = format!("`burst` has no meaning for {}", limit.algorithm.as_str());
+            let message = format!("`burst` has no meaning for {}", limit.algorithm.into_str());
             reader.error(burst.at, Fault::new(message, "remove it, or use token_bucket or leaky_bucket"));
         }
     }

@@ -78,32 +78,32 @@ section! {
 
 choice! {
     pub enum Algorithm {
-        TokenBucket = "token_bucket",
-        LeakyBucket = "leaky_bucket",
-        FixedWindow = "fixed_window",
-        SlidingWindow = "sliding_window",
-        SlidingLog = "sliding_log",
+        TokenBucket,
+        LeakyBucket,
+        FixedWindow,
+        SlidingWindow,
+        SlidingLog,
     }
 
     pub enum Scope {
-        Global = "global",
-        Local = "local",
+        Global,
+        Local,
     }
 
     pub enum SyncMode {
-        Exact = "exact",
-        Batched = "batched",
+        Exact,
+        Batched,
     }
 
     pub enum OnRedisFailure {
-        Local = "local",
-        Refuse = "refuse",
+        Local,
+        Refuse,
     }
 
     pub enum BanAction {
-        Tarpit = "tarpit",
-        Reject = "reject",
-        Drop = "drop",
+        Tarpit,
+        Reject,
+        Drop,
     }
 }
 

@@ -134,8 +134,8 @@ section! {
 
 choice! {
     pub enum Balance {
-        RoundRobin = "round_robin",
-        ConsistentHash = "consistent_hash",
+        RoundRobin,
+        ConsistentHash,
     }
 }
 

@@ -81,15 +81,15 @@ section! {
 
 choice! {
     pub enum HeaderStyle {
-        XRatelimit = "x_ratelimit",
-        Ietf = "ietf",
-        Both = "both",
-        None = "none",
+        XRatelimit,
+        Ietf,
+        Both,
+        None,
     }
 
     pub enum ResetStyle {
-        Seconds = "seconds",
-        Epoch = "epoch",
+        Seconds,
+        Epoch,
     }
 }
 

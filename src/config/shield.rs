@@ -26,10 +26,10 @@ section! {
 
 choice! {
     pub enum ShieldMode {
-        Disabled = "disabled",
-        Observe = "observe",
-        Auto = "auto",
-        Always = "always",
+        Disabled,
+        Observe,
+        Auto,
+        Always,
     }
 }
 

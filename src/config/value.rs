@@ -223,18 +223,25 @@ macro_rules! section {
 
 /// Declares a choice of words. Letter case, and `-` or a space for `_`, make no difference.
 macro_rules! choice {
-    ($($(#[doc = $doc:literal])* pub enum $name:ident { $($variant:ident = $word:literal,)+ })+) => {$(
-        $crate::words::words! { $(#[doc = $doc])* pub enum $name { $($variant = $word,)+ } }
+    ($($(#[doc = $doc:literal])* pub enum $name:ident { $($variant:ident,)+ })+) => {$(
+        $(#[doc = $doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr, strum::VariantArray)]
+        #[strum(serialize_all = "snake_case", const_into_str)]
+        pub enum $name {
+            $($variant,)+
+        }
 
         impl $name {
+            const WORDS: &[&str] = &[$($name::$variant.into_str()),+];
+
             pub fn parse(text: &str) -> Result<Self, $crate::config::Fault> {
                 let word = text.to_ascii_lowercase().replace(['-', ' '], "_");
-                let found = $name::ALL.into_iter().find(|choice| choice.as_str() == word);
-                found.ok_or_else(|| $crate::config::Fault::unknown("value", text, [$($word),+]))
+                let found = [$($name::$variant),+].into_iter().find(|choice| choice.into_str() == word);
+                found.ok_or_else(|| $crate::config::Fault::unknown("value", text, $name::WORDS.iter().copied()))
             }
         }
 
-        $crate::config::value::scalar!($name, serde_json::json!({"enum": [$($word),+]}), $name::parse);
+        $crate::config::value::scalar!($name, serde_json::json!({"enum": $name::WORDS}), $name::parse);
     )+};
 }
 

@@ -149,7 +149,7 @@ impl Limit {
                 period: micros(size.rate.period),
                 capacity,
             };
-            let identity = format!("{name}:{}:{}", limit.algorithm.as_str(), tier.unwrap_or_default());
+            let identity = format!("{name}:{}:{}", limit.algorithm.into_str(), tier.unwrap_or_default());
             Arc::new(TierQuota {
                 tier: tier.map(|tier| Name(tier.into())),
                 quota,

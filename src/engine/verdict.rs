@@ -6,25 +6,25 @@ use super::digest::Digest;
 use super::meter::Reading;
 use super::policy::{Limit, Policy, TierQuota};
 use super::time::Micros;
-use crate::words::words;
+use strum::{IntoStaticStr, VariantArray};
 
-words! {
-    pub enum Decision {
-        Allowed = "allowed",
-        Limited = "limited",
-        Banned = "banned",
-        Denied = "denied",
-        Challenged = "challenged",
-        Shed = "shed",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Decision {
+    Allowed,
+    Limited,
+    Banned,
+    Denied,
+    Challenged,
+    Shed,
 }
 
-words! {
-    /// Who refused.
-    pub enum Layer {
-        Local = "local",
-        Global = "global",
-    }
+/// Who refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Layer {
+    Local,
+    Global,
 }
 
 /// One limit at one of its sizes, by their indexes in the policy.

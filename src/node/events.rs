@@ -33,7 +33,7 @@ impl Node {
                 FleetEvent::Signature(signature) => self.shield.adopt(&signature, self.clock.now()),
                 FleetEvent::SecretsRotated => self.agree_on_secrets().await,
                 FleetEvent::ShieldMode(mode) => {
-                    tracing::info!(target: "tanggul::audit", "an operator on another node set the shield to {}", mode.as_str());
+                    tracing::info!(target: "tanggul::audit", "an operator on another node set the shield to {}", mode.into_str());
                     self.set_shield_mode(mode);
                     self.agree_on_secrets().await;
                 }

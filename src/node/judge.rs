@@ -111,7 +111,7 @@ impl Node {
             // A range file has settled it.
             self.metrics
                 .bot_verifications
-                .with_label_values(&[snapshot.policy.crawlers.all[crawler].name.as_str(), status.as_str()])
+                .with_label_values(&[snapshot.policy.crawlers.all[crawler].name.as_str(), status.into_str()])
                 .inc();
             return None;
         }
@@ -146,7 +146,7 @@ impl Node {
             let crawler = &snapshot.policy.crawlers.all[crawler];
             let status = snapshot.resolver.verify(address, &crawler.domains).await;
             engine.verdicts.record(slot, status, clock.now());
-            metrics.bot_verifications.with_label_values(&[crawler.name.as_str(), status.as_str()]).inc();
+            metrics.bot_verifications.with_label_values(&[crawler.name.as_str(), status.into_str()]).inc();
             lookups.land(slot, address, status, &sender);
         });
         Some(flight)

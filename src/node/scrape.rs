@@ -1,4 +1,5 @@
 //! The gauges that are only worked out when Prometheus asks.
+use strum::VariantArray;
 
 use super::Node;
 use crate::config::ShieldMode;
@@ -38,8 +39,8 @@ impl Node {
             metrics.origin_waiting.with_label_values(&name).set(state.waiting as i64);
         }
         metrics.shield_signatures.set(self.shield.signatures().len() as i64);
-        for mode in ShieldMode::ALL {
-            metrics.shield_mode.with_label_values(&[mode.as_str()]).set((mode == self.shield_mode()).into());
+        for mode in ShieldMode::VARIANTS.iter().copied() {
+            metrics.shield_mode.with_label_values(&[mode.into_str()]).set((mode == self.shield_mode()).into());
         }
         metrics.render()
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use strum::VariantArray;
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::{ConfigSnapshot, Node};
@@ -16,16 +17,16 @@ const AGREE_EVERY: Duration = Duration::from_secs(5);
 
 impl Node {
     pub fn shield_mode(&self) -> ShieldMode {
-        ShieldMode::ALL[usize::from(self.shield_mode.load(Relaxed))]
+        ShieldMode::VARIANTS[usize::from(self.shield_mode.load(Relaxed))]
     }
 
     /// An operator's order, which stands until a restart or until the file's mode changes. Returns
     /// whether the other nodes were told, or `None` if there is no fleet.
     pub async fn order_shield(&self, mode: ShieldMode) -> Option<bool> {
-        tracing::info!(target: "tanggul::audit", "operator set the shield to {}", mode.as_str());
+        tracing::info!(target: "tanggul::audit", "operator set the shield to {}", mode.into_str());
         self.set_shield_mode(mode);
         self.agree_on_secrets().await;
-        Some(self.fleet.as_ref()?.tell_fleet(&Notice::ShieldMode(mode.as_str().to_owned())).await)
+        Some(self.fleet.as_ref()?.tell_fleet(&Notice::ShieldMode(mode.into_str().to_owned())).await)
     }
 
     /// Signs with a new secret from now on. Cookies signed with the one before it still count.

@@ -62,7 +62,7 @@ impl ConfigSnapshot {
         // Series that exist from the start, so that their first rise shows in `rate()`.
         for crawler in &policy.crawlers.all {
             for status in [BotStatus::Verified, BotStatus::Failed, BotStatus::Unknown] {
-                metrics.bot_verifications.with_label_values(&[crawler.name.as_str(), status.as_str()]);
+                metrics.bot_verifications.with_label_values(&[crawler.name.as_str(), status.into_str()]);
             }
         }
         for step in 1..=config.bans.durations.len() {

@@ -208,7 +208,7 @@ impl RequestContext {
                 route: self.who.route().map(|route| policy.routes[route].name.clone()),
                 limit: refused.map(|(limit, layer)| (policy.limits[*limit].name.clone(), *layer)),
                 api_key: policy.holder(&self.who).map(|holder| holder.name.clone()),
-                class: self.standing.map(|standing| standing.rank.class.as_str()),
+                class: self.standing.map(|standing| standing.rank.class.into_str()),
                 retry_at: verdict.retry_at,
             });
         }
@@ -233,7 +233,7 @@ impl RequestContext {
             client: self.who.address,
             asked,
             route: self.who.route().map(|route| policy.routes[route].name.as_str()),
-            decision: self.verdict.decision.as_str(),
+            decision: self.verdict.decision.into_str(),
             limit: self.verdict.refused_by(policy).map(|limit| limit.name.as_str()),
             dry_run: refusals.filter(|limit| limit.dry_run).map(|limit| limit.name.as_str()).collect(),
             api_key: policy.holder(&self.who).map(|holder| holder.name.as_str()),
@@ -242,8 +242,8 @@ impl RequestContext {
                 .bot
                 .filter(|_| self.who.is_verified_bot())
                 .map(|(crawler, _)| policy.crawlers.all[crawler].name.as_str()),
-            shield: self.standing.map(|standing| standing.rank.class.as_str()),
-            cache: self.caching.as_ref().map(|caching| caching.result.as_str()),
+            shield: self.standing.map(|standing| standing.rank.class.into_str()),
+            cache: self.caching.as_ref().map(|caching| caching.result.into_str()),
             status: self.status.unwrap_or(if too_slow { 408 } else { NO_ANSWER }),
             bytes: self.bytes,
             duration_ms: duration as f64 / 1000.0,

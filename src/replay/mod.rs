@@ -56,7 +56,7 @@ pub fn replay(config: &Config, against: Option<&Config>, logs: Vec<Log>, options
         outcome: second.outcome(),
         changes: changes
             .into_iter()
-            .map(|((from, to), requests)| Change { from: from.as_str(), to: to.as_str(), requests })
+            .map(|((from, to), requests)| Change { from: from.into_str(), to: to.into_str(), requests })
             .collect(),
         newly_refused: second.refused_only_here(&first),
         no_longer_refused: first.refused_only_here(&second),

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use strum::VariantArray;
 
 use super::input::Trouble;
 use super::run::{Client, Refused, Run};
@@ -112,7 +113,10 @@ impl Run {
                 .collect(),
         });
         Outcome {
-            decisions: Decision::ALL.map(|decision| (decision.as_str(), self.decisions[decision as usize])).into(),
+            decisions: Decision::VARIANTS
+                .iter()
+                .map(|&decision| (decision.into_str(), self.decisions[decision as usize]))
+                .collect(),
             unrouted: self.unrouted,
             from_trusted_proxies: self.from_silent_proxies,
             clients: self.clients.len(),

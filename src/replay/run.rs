@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use ipnet::IpNet;
 use smallvec::SmallVec;
+use strum::VariantArray;
 
 use super::line::{Field, Logged};
 use crate::config::{Algorithm, Config, Name};
@@ -29,7 +30,7 @@ pub enum Client {
 /// Kept only for a client that was refused, or would have been but for a dry run.
 #[derive(Default)]
 pub struct Refused {
-    pub decisions: [u64; Decision::ALL.len()],
+    pub decisions: [u64; Decision::VARIANTS.len()],
     /// By the limit's index.
     pub limits: SmallVec<[(usize, u64); 2]>,
     pub bans: u32,
@@ -56,7 +57,7 @@ pub struct Run {
     engine: Engine,
     keys: HashMap<Name, usize>,
     trust_crawlers: bool,
-    pub decisions: [u64; Decision::ALL.len()],
+    pub decisions: [u64; Decision::VARIANTS.len()],
     pub unrouted: u64,
     pub from_silent_proxies: u64,
     pub refusals: Vec<u64>,

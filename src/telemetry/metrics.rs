@@ -8,30 +8,30 @@ use prometheus::{
 
 use crate::engine::shield::Class;
 use crate::engine::{Decision, Layer};
-use crate::words::words;
+use strum::{IntoStaticStr, VariantArray};
 
 const DURATION_BUCKETS: &[f64] = &[0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
 
-words! {
-    /// What the cache did for a request.
-    pub enum CacheResult {
-        Hit = "hit",
-        Stale = "stale",
-        Revalidated = "revalidated",
-        Expired = "expired",
-        Miss = "miss",
-        Bypass = "bypass",
-    }
+/// What the cache did for a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum CacheResult {
+    Hit,
+    Stale,
+    Revalidated,
+    Expired,
+    Miss,
+    Bypass,
 }
 
-words! {
-    /// What became of a request that needed the origin while the shield was raised.
-    pub enum ShieldOutcome {
-        Admitted = "admitted",
-        Stale = "stale",
-        Challenged = "challenged",
-        Shed = "shed",
-    }
+/// What became of a request that needed the origin while the shield was raised.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum ShieldOutcome {
+    Admitted,
+    Stale,
+    Challenged,
+    Shed,
 }
 
 impl CacheResult {
@@ -40,28 +40,28 @@ impl CacheResult {
     }
 }
 
-words! {
-    /// Why the node closed a connection or ended a request by itself.
-    pub enum CloseReason {
-        Denied = "denied",
-        Banned = "banned",
-        NodeFull = "node_full",
-        GaveWay = "gave_way",
-        PerClient = "per_client",
-        NewPerClient = "new_per_client",
-        ProxyHeader = "proxy_header",
-        HandshakeFailed = "handshake_failed",
-        HandshakeTimeout = "handshake_timeout",
-        HeaderTimeout = "header_timeout",
-        HeaderSize = "header_size",
-        Malformed = "malformed",
-        Idle = "idle",
-        BodySize = "body_size",
-        SlowBody = "slow_body",
-        SlowRead = "slow_read",
-        H2Resets = "h2_resets",
-        H2Streams = "h2_streams",
-    }
+/// Why the node closed a connection or ended a request by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum CloseReason {
+    Denied,
+    Banned,
+    NodeFull,
+    GaveWay,
+    PerClient,
+    NewPerClient,
+    ProxyHeader,
+    HandshakeFailed,
+    HandshakeTimeout,
+    HeaderTimeout,
+    HeaderSize,
+    Malformed,
+    Idle,
+    BodySize,
+    SlowBody,
+    SlowRead,
+    H2Resets,
+    H2Streams,
 }
 
 pub struct Metrics {
@@ -71,7 +71,7 @@ pub struct Metrics {
     limit_refusals: IntCounterVec,
     closed: Vec<IntCounter>,
     cache_requests: Vec<IntCounter>,
-    shield_requests: [Vec<IntCounter>; Class::ALL.len()],
+    shield_requests: [Vec<IntCounter>; Class::VARIANTS.len()],
     pub shield_active: IntGauge,
     pub shield_mode: IntGaugeVec,
     pub shield_signatures: IntGauge,
@@ -106,7 +106,7 @@ pub struct Metrics {
 
 /// One route's series, looked up once for each policy.
 pub struct RouteMetrics {
-    requests: [IntCounter; Decision::ALL.len()],
+    requests: [IntCounter; Decision::VARIANTS.len()],
     duration: Histogram,
 }
 
@@ -137,9 +137,9 @@ impl Metrics {
             &["class", "outcome"],
         )?;
         let outcomes = |class: Class| {
-            ShieldOutcome::ALL
+            ShieldOutcome::VARIANTS
                 .iter()
-                .map(|outcome| shielded.with_label_values(&[class.as_str(), outcome.as_str()]))
+                .map(|outcome| shielded.with_label_values(&[class.into_str(), outcome.into_str()]))
                 .collect()
         };
         let duration = HistogramOpts::from(opts(
@@ -154,7 +154,7 @@ impl Metrics {
         let cached =
             counters("cache_requests_total", "Requests on caching routes, by what the cache did.", &["result"])?;
         Ok(Metrics {
-            shield_requests: Class::ALL.map(outcomes),
+            shield_requests: each(outcomes),
             shield_active: gauge("shield_active", "1 while the shield is raised, or in observe mode would be.")?,
             shield_mode: gauges("shield_mode", "1 for the shield's present mode.", &["mode"])?,
             shield_signatures: gauge("shield_signatures", "Signatures in force.")?,
@@ -174,9 +174,9 @@ impl Metrics {
                 "Requests that wait for a place in an upstream's budget.",
                 &["upstream"],
             )?,
-            cache_requests: CacheResult::ALL
+            cache_requests: CacheResult::VARIANTS
                 .iter()
-                .map(|result| cached.with_label_values(&[result.as_str()]))
+                .map(|result| cached.with_label_values(&[result.into_str()]))
                 .collect(),
             cache_bytes: gauge("cache_bytes", "Memory that the cache holds, fills in progress included.")?,
             cache_entries: gauge("cache_entries", "Stored responses, and notes on URLs that vary or are uncacheable.")?,
@@ -191,7 +191,7 @@ impl Metrics {
                 "Refusals, by limit and by who refused.",
                 &["limit", "layer", "dry_run"],
             )?,
-            closed: CloseReason::ALL.iter().map(|reason| closed.with_label_values(&[reason.as_str()])).collect(),
+            closed: CloseReason::VARIANTS.iter().map(|reason| closed.with_label_values(&[reason.into_str()])).collect(),
             bot_verifications: counters(
                 "bot_verifications_total",
                 "Crawler claims checked, by result.",
@@ -243,14 +243,14 @@ impl Metrics {
 
     pub fn route(&self, name: &str) -> RouteMetrics {
         RouteMetrics {
-            requests: Decision::ALL.map(|decision| self.requests.with_label_values(&[name, decision.as_str()])),
+            requests: each(|decision: Decision| self.requests.with_label_values(&[name, decision.into_str()])),
             duration: self.request_duration.with_label_values(&[name]),
         }
     }
 
     pub fn limit(&self, name: &str, dry_run: bool) -> LimitMetrics {
         let dry_run = if dry_run { "true" } else { "false" };
-        LimitMetrics(Layer::ALL.map(|layer| self.limit_refusals.with_label_values(&[name, layer.as_str(), dry_run])))
+        LimitMetrics(each(|layer: Layer| self.limit_refusals.with_label_values(&[name, layer.into_str(), dry_run])))
     }
 
     pub fn closed(&self, reason: CloseReason) -> &IntCounter {
@@ -266,12 +266,15 @@ impl Metrics {
     }
 
     /// Each decision's count, over every route that there has been.
-    pub fn totals(&self) -> [(Decision, u64); Decision::ALL.len()] {
+    pub fn totals(&self) -> [(Decision, u64); Decision::VARIANTS.len()] {
         let families = self.requests.collect();
-        Decision::ALL.map(|decision| {
+        each(|decision: Decision| {
             let series = families.iter().flat_map(|family| family.get_metric());
             let own = series.filter(|series| {
-                series.get_label().iter().any(|label| label.name() == "decision" && label.value() == decision.as_str())
+                series
+                    .get_label()
+                    .iter()
+                    .any(|label| label.name() == "decision" && label.value() == decision.into_str())
             });
             (decision, own.map(|series| series.get_counter().get_value() as u64).sum())
         })
@@ -280,6 +283,12 @@ impl Metrics {
     pub fn render(&self) -> String {
         TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
     }
+}
+
+/// One value for each variant of an enum, in their order.
+pub fn each<E: VariantArray + Copy, T, const N: usize>(value: impl Fn(E) -> T) -> [T; N] {
+    const { assert!(N == E::VARIANTS.len()) };
+    std::array::from_fn(|index| value(E::VARIANTS[index]))
 }
 
 impl RouteMetrics {

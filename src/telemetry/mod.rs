@@ -8,7 +8,7 @@ mod recent;
 mod top_clients;
 
 pub use access_log::{AccessLog, Asked, Record};
-pub use metrics::{CacheResult, CloseReason, LimitMetrics, Metrics, RouteMetrics, ShieldOutcome};
+pub use metrics::{CacheResult, CloseReason, LimitMetrics, Metrics, RouteMetrics, ShieldOutcome, each};
 pub use process_log::ProcessLog;
 pub use recent::{Gist, Recent, Refusal, gist};
 pub use top_clients::TopClients;

@@ -20,22 +20,13 @@ const GOOD_VERDICT_STANDS: Micros = 7 * 86_400 * SECOND;
 /// Crawlers name themselves well within this much of a User-Agent.
 const AGENT_BYTES: usize = 512;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "snake_case", const_into_str)]
 pub enum BotStatus {
     Verified,
     Failed,
     /// DNS has not answered, or has not been asked yet.
     Unknown,
-}
-
-impl BotStatus {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            BotStatus::Verified => "verified",
-            BotStatus::Failed => "failed",
-            BotStatus::Unknown => "unknown",
-        }
-    }
 }
 
 pub struct Crawler {

@@ -16,7 +16,8 @@ const ADDRESS_KEPT_FOR: Micros = 86_400 * SECOND;
 const USAGE_MEMORY: Micros = 10 * SECOND;
 
 /// In the order in which the origin's budget is given out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Class {
     /// A listed key, an allowed network, or a client from before the pressure.
     Known,
@@ -25,19 +26,6 @@ pub enum Class {
     Stranger,
     /// A stranger that matches a signature.
     Suspect,
-}
-
-impl Class {
-    pub const ALL: [Class; 4] = [Class::Known, Class::Vouched, Class::Stranger, Class::Suspect];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Class::Known => "known",
-            Class::Vouched => "vouched",
-            Class::Stranger => "stranger",
-            Class::Suspect => "suspect",
-        }
-    }
 }
 
 /// Lower goes first. Within a class that is whoever has asked least of late, so a harvest of

@@ -116,7 +116,7 @@ impl AsyncRead for Watched {
         let Some(offence) = self.offence(cx) else { return read };
         self.node.metrics.closed(offence).inc();
         buf.set_filled(before);
-        Poll::Ready(Err(io::Error::other(offence.as_str())))
+        Poll::Ready(Err(io::Error::other(offence.into_str())))
     }
 }
 
