@@ -54,10 +54,10 @@ where
         tokio::spawn(async move {
             let mut stream: Option<Stream> = Some(Box::new(pingora::protocols::l4::stream::Stream::from(tcp)));
             while let Some(mut session) = stream.take().map(ServerSession::new_http1) {
-                let Ok(Some(body)) = timeout(READ_TIMEOUT, read(&mut session)).await else { break };
-                let response = match body {
-                    Some(body) => shared.0(session.req_header().clone(), body).await,
-                    None => Response::text(413, "the request body is too large\n"),
+                let response = match timeout(READ_TIMEOUT, read(&mut session)).await {
+                    Ok(Ok(body)) => shared.0(session.req_header().clone(), body).await,
+                    Ok(Err(Unread::TooLarge)) => Response::text(413, "the request body is too large\n"),
+                    Ok(Err(Unread::NoRequest)) | Err(_) => break,
                 };
                 if !shared.1() {
                     session.set_keepalive(None);
@@ -69,17 +69,24 @@ where
     }
 }
 
-/// `None` if there is no request, and `Some(None)` if its body is too large.
-async fn read(session: &mut ServerSession) -> Option<Option<Vec<u8>>> {
-    session.read_request().await.ok()?.then_some(())?;
+enum Unread {
+    NoRequest,
+    TooLarge,
+}
+
+/// Reads a request, and returns its body.
+async fn read(session: &mut ServerSession) -> Result<Vec<u8>, Unread> {
+    if !session.read_request().await.unwrap_or(false) {
+        return Err(Unread::NoRequest);
+    }
     let mut body = Vec::new();
-    while let Some(chunk) = session.read_request_body().await.ok()? {
+    while let Some(chunk) = session.read_request_body().await.map_err(|_| Unread::NoRequest)? {
         body.extend_from_slice(&chunk);
         if body.len() > MAX_BODY_BYTES {
-            return Some(None);
+            return Err(Unread::TooLarge);
         }
     }
-    Some(Some(body))
+    Ok(body)
 }
 
 async fn write(mut session: ServerSession, response: Response) -> pingora::Result<Option<Stream>> {

@@ -9,7 +9,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::server::{ClientHello, ResolvesServerCert, ServerSessionMemoryCache};
 use rustls::sign::CertifiedKey;
 
-use crate::config::{Certificate, CertificateFiles};
+use crate::config::{Certificate, CertificateError, CertificateFiles};
 
 /// Sessions kept for TLS 1.2 clients that do not take tickets.
 const MAX_SESSIONS: usize = 4096;
@@ -28,7 +28,7 @@ pub struct Loaded {
 }
 
 impl Loaded {
-    pub fn new(files: CertificateFiles) -> Result<Arc<Self>, String> {
+    pub fn new(files: CertificateFiles) -> Result<Arc<Self>, CertificateError> {
         files.load().map(|certificate| Arc::new(Loaded { files, certificate }))
     }
 }
@@ -66,15 +66,15 @@ impl Certificates {
         let renew = |(old, fault): (&Arc<Loaded>, &mut Option<(String, bool)>)| {
             let renewed =
                 old.files.read_again().and_then(|files| (files != old.files).then(|| Loaded::new(files)).transpose());
-            *fault = match (&renewed, fault.take()) {
+            *fault = match (renewed.as_ref().map_err(ToString::to_string), fault.take()) {
                 (Ok(_), _) => None,
-                (Err(cause), Some((known, logged))) if *cause == known => {
+                (Err(cause), Some((known, logged))) if cause == known => {
                     if !logged {
                         tracing::error!("keeping the certificate in use: {cause}");
                     }
                     Some((known, true))
                 }
-                (Err(cause), _) => Some((cause.clone(), false)),
+                (Err(cause), _) => Some((cause, false)),
             };
             let renewed = renewed
                 .ok()

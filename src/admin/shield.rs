@@ -53,5 +53,5 @@ pub async fn set(node: &Node, order: &ShieldRequest) -> Result<Response, Respons
 }
 
 pub async fn rotate(node: &Node) -> Result<Response, Response> {
-    node.rotate_secret().await.map(|()| json(200, &state(node))).map_err(|cause| failure(409, &cause))
+    node.rotate_secret().await.map(|()| json(200, &state(node))).map_err(|cause| failure(409, &cause.to_string()))
 }

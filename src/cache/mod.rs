@@ -46,6 +46,10 @@ const MAX_WAITS: usize = 6;
 /// How long a URL is known as uncacheable after its last such response.
 const PASS_FOR: Micros = 300 * SECOND;
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot set up the cache: {0}")]
+pub struct SetupError(Box<dyn std::error::Error + Send + Sync>);
+
 pub struct Cache {
     slots: quick_cache::sync::Cache<u64, Slot, BySize, ahash::RandomState>,
     hasher: ahash::RandomState,
@@ -88,7 +92,7 @@ pub enum Found {
 
 impl Cache {
     /// Pingora wants its storage to live for ever, so make only one.
-    pub fn leak(config: &config::Cache, clock: Clock) -> Result<&'static Self, String> {
+    pub fn leak(config: &config::Cache, clock: Clock) -> Result<&'static Self, SetupError> {
         let (memory, max_object) = (config.memory.0 as usize, config.max_object() as usize);
         let limit = memory - ALLOCATOR_SLACK.min(memory / 8);
         let capacity = (limit as f64 * STORED_SHARE) as usize;
@@ -100,7 +104,7 @@ impl Cache {
             .hot_allocation(PROVEN_SHARE)
             .shards(shards)
             .build()
-            .map_err(|error| format!("cannot set up the cache: {error}"))?;
+            .map_err(|error| SetupError(error.into()))?;
         Ok(Box::leak(Box::new(Cache {
             slots: quick_cache::sync::Cache::with_options(
                 options,

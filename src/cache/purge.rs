@@ -142,7 +142,9 @@ impl Purges {
     pub fn stamp(&self, url: &[u8]) {
         let (key, shard) = self.place_of(url);
         let stamp = shard.lock().get(&key).and_then(Weak::upgrade);
-        stamp.into_iter().for_each(|stamp| _ = stamp.purged.fetch_max(self.count.fetch_add(1, SeqCst) + 1, SeqCst));
+        if let Some(stamp) = stamp {
+            stamp.purged.fetch_max(self.count.fetch_add(1, SeqCst) + 1, SeqCst);
+        }
     }
 
     #[cfg(test)]

@@ -201,8 +201,8 @@ pub enum BansCommand {
 }
 
 /// Lets an argument be parsed as the same value in the file is, with the same help.
-fn explained<T>(parse: fn(&str) -> Result<T, Fault>) -> impl Fn(&str) -> Result<T, String> + Clone {
-    move |text| parse(text.trim()).map_err(|fault| format!("{}; {}", fault.message, fault.help))
+fn explained<T>(parse: fn(&str) -> Result<T, Fault>) -> impl Fn(&str) -> Result<T, Fault> + Clone {
+    move |text| parse(text.trim())
 }
 
 #[cfg(test)]

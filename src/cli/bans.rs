@@ -7,10 +7,11 @@ use serde_json::Value as Json;
 use super::arguments::{Admin, BansCommand};
 use super::client::segment;
 use super::counted;
+use super::failure::Failure;
 use super::table::table;
 use crate::admin::{BanEntry, BanRequest};
 
-pub fn run(admin: &Admin, command: BansCommand) -> Result<(), String> {
+pub fn run(admin: &Admin, command: BansCommand) -> Result<(), Failure> {
     match command {
         BansCommand::List => admin.show("GET", "bans", None, |bans: Vec<BanEntry>| match bans.len() {
             0 => "No bans are in force.".to_owned(),

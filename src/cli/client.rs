@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
 use super::arguments::Admin;
+use super::failure::{CallError, Failure};
 use super::say;
 use crate::server::prepare_tls;
 use crate::upstream::fetch;
@@ -26,47 +27,38 @@ impl Admin {
         path: &str,
         body: Option<Json>,
         for_people: impl FnOnce(T) -> String,
-    ) -> Result<(), String> {
+    ) -> Result<(), Failure> {
         let (status, answer) = self.call(method, path, body)?;
         if self.json {
             say(&format!("{answer:#}"));
         }
         if status >= 400 {
-            return Err(answer["error"].as_str().unwrap_or("the node refused").to_owned());
+            return Err(Failure::Refused(answer["error"].as_str().unwrap_or("the node refused").to_owned()));
         }
         if !self.json {
-            say(&for_people(
-                serde_json::from_value(answer)
-                    .map_err(|error| format!("the node's answer is not what this version expects: {error}"))?,
-            ));
+            say(&for_people(serde_json::from_value(answer).map_err(Failure::UnknownAnswer)?));
         }
         Ok(())
     }
 
-    fn call(&self, method: &str, path: &str, body: Option<Json>) -> Result<(u16, Json), String> {
+    fn call(&self, method: &str, path: &str, body: Option<Json>) -> Result<(u16, Json), Failure> {
         let connector = self.connector()?;
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|error| error.to_string())?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let exchange = async {
             tokio::time::timeout(PATIENCE, self.exchange(&connector, method, path, body))
                 .await
-                .unwrap_or(Err("no answer in time".to_owned()))
+                .unwrap_or(Err(CallError::TimedOut))
         };
-        let (status, answer) = runtime.block_on(exchange).map_err(|cause| {
-            format!("cannot reach {}: {cause}\nIs Tanggul running there? --admin names its admin listener.", self.url)
-        })?;
-        let answer =
-            serde_json::from_slice(&answer).ok().filter(|json: &Json| status < 400 || json["request_id"].is_null());
-        Ok((
-            status,
-            answer.ok_or_else(|| {
-                format!("{} answered {status}, but not as Tanggul's admin listener does; check --admin", self.url)
-            })?,
-        ))
+        let (status, answer) =
+            runtime.block_on(exchange).map_err(|cause| Failure::Unreachable(self.url.clone(), cause))?;
+        match serde_json::from_slice::<Json>(&answer) {
+            Ok(json) if status < 400 || json["request_id"].is_null() => Ok((status, json)),
+            _ => Err(Failure::NotAdmin(self.url.clone(), status)),
+        }
     }
 
     /// Plain HTTP needs no CA certificates, so it neither waits for the system's nor fails without them.
-    fn connector(&self) -> Result<Connector, String> {
+    fn connector(&self) -> Result<Connector, Failure> {
         let mut options = ConnectorOptions::new(1);
         if self.url.tls {
             prepare_tls()?;
@@ -82,21 +74,16 @@ impl Admin {
         method: &str,
         path: &str,
         body: Option<Json>,
-    ) -> Result<(u16, Vec<u8>), String> {
-        let cause = |error: Box<pingora::Error>| error.root_cause().to_string();
-        let mut request = RequestHeader::build(method, format!("/api/v1/{path}").as_bytes(), None).map_err(cause)?;
-        request.insert_header("host", self.url.authority()).map_err(cause)?;
-        request.insert_header("content-type", "application/json").map_err(cause)?;
+    ) -> Result<(u16, Vec<u8>), CallError> {
+        let mut request = RequestHeader::build(method, format!("/api/v1/{path}").as_bytes(), None)?;
+        request.insert_header("host", self.url.authority())?;
+        request.insert_header("content-type", "application/json")?;
         if let Ok(token) = std::env::var("TANGGUL_ADMIN_TOKEN") {
-            request
-                .insert_header("authorization", format!("Bearer {}", token.trim()))
-                .map_err(|_| "TANGGUL_ADMIN_TOKEN holds a control character")?;
+            request.insert_header("authorization", format!("Bearer {}", token.trim())).map_err(|_| CallError::Token)?;
         }
         let body = bytes::Bytes::from(body.map(|body| body.to_string()).unwrap_or_default());
-        let mut result = Err("the name has no address".to_owned());
-        for address in
-            tokio::net::lookup_host((self.url.host.as_str(), self.url.port)).await.map_err(|error| error.to_string())?
-        {
+        let mut result = Err(CallError::NoAddress);
+        for address in tokio::net::lookup_host((self.url.host.as_str(), self.url.port)).await? {
             let peer = HttpPeer::new(address, self.url.tls, self.url.host.clone());
             let attempt = fetch(connector, &peer, request.clone(), body.clone(), MAX_ANSWER_BYTES).await;
             // After any other failure the node may have acted on the request.
@@ -106,7 +93,7 @@ impl Admin {
                     ConnectRefused | ConnectNoRoute | ConnectTimedout | ConnectError | InternalError
                 )
             });
-            result = attempt.map_err(cause);
+            result = attempt.map_err(CallError::Http);
             if !unreached {
                 break;
             }

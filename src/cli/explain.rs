@@ -1,6 +1,7 @@
 //! `tanggul explain`: what one request would meet, by the engine of live traffic.
 
 use super::arguments::Explain;
+use super::failure::Failure;
 use super::table::{pairs, table};
 use crate::config::{Config, KeyPart, Rate};
 use crate::engine::{BotStatus, Engine, Identity, Listed, Policy, Request, Source, network_label, subnet};
@@ -10,19 +11,19 @@ use crate::message::path::{unescaped, without_dots};
 /// Routes before the chosen one whose reason for not matching is shown.
 const MAX_PASSED_OVER: usize = 20;
 
-pub fn explain(config: &Config, arguments: &Explain) -> Result<String, String> {
+pub fn explain(config: &Config, arguments: &Explain) -> Result<String, Failure> {
     let target = target(arguments.url.trim());
     let headers = arguments.headers.iter().map(|line| {
-        let (name, value) = line.split_once(':').ok_or("write a header as --header 'Name: value'")?;
+        let (name, value) = line.split_once(':').ok_or(Failure::Usage("write a header as --header 'Name: value'"))?;
         Ok(Header { name: name.trim(), value: value.trim().as_bytes() })
     });
-    let headers: Vec<Header<'_>> = headers.collect::<Result<_, String>>()?;
+    let headers: Vec<Header<'_>> = headers.collect::<Result<_, Failure>>()?;
     let method = arguments.method.to_ascii_uppercase();
     if method.is_empty() || !method.bytes().all(|b| b.is_ascii_alphabetic() || b == b'-') {
-        return Err("the method comes first, as in: GET https://news.example/search".to_owned());
+        return Err(Failure::Usage("the method comes first, as in: GET https://news.example/search"));
     }
     let request = Request::new(arguments.ip, &method, target.as_bytes(), &headers)
-        .ok_or("write the URL like https://news.example/search?q=x, or /search")?;
+        .ok_or(Failure::Usage("write the URL like https://news.example/search?q=x, or /search"))?;
     let policy = Policy::new(config);
     let mut who = policy.identify(&request);
     if let Some((_, status @ BotStatus::Unknown)) = who.bot.as_mut().filter(|_| arguments.verified) {

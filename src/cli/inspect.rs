@@ -7,13 +7,14 @@ use bytesize::ByteSize;
 use super::arguments::Admin;
 use super::client::segment;
 use super::counted;
+use super::failure::Failure;
 use super::table::{pairs, table};
 use crate::admin::{ClientEntry, RefusalEntry, ReloadOutcome, Status};
 use crate::config::printable;
 use crate::engine::Decision;
 use crate::telemetry::each;
 
-pub fn status(admin: &Admin) -> Result<(), String> {
+pub fn status(admin: &Admin) -> Result<(), Failure> {
     admin.show("GET", "status", None, |status: Status| {
         let (cache, shield) = (&status.cache, &status.shield);
         let served = |result: &str| cache.results.get(result).copied().unwrap_or(0);
@@ -72,7 +73,7 @@ pub fn status(admin: &Admin) -> Result<(), String> {
     })
 }
 
-pub fn reload(admin: &Admin) -> Result<(), String> {
+pub fn reload(admin: &Admin) -> Result<(), Failure> {
     admin.show("POST", "reload", None, |outcome: ReloadOutcome| {
         let warnings: String = outcome.warnings.lines().map(|line| printable(line) + "\n").collect();
         match &outcome.needs_restart[..] {
@@ -85,7 +86,7 @@ pub fn reload(admin: &Admin) -> Result<(), String> {
     })
 }
 
-pub fn quota(admin: &Admin, client: &str) -> Result<(), String> {
+pub fn quota(admin: &Admin, client: &str) -> Result<(), Failure> {
     admin.show("GET", &format!("clients/{}", segment(client)), None, |entry: ClientEntry| {
         let mut facts = vec![("Client", entry.client)];
         facts.extend(entry.tier.map(|tier| ("Tier", tier)));
@@ -110,7 +111,7 @@ pub fn quota(admin: &Admin, client: &str) -> Result<(), String> {
     })
 }
 
-pub fn why(admin: &Admin, id: &str) -> Result<(), String> {
+pub fn why(admin: &Admin, id: &str) -> Result<(), Failure> {
     admin.show("GET", &format!("requests/{}", segment(id)), None, |entry: RefusalEntry| {
         let key = entry.api_key.map(|name| format!(", with the key of {name}")).unwrap_or_default();
         pairs([

@@ -2,15 +2,17 @@
 
 use ring::rand::{SecureRandom, SystemRandom};
 
+use super::failure::Failure;
 use crate::config::{Name, VERIFIED_BOT};
 use crate::engine::sha256;
+use crate::state::StateError;
 
-pub fn new(name: &Name, tier: Option<&Name>) -> Result<String, String> {
+pub fn new(name: &Name, tier: Option<&Name>) -> Result<String, Failure> {
     if tier.is_some_and(|tier| tier.as_str() == VERIFIED_BOT) {
-        return Err(format!("`{VERIFIED_BOT}` is the tier of crawlers; give the key a tier of its own"));
+        return Err(Failure::ReservedTier);
     }
     let mut secret = [0; 24];
-    SystemRandom::new().fill(&mut secret).map_err(|_| "the system gave no random bytes")?;
+    SystemRandom::new().fill(&mut secret).map_err(|_| StateError::NoRandomness)?;
     let key = format!("tg_{}", hex::encode(secret));
     let tier = tier.map(|tier| format!(", tier: {}", as_yaml(tier))).unwrap_or_default();
     Ok(format!(

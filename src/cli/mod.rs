@@ -4,6 +4,7 @@ mod arguments;
 mod bans;
 mod client;
 mod explain;
+mod failure;
 mod inspect;
 mod key;
 mod replay;
@@ -15,41 +16,25 @@ use std::process::ExitCode;
 
 use arguments::{Arguments, Command, KeyCommand, Run};
 use clap::{CommandFactory, Parser};
+use failure::Failure;
 
 use crate::admin::{PurgeRequest, Purged, ShieldRequest, ShieldState};
-use crate::config::{self, Config, Report};
+use crate::config::{self, Config};
 use crate::demo::{self, Demo};
 use crate::server;
 
-/// What is printed to standard error before the process ends with a failure.
-struct Failure(String);
-
-impl From<String> for Failure {
-    fn from(message: String) -> Self {
-        Failure(format!("error: {}\n", message.lines().map(config::printable).collect::<Vec<_>>().join("\n")))
-    }
-}
-
-impl From<std::io::Error> for Failure {
-    fn from(error: std::io::Error) -> Self {
-        error.to_string().into()
-    }
-}
-
-impl From<Report> for Failure {
-    fn from(report: Report) -> Self {
-        Failure(format!("{report}{} found\n", counted(report.error_count(), "error")))
-    }
-}
-
 pub fn main() -> ExitCode {
     match dispatch(Arguments::parse().command) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(Failure(text)) => {
-            complain(&text);
-            ExitCode::FAILURE
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Failure::Config(report)) => {
+            complain(&format!("{report}{} found\n", counted(report.error_count(), "error")))
+        }
+        Err(failure) => {
+            let lines: Vec<_> = failure.to_string().lines().map(config::printable).collect();
+            complain(&format!("error: {}\n", lines.join("\n")));
         }
     }
+    ExitCode::FAILURE
 }
 
 fn dispatch(command: Command) -> Result<(), Failure> {

@@ -7,8 +7,9 @@ use std::path::Path;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::arguments::Replay;
+use super::failure::Failure;
 use super::table::table;
-use super::{Failure, counted, load, say};
+use super::{counted, load, say};
 use crate::config::printable;
 use crate::engine::Decision;
 use crate::replay::{self, ClientRow, Log, Options, Outcome, Report};
@@ -40,16 +41,16 @@ pub fn run(arguments: &Replay) -> Result<(), Failure> {
     Ok(())
 }
 
-fn open(path: &Path, progress: &ProgressBar) -> Result<Log, String> {
+fn open(path: &Path, progress: &ProgressBar) -> Result<Log, Failure> {
     let opened = match path.to_str() {
-        Some("-") if std::io::stdin().is_terminal() => return Err("name a log, or pipe one in".to_owned()),
+        Some("-") if std::io::stdin().is_terminal() => return Err(Failure::Usage("name a log, or pipe one in")),
         Some("-") => Log::open("standard input".to_owned(), progress.wrap_read(std::io::stdin())),
         _ => File::open(path).and_then(|file| {
             progress.set_length(progress.length().unwrap_or(0) + file.metadata()?.len());
             Log::open(path.display().to_string(), progress.wrap_read(file))
         }),
     };
-    opened.map_err(|error| format!("cannot read {}: {error}", path.display()))
+    opened.map_err(|error| Failure::Log(path.to_owned(), error))
 }
 
 fn for_people(report: &Report) -> String {

@@ -1,5 +1,6 @@
 //! A certificate chain with its private key, checked to belong together.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustls::pki_types::PrivateKeyDer;
@@ -7,8 +8,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::sign::CertifiedKey;
 use x509_parser::extensions::GeneralName;
 
-use super::files::{TextFile, certificates};
-use super::source::read_text;
+use super::files::{ChainError, TextFile, certificates};
+use super::source::{ReadError, read_text};
 use super::value::section;
 
 section! {
@@ -29,32 +30,46 @@ pub struct Certificate {
     pub not_after: i64,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum CertificateError {
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error("{path}: {1}", path = .0.display())]
+    Chain(PathBuf, ChainError),
+    #[error("{}: it holds no unencrypted PEM private key", .0.display())]
+    NoKey(PathBuf),
+    #[error("{}: the key must be RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519", .0.display())]
+    KindOfKey(PathBuf),
+    #[error("the key {} does not match the certificate {}", key.display(), cert.display())]
+    Mismatch { key: PathBuf, cert: PathBuf },
+}
+
 impl CertificateFiles {
     /// The same paths with what they hold now.
-    pub fn read_again(&self) -> Result<Self, String> {
+    pub fn read_again(&self) -> Result<Self, CertificateError> {
         let again =
             |file: &TextFile| read_text(&file.path).map(|text| TextFile { path: file.path.clone(), text: text.into() });
         Ok(CertificateFiles { cert: again(&self.cert)?, key: again(&self.key)? })
     }
 
-    pub fn load(&self) -> Result<Certificate, String> {
-        let (cert_path, key_path) = (self.cert.path.display(), self.key.path.display());
-        let chain = certificates(&self.cert.text).map_err(|cause| format!("{cert_path}: {cause}"))?;
+    pub fn load(&self) -> Result<Certificate, CertificateError> {
+        let (cert_path, key_path) = (&self.cert.path, &self.key.path);
+        let in_chain = |cause| CertificateError::Chain(cert_path.clone(), cause);
+        let chain = certificates(&self.cert.text).map_err(in_chain)?;
         let key = PrivateKeyDer::from_pem_slice(self.key.text.as_bytes())
-            .map_err(|_| format!("{key_path}: it holds no unencrypted PEM private key"))?;
-        let key = rustls::crypto::ring::sign::any_supported_type(&key).map_err(|_| {
-            format!("{key_path}: the key must be RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519")
-        })?;
+            .map_err(|_| CertificateError::NoKey(key_path.clone()))?;
+        let key = rustls::crypto::ring::sign::any_supported_type(&key)
+            .map_err(|_| CertificateError::KindOfKey(key_path.clone()))?;
         let key = Arc::new(CertifiedKey::new(chain, key));
         key.keys_match().map_err(|error| match error {
             rustls::Error::InconsistentKeys(_) => {
-                format!("the key {key_path} does not match the certificate {cert_path}")
+                CertificateError::Mismatch { key: key_path.clone(), cert: cert_path.clone() }
             }
-            error => format!("{cert_path}: {error}"),
+            error => in_chain(ChainError::Unusable(error)),
         })?;
 
-        let leaf = key.end_entity_cert().map_err(|error| format!("{cert_path}: {error}"))?;
-        let (_, leaf) = x509_parser::parse_x509_certificate(leaf).map_err(|error| format!("{cert_path}: {error}"))?;
+        let leaf = key.end_entity_cert().map_err(|error| in_chain(ChainError::Unusable(error)))?;
+        let (_, leaf) = x509_parser::parse_x509_certificate(leaf).map_err(|error| in_chain(error.into()))?;
         let alternatives = leaf.subject_alternative_name().ok().flatten();
         let mut names: Vec<String> = alternatives
             .iter()

@@ -95,7 +95,9 @@ fn listeners(config: &Config, reader: &mut Reader<'_>) {
             let help = "put `redirect_to_https` on the plain listener";
             reader.error(listener.redirect_to_https.at, Fault::new("this listener already serves HTTPS", help));
         }
-        listener.tls.iter().flat_map(|tls| tls.certificates.iter()).for_each(|files| certificate(files, reader));
+        for files in listener.tls.iter().flat_map(|tls| tls.certificates.iter()) {
+            certificate(files, reader);
+        }
     }
 }
 
@@ -105,8 +107,10 @@ fn certificate(files: &At<CertificateFiles>, reader: &mut Reader<'_>) {
             reader.warn(files.at, Fault::new(format!("{} has expired", files.cert.path.display()), "renew it"));
         }
         Ok(_) => {}
-        Err(cause) => reader
-            .error(files.at, Fault::new(cause, "name a PEM chain, leaf first, and the key that it was issued for")),
+        Err(cause) => reader.error(
+            files.at,
+            Fault::new(cause.to_string(), "name a PEM chain, leaf first, and the key that it was issued for"),
+        ),
     }
 }
 
@@ -277,6 +281,8 @@ fn redis(config: &Config, reader: &mut Reader<'_>) {
             reader
                 .error(tls.at, Fault::new("`tls` is set, but a URL does not use it", "start each URL with rediss://"));
         }
-        tls.client.iter().for_each(|files| certificate(files, reader));
+        if let Some(files) = &tls.client {
+            certificate(files, reader);
+        }
     }
 }

@@ -27,7 +27,8 @@ impl Span {
 }
 
 /// What is wrong with a value, before it is tied to a place.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{message}; {help}")]
 pub struct Fault {
     pub message: String,
     pub help: String,
@@ -79,8 +80,8 @@ struct Findings {
 
 impl Report {
     /// A report of one error that has no place in a file.
-    pub fn of(message: &str) -> Self {
-        let shown = vec![(String::new(), Span::default(), format!("error: {}\n", printable(message)))];
+    pub fn of(message: impl fmt::Display) -> Self {
+        let shown = vec![(String::new(), Span::default(), format!("error: {}\n", printable(&message.to_string())))];
         Report { errors: Findings { shown, count: 1 }, ..Report::default() }
     }
 

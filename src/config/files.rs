@@ -47,7 +47,7 @@ impl Value for TextFile {
     fn read(node: &Node, reader: &mut Reader<'_>) -> Option<Self> {
         let path = PathBuf::read(node, reader)?;
         let help = "a relative path starts at the folder of the configuration file";
-        let text = read_text(&path).map_err(|cause| reader.error(node.at, Fault::new(cause, help))).ok()?;
+        let text = read_text(&path).map_err(|cause| reader.error(node.at, Fault::new(cause.to_string(), help))).ok()?;
         Some(TextFile { path, text: text.into() })
     }
 
@@ -58,11 +58,11 @@ impl Value for TextFile {
 
 impl TextFile {
     /// Reads the file that `node` names and hands it to `parse`.
-    fn parsed<T>(
+    fn parsed<T, E: std::fmt::Display>(
         node: &Node,
         reader: &mut Reader<'_>,
         help: &str,
-        parse: impl FnOnce(&TextFile) -> Result<T, String>,
+        parse: impl FnOnce(&TextFile) -> Result<T, E>,
     ) -> Option<T> {
         let file = TextFile::read(node, reader)?;
         let fault = |cause| Fault::new(format!("{}: {cause}", file.path.display()), help);
@@ -74,16 +74,27 @@ impl TextFile {
 #[derive(Clone, Debug, PartialEq)]
 pub struct RangeFile(pub Vec<IpNet>);
 
+#[derive(Debug, thiserror::Error)]
+enum RangeError {
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error("it has no list of `prefixes`")]
+    NoList,
+    #[error("an entry has no `ipv4Prefix` or `ipv6Prefix`")]
+    NoPrefix,
+    #[error("{}", .0.message)]
+    Prefix(Fault),
+}
+
 impl Value for RangeFile {
     fn read(node: &Node, reader: &mut Reader<'_>) -> Option<Self> {
         let help = r#"a range file looks like {"prefixes": [{"ipv4Prefix": "192.0.2.0/24"}]}"#;
         TextFile::parsed(node, reader, help, |file| {
-            let json: Json = serde_json::from_str(&file.text).map_err(|error| error.to_string())?;
-            let prefixes = json["prefixes"].as_array().ok_or("it has no list of `prefixes`")?;
+            let json: Json = serde_json::from_str(&file.text)?;
+            let prefixes = json["prefixes"].as_array().ok_or(RangeError::NoList)?;
             let one = |entry: &Json| {
                 let text = entry["ipv4Prefix"].as_str().or(entry["ipv6Prefix"].as_str());
-                network(text.ok_or("an entry has no `ipv4Prefix` or `ipv6Prefix`")?.trim())
-                    .map_err(|fault| fault.message)
+                network(text.ok_or(RangeError::NoPrefix)?.trim()).map_err(RangeError::Prefix)
             };
             prefixes.iter().map(one).collect::<Result<_, _>>().map(RangeFile)
         })
@@ -104,7 +115,7 @@ pub struct Authorities {
 impl Value for Authorities {
     fn read(node: &Node, reader: &mut Reader<'_>) -> Option<Self> {
         TextFile::parsed(node, reader, "name a PEM file of CA certificates", |file| {
-            Ok(Authorities { file: file.clone(), certificates: certificates(&file.text)? })
+            certificates(&file.text).map(|certificates| Authorities { file: file.clone(), certificates })
         })
     }
 
@@ -113,16 +124,26 @@ impl Value for Authorities {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum ChainError {
+    #[error("broken PEM: {0}")]
+    Pem(#[from] rustls::pki_types::pem::Error),
+    #[error("it holds no PEM certificate")]
+    Empty,
+    #[error("broken certificate: {0}")]
+    Der(#[from] x509_parser::nom::Err<x509_parser::error::X509Error>),
+    #[error(transparent)]
+    Unusable(rustls::Error),
+}
+
 /// The certificates in PEM text: at least one, and all well formed.
-pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, String> {
-    let all: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes())
-        .collect::<Result<_, _>>()
-        .map_err(|error| format!("broken PEM: {error}"))?;
+pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, ChainError> {
+    let all: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>()?;
     if all.is_empty() {
-        return Err("it holds no PEM certificate".to_owned());
+        return Err(ChainError::Empty);
     }
     for certificate in &all {
-        x509_parser::parse_x509_certificate(certificate).map_err(|error| format!("broken certificate: {error}"))?;
+        x509_parser::parse_x509_certificate(certificate)?;
     }
     Ok(all)
 }

@@ -30,7 +30,7 @@ use std::path::Path;
 pub use address::{Origin, Resolver, listen_address, network};
 pub use bots::{Bots, Domain};
 pub use cache::{Cache, RouteCache};
-pub use certificate::{Certificate, CertificateFiles};
+pub use certificate::{Certificate, CertificateError, CertificateFiles};
 pub use diagnostic::{Fault, Report, printable};
 pub use limits::{Algorithm, BanAction, Bans, KeyPart, Limit, OnRedisFailure, Scope, SyncMode, VERIFIED_BOT};
 pub use network::{Balance, Connections, HealthCheck, Server, Upstream};
@@ -54,7 +54,7 @@ pub struct Loaded {
 }
 
 pub fn load(path: &Path) -> Result<Loaded, Report> {
-    let text = source::read_text(path).map_err(|cause| Report::of(&cause))?;
+    let text = source::read_text(path).map_err(Report::of)?;
     let environment = |name: &str| std::env::var(name).ok();
     parse(&path.display().to_string(), &text, path.parent().unwrap_or(Path::new("")), &environment)
 }

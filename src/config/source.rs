@@ -1,41 +1,57 @@
 //! Reads a file as people save it: any line ends, a BOM, UTF-8 or UTF-16.
 
 use std::fs::File;
-use std::io::Read;
-use std::path::Path;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 
 /// The largest file that is read, be it the configuration or one that it names.
 pub const MAX_FILE_BYTES: u64 = 8 << 20;
 
-/// The file's text with `\n` line ends, or the reason why there is none.
-pub fn read_text(path: &Path) -> Result<String, String> {
-    let cannot = |cause: String| format!("cannot read {}: {cause}", path.display());
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| cannot(error.to_string()))?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(cannot(format!("it is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20)));
-    }
-    let text = decode(&bytes).map_err(cannot)?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {}: {cause}", path.display())]
+pub struct ReadError {
+    path: PathBuf,
+    cause: Unreadable,
 }
 
-fn decode(bytes: &[u8]) -> Result<String, String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks::<2>().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).map_err(|_| "it is broken UTF-16; save it as UTF-8".to_owned())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=255, 0, 1..=255, 0, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=255, 0, 1..=255, ..] => utf16(u16::from_be_bytes)?,
-        _ => std::str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
-            let line = 1 + bytes[..error.valid_up_to()].iter().filter(|b| **b == b'\n').count();
-            format!("line {line} is not UTF-8; save the file as UTF-8")
-        })?,
-    };
-    if text.contains('\0') {
-        return Err("it holds NUL bytes, so it is not text; save it as UTF-8".to_owned());
+#[derive(Debug, thiserror::Error)]
+enum Unreadable {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20)]
+    TooLarge,
+    #[error("line {line} is not {encoding}; save the file as UTF-8")]
+    Malformed { line: usize, encoding: &'static str },
+    #[error("it holds NUL bytes, so it is not text; save it as UTF-8")]
+    Binary,
+}
+
+/// The file's text with `\n` line ends.
+pub fn read_text(path: &Path) -> Result<String, ReadError> {
+    read(path).map_err(|cause| ReadError { path: path.to_owned(), cause })
+}
+
+fn read(path: &Path) -> Result<String, Unreadable> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(Unreadable::TooLarge);
     }
-    Ok(text)
+    // YAML 1.2 §5.2 allows UTF-16 without a BOM, which `decode` would not know. A BOM overrules this.
+    let without_bom = match bytes[..] {
+        [1..=255, 0, ..] => UTF_16LE,
+        [0, 1..=255, ..] => UTF_16BE,
+        _ => UTF_8,
+    };
+    let (text, encoding, malformed) = without_bom.decode(&bytes);
+    if malformed {
+        let line = text.split('\u{fffd}').next().unwrap_or_default().split('\n').count();
+        return Err(Unreadable::Malformed { line, encoding: encoding.name() });
+    }
+    if text.contains('\0') {
+        return Err(Unreadable::Binary);
+    }
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }

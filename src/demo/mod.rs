@@ -48,7 +48,9 @@ impl Demo {
 
     /// Call it on a runtime. Made-up visitors are sent to `visit`.
     pub fn start(self, visit: Option<SocketAddr>) -> io::Result<()> {
-        visit.into_iter().for_each(visitors::start);
+        if let Some(site) = visit {
+            visitors::start(site);
+        }
         self.site.set_nonblocking(true)?;
         let site = tokio::net::TcpListener::from_std(self.site)?;
         tokio::spawn(plain_http::serve(site, || true, |request, _| async move { site::answer(&request).await }));

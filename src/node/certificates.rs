@@ -4,20 +4,23 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::config::Config;
+use crate::config::{CertificateError, Config};
 use crate::tls::{Certificates, Loaded};
 
 const POLL: Duration = Duration::from_secs(1);
 
 pub type ListenerCertificates = (SocketAddr, Vec<Arc<Loaded>>);
 
-pub fn load(config: &Config) -> Result<Vec<ListenerCertificates>, String> {
+pub fn load(config: &Config) -> Result<Vec<ListenerCertificates>, CertificateError> {
     let with_tls = config.listeners.iter().filter_map(|listener| Some((*listener.address, listener.tls.as_ref()?)));
     with_tls
         .map(|(address, tls)| {
             Ok((
                 address,
-                tls.certificates.iter().map(|files| Loaded::new(files.value.clone())).collect::<Result<_, String>>()?,
+                tls.certificates
+                    .iter()
+                    .map(|files| Loaded::new(files.value.clone()))
+                    .collect::<Result<_, CertificateError>>()?,
             ))
         })
         .collect()

@@ -10,11 +10,11 @@ use crate::fleet::FleetEvent;
 
 impl Node {
     /// Purges here, and then in the fleet. False if there is no fleet.
-    pub async fn purge(&self, purge: &Purge) -> Result<bool, String> {
+    pub async fn purge(&self, purge: &Purge) -> redis::RedisResult<bool> {
         tracing::info!(target: "tanggul::audit", "operator purged {purge}");
         self.purge_here(purge.clone()).await;
         let Some(fleet) = &self.fleet else { return Ok(false) };
-        fleet.announce_purge(purge).await.map(|()| true).map_err(|error| error.to_string())
+        fleet.announce_purge(purge).await.map(|()| true)
     }
 
     async fn purge_here(&self, purge: Purge) {

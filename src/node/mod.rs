@@ -25,20 +25,35 @@ pub use snapshot::ConfigSnapshot;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
-use crate::cache::Cache;
+use crate::cache::{Cache, SetupError};
 use crate::clock::Clock;
-use crate::config::Config;
+use crate::config::{CertificateError, Config};
 use crate::dns::Lookups;
 use crate::engine::shield::{Keys, Shield};
 use crate::engine::{Engine, Policy, RedisState};
 use crate::fleet::Fleet;
+use crate::state::StateError;
 use crate::state::journal::Journal;
 use crate::state::secrets::Secrets;
-use crate::telemetry::{Metrics, Recent, TopClients};
+use crate::telemetry::{Metrics, OpenError, Recent, TopClients};
 use crate::tls::Certificates;
 
 /// Beyond a whole table of bans, which a starting node takes in before it reads any news.
 const MAX_QUEUED_EVENTS: usize = 256;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot take over the bans: {0}")]
+    Handover(std::io::Error),
+    #[error(transparent)]
+    State(#[from] StateError),
+    #[error(transparent)]
+    Certificate(#[from] CertificateError),
+    #[error(transparent)]
+    AccessLog(#[from] OpenError),
+    #[error(transparent)]
+    Cache(#[from] SetupError),
+}
 
 pub struct Node {
     pub engine: Arc<Engine>,
@@ -73,11 +88,10 @@ impl Node {
         config_path: Option<PathBuf>,
         inherited: &[u8],
         metrics: Arc<Metrics>,
-    ) -> Result<Arc<Self>, String> {
+    ) -> Result<Arc<Self>, StartError> {
         let clock = Clock::start();
         let engine = Arc::new(Engine::new(&config, config.redis.is_some()));
-        crate::state::journal::read(inherited, &engine.bans, clock.now())
-            .map_err(|error| format!("cannot take over the bans: {error}"))?;
+        crate::state::journal::read(inherited, &engine.bans, clock.now()).map_err(StartError::Handover)?;
         let journal =
             config.state_dir.as_ref().map(|folder| Journal::open(folder, engine.clone(), clock)).transpose()?;
         let certificates = certificates::load(&config)?

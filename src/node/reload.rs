@@ -44,17 +44,15 @@ impl Node {
         // Off the control thread, which must keep reading Redis while a large file is compiled.
         let compile = move || {
             let Loaded { config, warnings } = config::load(&path)?;
-            let certificates = certificates::load(&config).map_err(|cause| Report::of(&cause))?;
+            let certificates = certificates::load(&config).map_err(Report::of)?;
             Ok((Policy::new(&config), certificates, config, warnings))
         };
         let (policy, certificates, config, warnings) =
-            tokio::task::spawn_blocking(compile).await.map_err(|error| Report::of(&error.to_string()))??;
+            tokio::task::spawn_blocking(compile).await.map_err(Report::of)??;
         let needs_restart = needs_restart(&self.started_with, &config);
         let old = self.snapshot();
         let snapshot = Arc::new(
-            ConfigSnapshot::build(config, policy, Some(&old), &self.metrics, self.clock)
-                .await
-                .map_err(|cause| Report::of(&cause))?,
+            ConfigSnapshot::build(config, policy, Some(&old), &self.metrics, self.clock).await.map_err(Report::of)?,
         );
 
         let mut running: Vec<_> = self.certificates.iter().collect();

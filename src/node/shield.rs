@@ -11,9 +11,18 @@ use super::{ConfigSnapshot, Node};
 use crate::config::ShieldMode;
 use crate::engine::shield::{Event, Keys, Rules, Strain, TICK, Token};
 use crate::fleet::Notice;
+use crate::state::StateError;
 use crate::state::secrets::Secrets;
 
 const AGREE_EVERY: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+pub enum RotateError {
+    #[error("the secrets are in the configuration: put a new one first in `shield.secrets`, and reload")]
+    Configured,
+    #[error(transparent)]
+    State(#[from] StateError),
+}
 
 impl Node {
     pub fn shield_mode(&self) -> ShieldMode {
@@ -30,11 +39,9 @@ impl Node {
     }
 
     /// Signs with a new secret from now on. Cookies signed with the one before it still count.
-    pub async fn rotate_secret(&self) -> Result<(), String> {
+    pub async fn rotate_secret(&self) -> Result<(), RotateError> {
         if !self.snapshot().config.shield.secrets.is_empty() {
-            return Err(
-                "the secrets are in the configuration: put a new one first in `shield.secrets`, and reload".to_owned()
-            );
+            return Err(RotateError::Configured);
         }
         self.agree_on_secrets().await;
         let rotated = self.secrets.lock().rotated()?;

@@ -11,7 +11,7 @@ use crate::clock::Clock;
 use crate::config::Config;
 use crate::dns::Resolver;
 use crate::engine::{BotStatus, Micros, Policy};
-use crate::telemetry::{AccessLog, LimitMetrics, Metrics, RouteMetrics};
+use crate::telemetry::{AccessLog, LimitMetrics, Metrics, OpenError, RouteMetrics};
 use crate::upstream::Pool;
 
 /// The `route` label of requests that no route takes. No route can have this name.
@@ -42,7 +42,7 @@ impl ConfigSnapshot {
         previous: Option<&ConfigSnapshot>,
         metrics: &Metrics,
         clock: Clock,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, OpenError> {
         let access_log = match (&config.access_log, previous.and_then(|snapshot| snapshot.access_log.as_ref())) {
             (Some(wanted), Some(open)) if wanted.path == open.path => Some(open.clone()),
             (Some(wanted), _) => Some(Arc::new(AccessLog::open(&wanted.path, metrics)?)),

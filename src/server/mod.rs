@@ -3,6 +3,7 @@
 //! Pingora's own `Server` is not used. It goes on without a listener that it cannot bind, sleeps
 //! out its whole grace period, and stops accepting even when an upgrade has failed.
 
+mod error;
 mod lifecycle;
 mod listen;
 mod system;
@@ -20,6 +21,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use upgrade::{Bound, Inheritance};
 
+pub use self::error::ServerError;
 pub use self::system::prepare_tls;
 use crate::admin;
 use crate::config::Config;
@@ -44,10 +46,10 @@ struct Running {
 }
 
 /// Serves until a signal ends it. `ready` is called on the control runtime once requests are taken.
-pub fn run(config: Config, config_path: Option<PathBuf>, ready: impl FnOnce(&Addresses)) -> Result<(), String> {
+pub fn run(config: Config, config_path: Option<PathBuf>, ready: impl FnOnce(&Addresses)) -> Result<(), ServerError> {
     let descriptors = system::raise_descriptor_limit();
     prepare_tls()?;
-    let metrics = Arc::new(Metrics::new().map_err(|error| error.to_string())?);
+    let metrics = Arc::new(Metrics::new()?);
     let log = ProcessLog::install(&metrics).map_err(cannot("start the log"))?;
     let control = Builder::new_current_thread().enable_all().build().map_err(cannot("start a runtime"))?;
     let result = control.block_on(async {
@@ -75,12 +77,12 @@ pub fn run(config: Config, config_path: Option<PathBuf>, ready: impl FnOnce(&Add
     result
 }
 
-fn cannot(what: &str) -> impl Fn(io::Error) -> String {
-    move |error| format!("cannot {what}: {error}")
+fn cannot(what: &'static str) -> impl Fn(io::Error) -> ServerError {
+    move |error| ServerError::System(what, error)
 }
 
 /// The client listeners in order, and the admin's last.
-fn bind_all(config: &Config, mut inherited: Vec<Bound>) -> Result<Vec<Bound>, String> {
+fn bind_all(config: &Config, mut inherited: Vec<Bound>) -> Result<Vec<Bound>, ServerError> {
     let wanted: Vec<SocketAddr> =
         config.listeners.iter().map(|listener| *listener.address).chain([*config.admin.address]).collect();
     let bind = |(index, address): (usize, &SocketAddr)| {
@@ -102,7 +104,7 @@ fn bind_all(config: &Config, mut inherited: Vec<Bound>) -> Result<Vec<Bound>, St
             }
             bound => bound,
         };
-        bound.map(|listener| (*address, listener)).map_err(|error| format!("cannot listen on {address}: {error}"))
+        bound.map(|listener| (*address, listener)).map_err(|error| ServerError::Bind(*address, error))
     };
     wanted.iter().enumerate().map(bind).collect()
 }

@@ -6,6 +6,8 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use super::error::ServerError;
+
 /// The kernel's default ceiling, for a hard limit of "unlimited".
 const MAX_DESCRIPTORS: u64 = 1 << 20;
 
@@ -18,14 +20,10 @@ pub fn raise_descriptor_limit() -> usize {
 
 /// Sets up TLS for the process. Pingora panics on a trust store that it cannot read, so that is
 /// tried here first.
-pub fn prepare_tls() -> Result<(), String> {
+pub fn prepare_tls() -> Result<(), ServerError> {
     pingora::tls::install_default_crypto_provider();
-    pingora::tls::load_platform_certs_incl_env_into_store(&mut rustls::RootCertStore::empty()).map_err(|error| {
-        format!(
-            "cannot read the system's CA certificates; check SSL_CERT_FILE and SSL_CERT_DIR: {}",
-            error.root_cause()
-        )
-    })
+    pingora::tls::load_platform_certs_incl_env_into_store(&mut rustls::RootCertStore::empty())
+        .map_err(ServerError::TrustStore)
 }
 
 /// Sends systemd a state, if it is listening.

@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::error::StateError;
 use crate::clock::Clock;
 use crate::engine::{Ban, Bans, Engine, Micros, SECOND};
 
@@ -47,9 +48,9 @@ enum Command {
 
 impl Journal {
     /// Loads the file into the engine, and keeps it up to date from then on.
-    pub fn open(folder: &Path, engine: Arc<Engine>, clock: Clock) -> Result<Self, String> {
+    pub fn open(folder: &Path, engine: Arc<Engine>, clock: Clock) -> Result<Self, StateError> {
         let path = folder.join(FILE_NAME);
-        let cannot = |error: io::Error| format!("cannot use {}: {error}", path.display());
+        let cannot = |error: io::Error| StateError::File(path.clone(), error);
         fs::create_dir_all(folder).map_err(cannot)?;
         let damaged = match File::open(&path) {
             Ok(file) => read(BufReader::new(file), &engine.bans, clock.now()).map_err(cannot)?,

@@ -9,6 +9,8 @@ use std::path::Path;
 use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
 
+use super::error::StateError;
+
 const FILE_NAME: &str = "secrets.json";
 const VERSION: u32 = 1;
 
@@ -22,13 +24,13 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    pub fn generate() -> Result<Self, String> {
+    pub fn generate() -> Result<Self, StateError> {
         Secrets { version: VERSION, rotations: 0, secrets: Vec::new() }.rotated()
     }
 
-    pub fn rotated(&self) -> Result<Self, String> {
+    pub fn rotated(&self) -> Result<Self, StateError> {
         let mut secret = [0; 32];
-        SystemRandom::new().fill(&mut secret).map_err(|_| "the system gave no random bytes")?;
+        SystemRandom::new().fill(&mut secret).map_err(|_| StateError::NoRandomness)?;
         let secrets = [hex::encode(secret)].into_iter().chain(self.secrets.first().cloned()).collect();
         Ok(Secrets { version: VERSION, rotations: self.rotations.saturating_add(1), secrets })
     }
@@ -38,9 +40,9 @@ impl Secrets {
     }
 
     /// The ones in `folder`, or new ones that are saved there. An unreadable file is set aside.
-    pub fn open(folder: &Path) -> Result<Self, String> {
+    pub fn open(folder: &Path) -> Result<Self, StateError> {
         let path = folder.join(FILE_NAME);
-        let cannot = |error: io::Error| format!("cannot use {}: {error}", path.display());
+        let cannot = |error: io::Error| StateError::File(path.clone(), error);
         match fs::read(&path).map(|json| Secrets::parse(&json)) {
             Ok(Some(secrets)) => return Ok(secrets),
             Ok(None) => {

@@ -17,6 +17,10 @@ pub struct AccessLog {
     lines: Lines,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot open the access log {path}: {1}", path = .0.display())]
+pub struct OpenError(PathBuf, io::Error);
+
 /// The client's own text, cut to a bound. No other header is logged, so no key or cookie is.
 #[derive(Clone, Serialize)]
 pub struct Asked {
@@ -79,14 +83,14 @@ impl Asked {
 }
 
 impl AccessLog {
-    pub fn open(path: &Path, metrics: &Metrics) -> Result<Self, String> {
+    pub fn open(path: &Path, metrics: &Metrics) -> Result<Self, OpenError> {
         let dropped = metrics.log_lines_dropped.with_label_values(&["access"]);
         let lines = match path.to_str() {
             Some("-") => Lines::start("access-log", io::stdout(), dropped),
             _ => append(path)
                 .and_then(|file| Lines::start("access-log", Rotating { path: path.to_owned(), file }, dropped)),
         };
-        let lines = lines.map_err(|error| format!("cannot open the access log {}: {error}", path.display()))?;
+        let lines = lines.map_err(|error| OpenError(path.to_owned(), error))?;
         Ok(AccessLog { path: path.to_owned(), lines })
     }
 

@@ -7,7 +7,7 @@ mod process_log;
 mod recent;
 mod top_clients;
 
-pub use access_log::{AccessLog, Asked, Record};
+pub use access_log::{AccessLog, Asked, OpenError, Record};
 pub use metrics::{CacheResult, CloseReason, LimitMetrics, Metrics, RouteMetrics, ShieldOutcome, each};
 pub use process_log::ProcessLog;
 pub use recent::{Gist, Recent, Refusal, gist};
