@@ -52,6 +52,7 @@ pub fn add(node: &Node, order: &BanRequest) -> Result<Response, Response> {
     }
     let reason: String = order.reason.as_deref().unwrap_or("manual").chars().take(MAX_REASON_CHARS).collect();
     let ban = node
+        .bans
         .ban(client, *length, &reason)
         .ok_or_else(|| failure(507, "the table of bans is full: raise `bans.max_tracked`"))?;
     Ok(json(201, &BanEntry::from(ban)))
@@ -59,7 +60,7 @@ pub fn add(node: &Node, order: &BanRequest) -> Result<Response, Response> {
 
 pub fn remove(node: &Node, text: &str) -> Result<Response, Response> {
     let net = client(node, text)?;
-    let (lifted, now) = (node.lift(net), node.clock.now());
+    let (lifted, now) = (node.bans.lift(net), node.clock.now());
     let wider = node.engine.bans.around(net, now).filter(|ban| now < ban.until);
     let wider: Vec<String> = wider.map(|ban| network_label(ban.client)).collect();
     match (lifted, wider.first()) {

@@ -70,7 +70,7 @@ pub async fn keys(node: &Node) -> Vec<KeyEntry> {
     let mut keys: Vec<usize> =
         (0..holders.len()).filter(|key| seen.insert((&holders[*key].name, &holders[*key].tier))).collect();
     keys.sort_by_cached_key(|key| std::cmp::Reverse(snapshot.key_use[*key].requests()));
-    join_all(keys.into_iter().take(MAX_LISTED_KEYS).map(|key| node.key_entry(&snapshot, key, false))).await
+    join_all(keys.into_iter().take(MAX_LISTED_KEYS).map(|key| node.quotas.of_key(&snapshot, key, false))).await
 }
 
 /// `text` is an address or the name of a key.
@@ -80,7 +80,8 @@ pub async fn client(node: &Node, text: &str) -> Result<Response, Response> {
     let Some(address) = crate::config::network(text.trim()).ok().map(|net| net.addr()) else {
         let key = clients.holders.iter().position(|holder| holder.name.as_str() == text.trim());
         let key = node
-            .key_entry(
+            .quotas
+            .of_key(
                 &snapshot,
                 key.ok_or_else(|| failure(404, "that is neither an address nor the name of a listed key"))?,
                 false,
@@ -102,7 +103,7 @@ pub async fn client(node: &Node, text: &str) -> Result<Response, Response> {
             tier: None,
             listed,
             bans,
-            quotas: node.quotas_of(&snapshot, address).await,
+            quotas: node.quotas.of_address(&snapshot, address).await,
         },
     ))
 }

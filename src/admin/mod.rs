@@ -5,6 +5,7 @@ mod bans;
 mod clients;
 mod dashboard;
 mod purge;
+mod scrape;
 mod shield;
 mod status;
 
@@ -46,7 +47,7 @@ async fn answer(node: &Arc<Node>, request: &RequestHeader, body: &[u8], on_loopb
     match (method, request.uri.path()) {
         ("GET", "/metrics") => {
             let node = node.clone();
-            let page = tokio::task::spawn_blocking(move || node.scrape()).await.unwrap_or_default();
+            let page = tokio::task::spawn_blocking(move || scrape::scrape(&node)).await.unwrap_or_default();
             Response::new(200, "text/plain; version=0.0.4; charset=utf-8", page)
         }
         ("GET", "/healthz") => Response::text(200, "ok\n"),

@@ -27,7 +27,7 @@ pub struct Purged {
 
 pub async fn purge(node: &Arc<Node>, order: &PurgeRequest) -> Result<Response, Response> {
     let purge = Purge::parse(&order.url, order.prefix)?;
-    match node.purge(&purge).await {
+    match node.purger.purge(&purge).await {
         Ok(fleet) => Ok(json(200, &Purged { purged: purge.to_string(), fleet })),
         Err(cause) => {
             Err(failure(503, &format!("purged on this node only, since the fleet could not be told: {cause}")))

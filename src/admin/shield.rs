@@ -39,19 +39,23 @@ pub fn state(node: &Node) -> ShieldState {
         expires_at: timestamp(signature.until),
     });
     ShieldState {
-        mode: node.shield_mode().into_str().to_owned(),
+        mode: node.shield_controller.mode().into_str().to_owned(),
         active: node.shield.is_raised(),
         signatures: signatures.collect(),
     }
 }
 
 pub async fn set(node: &Node, order: &ShieldRequest) -> Result<Response, Response> {
-    match node.order_shield(ShieldMode::parse(order.mode.trim())?).await {
+    match node.shield_controller.order(ShieldMode::parse(order.mode.trim())?).await {
         Some(false) => Err(failure(503, "set on this node only, since Redis is out of reach")),
         _ => Ok(json(200, &state(node))),
     }
 }
 
 pub async fn rotate(node: &Node) -> Result<Response, Response> {
-    node.rotate_secret().await.map(|()| json(200, &state(node))).map_err(|cause| failure(409, &cause.to_string()))
+    node.shield_controller
+        .rotate_secret()
+        .await
+        .map(|()| json(200, &state(node)))
+        .map_err(|cause| failure(409, &cause.to_string()))
 }

@@ -78,7 +78,7 @@ pub fn status(node: &Node) -> Status {
     Status {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         uptime_seconds: node.clock.uptime().as_secs(),
-        config: node.config_path.as_ref().map(|path| path.display().to_string()),
+        config: node.reloader.config_path.as_ref().map(|path| path.display().to_string()),
         loaded_at: timestamp(snapshot.loaded_at / SECOND * SECOND),
         draining: node.is_draining(),
         connections: metrics.connections_open.get(),
@@ -87,7 +87,7 @@ pub fn status(node: &Node) -> Status {
         bans_active: node.engine.bans.count_in_force(now),
         tarpit_held: metrics.tarpit_held.get(),
         tracked_keys: node.engine.limits.tracked_keys(),
-        redis: match node.reach() {
+        redis: match node.redis_state() {
             RedisState::Alone => "none",
             RedisState::Up => "up",
             RedisState::Down => "down",
@@ -96,7 +96,7 @@ pub fn status(node: &Node) -> Status {
         shield: shield::state(node),
         cache: CacheStatus {
             bytes: node.cache.bytes(),
-            memory: node.started_with.cache.memory.0,
+            memory: node.reloader.started_with.cache.memory.0,
             entries: node.cache.entries(),
             results: CacheResult::VARIANTS
                 .iter()
@@ -108,7 +108,7 @@ pub fn status(node: &Node) -> Status {
 }
 
 pub async fn reload(node: &Node) -> Result<Response, Response> {
-    let reloaded = node.reload().await.map_err(|report| {
+    let reloaded = node.reloader.reload().await.map_err(|report| {
         failure(422, &format!("the running configuration stays:\n{}", report.to_string().trim_end()))
     })?;
     let needs_restart = reloaded.needs_restart.into_iter().map(str::to_owned).collect();

@@ -118,7 +118,7 @@ impl Fleet {
         fleet
     }
 
-    pub fn reach(&self) -> RedisState {
+    pub fn state(&self) -> RedisState {
         if self.breaker.is_up() { RedisState::Up } else { RedisState::Down }
     }
 

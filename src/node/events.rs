@@ -1,49 +1,42 @@
-//! Purges for the fleet, and what the fleet's other nodes have to say.
+//! Acts on what the fleet's other nodes have to say.
 
 use std::sync::Arc;
 
 use tokio::sync::mpsc;
 
-use super::Node;
-use crate::cache::Purge;
+use super::bans::BanManager;
+use super::purge::Purger;
+use super::services::Services;
+use super::shield::ShieldController;
+use crate::engine::shield::Shield;
 use crate::fleet::FleetEvent;
 
-impl Node {
-    /// Purges here, and then in the fleet. False if there is no fleet.
-    pub async fn purge(&self, purge: &Purge) -> redis::RedisResult<bool> {
-        tracing::info!(target: "tanggul::audit", "operator purged {purge}");
-        self.purge_here(purge.clone()).await;
-        let Some(fleet) = &self.fleet else { return Ok(false) };
-        fleet.announce_purge(purge).await.map(|()| true)
-    }
+pub struct EventHandler {
+    pub services: Services,
+    pub bans: Arc<BanManager>,
+    pub shield: Arc<Shield>,
+    pub shield_controller: Arc<ShieldController>,
+    pub purger: Purger,
+}
 
-    async fn purge_here(&self, purge: Purge) {
-        self.metrics.cache_purges.inc();
-        let (cache, snapshot) = (self.cache, self.snapshot());
-        let _ = tokio::task::spawn_blocking(move || {
-            cache.purge(&purge, snapshot.config.routes.iter().filter_map(|route| route.cache_options()))
-        })
-        .await;
-    }
-
-    pub(super) async fn hear(self: Arc<Self>, mut inbox: mpsc::Receiver<FleetEvent>) {
-        while let Some(events) = inbox.recv().await {
-            match events {
-                FleetEvent::Ban(ban) => self.journal.iter().for_each(|journal| journal.append(ban.clone())),
-                FleetEvent::Signature(signature) => self.shield.adopt(&signature, self.clock.now()),
-                FleetEvent::SecretsRotated => self.agree_on_secrets().await,
+impl EventHandler {
+    pub async fn run(self, mut inbox: mpsc::Receiver<FleetEvent>) {
+        let Services { clock, engine, .. } = &self.services;
+        while let Some(event) = inbox.recv().await {
+            match event {
+                FleetEvent::Ban(ban) => self.bans.record(&ban),
+                FleetEvent::Signature(signature) => self.shield.adopt(&signature, clock.now()),
+                FleetEvent::SecretsRotated => self.shield_controller.agree_on_secrets().await,
                 FleetEvent::ShieldMode(mode) => {
                     tracing::info!(target: "tanggul::audit", "an operator on another node set the shield to {}", mode.into_str());
-                    self.set_shield_mode(mode);
-                    self.agree_on_secrets().await;
+                    self.shield_controller.set_mode(mode).await;
                 }
-                FleetEvent::Purge(purge) => self.purge_here(purge).await,
+                FleetEvent::Purge(purge) => self.purger.purge_here(purge).await,
                 FleetEvent::Violations(tallies) => {
-                    let snapshot = self.snapshot();
-                    tallies
-                        .into_iter()
-                        .filter_map(|tally| self.engine.absorb(&snapshot.policy, tally, self.clock.now()))
-                        .for_each(|ban| self.announce(ban));
+                    let policy = &self.services.snapshot().policy;
+                    for ban in tallies.into_iter().filter_map(|tally| engine.absorb(policy, tally, clock.now())) {
+                        self.bans.announce(ban);
+                    }
                 }
             }
         }

@@ -3,32 +3,39 @@
 mod bans;
 mod budget;
 mod certificates;
+mod crawlers;
+mod enforcer;
 mod events;
-mod judge;
+mod key_use;
+mod purge;
 mod quotas;
 mod reload;
-mod scrape;
+mod services;
 mod shield;
 mod snapshot;
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
-pub use budget::{BudgetState, Permit};
-pub use judge::Unsettled;
-use parking_lot::Mutex;
-pub use quotas::{KeyEntry, QuotaEntry};
-pub use snapshot::ConfigSnapshot;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
+use self::bans::BanManager;
+pub use self::budget::{BudgetState, Permit};
+use self::enforcer::Enforcer;
+use self::events::EventHandler;
+use self::purge::Purger;
+use self::quotas::QuotaReader;
+pub use self::quotas::{KeyEntry, QuotaEntry};
+use self::reload::Reloader;
+use self::services::Services;
+use self::shield::ShieldController;
+pub use self::snapshot::ConfigSnapshot;
 use crate::cache::{Cache, SetupError};
 use crate::clock::Clock;
 use crate::config::{CertificateError, Config};
-use crate::dns::Lookups;
 use crate::engine::shield::{Keys, Shield};
 use crate::engine::{Engine, Policy, RedisState};
 use crate::fleet::Fleet;
@@ -38,7 +45,7 @@ use crate::state::secrets::Secrets;
 use crate::telemetry::{Metrics, OpenError, Recent, TopClients};
 use crate::tls::Certificates;
 
-/// Beyond a whole table of bans, which a starting node takes in before it reads any news.
+/// Beyond a whole table of bans, which a starting node takes in before it reads any event.
 const MAX_QUEUED_EVENTS: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
@@ -55,29 +62,22 @@ pub enum StartError {
     Cache(#[from] SetupError),
 }
 
+/// The parts of a node, put together. Each has one job, and a file of its own.
 pub struct Node {
-    pub engine: Arc<Engine>,
-    pub metrics: Arc<Metrics>,
     pub clock: Clock,
+    pub metrics: Arc<Metrics>,
+    pub engine: Arc<Engine>,
     pub cache: &'static Cache,
-    pub shield: Shield,
-    shield_mode: AtomicU8,
-    /// What the shield signs with, unless the configuration has secrets.
-    secrets: Mutex<Secrets>,
-    pub journal: Option<Journal>,
-    /// For each TLS listener in order, by its address as configured.
-    pub certificates: Vec<(SocketAddr, Arc<Certificates>)>,
-    pub started_with: Config,
-    snapshot: ArcSwap<ConfigSnapshot>,
-    fleet: Option<Arc<Fleet>>,
-    lookups: Arc<Lookups>,
-    /// The runtime of everything that is not client traffic.
-    control: Handle,
-    pub config_path: Option<PathBuf>,
+    pub shield: Arc<Shield>,
+    pub shield_controller: Arc<ShieldController>,
+    pub enforcer: Enforcer,
+    pub bans: Arc<BanManager>,
+    pub quotas: QuotaReader,
+    pub purger: Purger,
+    pub reloader: Reloader,
     pub recent: Recent,
     pub top_clients: TopClients,
-    reloading: tokio::sync::Mutex<()>,
-    scraping: Mutex<()>,
+    services: Services,
     draining: AtomicBool,
 }
 
@@ -113,50 +113,69 @@ impl Node {
         for result in ["accepted", "rejected"] {
             metrics.shield_solutions.with_label_values(&[result]);
         }
-        let node = Arc::new(Node {
-            cache: Cache::leak(&config.cache, clock)?,
-            shield: Shield::new(Keys::new(&secrets.secrets)),
-            shield_mode: AtomicU8::new(0),
-            secrets: Mutex::new(secrets),
-            snapshot: ArcSwap::from_pointee(snapshot),
-            lookups: Lookups::new(),
-            recent: Recent::new(),
-            top_clients: TopClients::default(),
-            control: Handle::current(),
-            reloading: tokio::sync::Mutex::new(()),
-            scraping: Mutex::new(()),
-            draining: AtomicBool::new(false),
-            started_with: config,
-            engine,
-            metrics,
+
+        let services = Services {
             clock,
-            journal,
-            certificates,
+            metrics: metrics.clone(),
+            engine: engine.clone(),
+            config: Arc::new(ArcSwap::from_pointee(snapshot)),
             fleet,
+            control: Handle::current(),
+        };
+        let cache = Cache::leak(&config.cache, clock)?;
+        let shield = Arc::new(Shield::new(Keys::new(&secrets.secrets)));
+        let shield_controller = ShieldController::start(services.clone(), shield.clone(), secrets).await;
+        let bans = Arc::new(BanManager::new(services.clone(), journal));
+        let purger = Purger { services: services.clone(), cache };
+        let events = EventHandler {
+            services: services.clone(),
+            bans: bans.clone(),
+            shield: shield.clone(),
+            shield_controller: shield_controller.clone(),
+            purger: purger.clone(),
+        };
+        tokio::spawn(events.run(inbox));
+        let reloader = Reloader {
+            services: services.clone(),
+            shield_controller: shield_controller.clone(),
+            one_at_a_time: Default::default(),
             config_path,
-        });
-        node.set_shield_mode(node.started_with.shield.mode);
-        node.agree_on_secrets().await;
-        tokio::spawn(node.clone().keep_secrets_agreed());
-        tokio::spawn(node.clone().keep_shield_ticking());
-        tokio::spawn(node.clone().hear(inbox));
-        for (_, certificates) in &node.certificates {
+            started_with: config,
+            certificates,
+        };
+        for (_, certificates) in &reloader.certificates {
             tokio::spawn(certificates::keep_fresh(certificates.clone()));
         }
-        Ok(node)
+        Ok(Arc::new(Node {
+            enforcer: Enforcer::new(services.clone(), bans.clone()),
+            quotas: QuotaReader { services: services.clone() },
+            recent: Recent::new(),
+            top_clients: TopClients::default(),
+            draining: AtomicBool::new(false),
+            clock,
+            metrics,
+            engine,
+            cache,
+            shield,
+            shield_controller,
+            bans,
+            purger,
+            reloader,
+            services,
+        }))
     }
 
     pub fn snapshot(&self) -> Arc<ConfigSnapshot> {
-        self.snapshot.load_full()
+        self.services.snapshot()
     }
 
-    /// A quick look, which spares the shared count that `live` must raise.
+    /// A quick look, which spares the shared count that `snapshot` must raise.
     pub fn with_snapshot<R>(&self, look: impl FnOnce(&ConfigSnapshot) -> R) -> R {
-        look(&self.snapshot.load())
+        look(&self.services.config.load())
     }
 
-    pub fn reach(&self) -> RedisState {
-        self.fleet.as_ref().map_or(RedisState::Alone, |fleet| fleet.reach())
+    pub fn redis_state(&self) -> RedisState {
+        self.services.redis_state()
     }
 
     pub fn is_draining(&self) -> bool {
@@ -169,10 +188,14 @@ impl Node {
 
     /// Writes out what is still queued.
     pub async fn stop(&self) {
-        if let Some(fleet) = &self.fleet {
+        if let Some(fleet) = &self.services.fleet {
             fleet.leave().await;
         }
-        self.journal.iter().for_each(|journal| journal.release());
-        self.snapshot().access_log.iter().for_each(|log| log.finish());
+        if let Some(journal) = &self.bans.journal {
+            journal.release();
+        }
+        if let Some(log) = &self.snapshot().access_log {
+            log.finish();
+        }
     }
 }

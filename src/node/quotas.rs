@@ -1,24 +1,17 @@
 //! Clients' present quotas, and API keys' use.
 
 use std::net::{IpAddr, Ipv4Addr};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ConfigSnapshot, Node};
+use super::services::Services;
+use super::snapshot::ConfigSnapshot;
 use crate::config::{KeyPart, Rate};
 use crate::engine::{Identity, Micros, RedisState, SECOND, Source, seconds_up};
 
 /// A key's holder sets off at most one look at Redis in this time.
 const HOLDER_ASKS_EVERY: Micros = SECOND / 20;
-
-/// One key's requests on this node since it started. Kept by name across reloads.
-#[derive(Default)]
-pub struct KeyUse {
-    allowed: AtomicU64,
-    refused: AtomicU64,
-    next_look: AtomicU64,
-}
 
 #[derive(Serialize, Deserialize)]
 pub struct QuotaEntry {
@@ -43,25 +36,20 @@ pub struct KeyEntry {
     pub quotas: Vec<QuotaEntry>,
 }
 
-impl KeyUse {
-    pub fn count(&self, allowed: bool) {
-        (if allowed { &self.allowed } else { &self.refused }).fetch_add(1, Relaxed);
-    }
-
-    pub fn requests(&self) -> u64 {
-        self.allowed.load(Relaxed) + self.refused.load(Relaxed)
-    }
+pub struct QuotaReader {
+    pub(super) services: Services,
 }
 
-impl Node {
+impl QuotaReader {
     /// An anonymous client's quotas in every limit that needs no more than its address.
-    pub async fn quotas_of(&self, snapshot: &ConfigSnapshot, address: IpAddr) -> Vec<QuotaEntry> {
+    pub async fn of_address(&self, snapshot: &ConfigSnapshot, address: IpAddr) -> Vec<QuotaEntry> {
         self.quotas(snapshot, &identity(snapshot, address, None), |part| !part.client_chooses(), true).await
     }
 
     /// A key's use and its own quotas. `by_holder` bounds what the asking can cost Redis.
-    pub async fn key_entry(&self, snapshot: &ConfigSnapshot, key: usize, by_holder: bool) -> KeyEntry {
-        let (holder, used, now) = (&snapshot.policy.clients.holders[key], &snapshot.key_use[key], self.clock.now());
+    pub async fn of_key(&self, snapshot: &ConfigSnapshot, key: usize, by_holder: bool) -> KeyEntry {
+        let (holder, used, now) =
+            (&snapshot.policy.clients.holders[key], &snapshot.key_use[key], self.services.clock.now());
         let may_ask = !by_holder
             || used
                 .next_look
@@ -84,13 +72,17 @@ impl Node {
         known: fn(&KeyPart) -> bool,
         may_ask: bool,
     ) -> Vec<QuotaEntry> {
-        let balances = self.engine.limits.balances(&snapshot.policy, who, known, self.clock.now());
+        let balances = self.services.engine.limits.balances(&snapshot.policy, who, known, self.services.clock.now());
         let asks: Vec<_> = balances.iter().filter_map(|balance| balance.ask.clone()).collect();
-        let answers =
-            match self.fleet.as_ref().filter(|fleet| may_ask && fleet.reach() == RedisState::Up && !asks.is_empty()) {
-                Some(fleet) => fleet.ask(asks).await,
-                None => None,
-            };
+        let answers = match self
+            .services
+            .fleet
+            .as_ref()
+            .filter(|fleet| may_ask && fleet.state() == RedisState::Up && !asks.is_empty())
+        {
+            Some(fleet) => fleet.ask(asks).await,
+            None => None,
+        };
         let mut answers = answers.into_iter().flatten();
         let entry = |balance: crate::engine::Balance| {
             let (limit, quota) = (balance.budget.limit(&snapshot.policy), balance.budget.size(&snapshot.policy).quota);

@@ -1,11 +1,16 @@
 //! Swaps the whole policy, or none of it.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{ConfigSnapshot, Node, certificates};
+use super::certificates;
+use super::services::Services;
+use super::shield::ShieldController;
+use super::snapshot::ConfigSnapshot;
 use crate::config::{self, Config, Loaded, Report};
 use crate::engine::Policy;
+use crate::tls::Certificates;
 
 /// What a reload that went through has to say.
 pub struct Reloaded {
@@ -14,11 +19,23 @@ pub struct Reloaded {
     pub needs_restart: Vec<&'static str>,
 }
 
-impl Node {
+pub struct Reloader {
+    pub(super) services: Services,
+    pub(super) shield_controller: Arc<ShieldController>,
+    pub(super) one_at_a_time: tokio::sync::Mutex<()>,
+    /// `None` for the built-in policy.
+    pub config_path: Option<PathBuf>,
+    /// The keys that only a restart applies are still as they are here.
+    pub started_with: Config,
+    /// For each TLS listener in order, by its address as configured.
+    pub certificates: Vec<(SocketAddr, Arc<Certificates>)>,
+}
+
+impl Reloader {
     pub async fn reload(&self) -> Result<Reloaded, Report> {
-        let _one_at_a_time = self.reloading.lock().await;
+        let _one_at_a_time = self.one_at_a_time.lock().await;
         let result = self.swap_policy().await;
-        self.metrics.reloads.with_label_values(&[if result.is_ok() { "applied" } else { "failed" }]).inc();
+        self.services.metrics.reloads.with_label_values(&[if result.is_ok() { "applied" } else { "failed" }]).inc();
         match &result {
             Ok(reloaded) => {
                 tracing::info!(target: "tanggul::audit", "configuration reloaded");
@@ -50,9 +67,11 @@ impl Node {
         let (policy, certificates, config, warnings) =
             tokio::task::spawn_blocking(compile).await.map_err(Report::of)??;
         let needs_restart = needs_restart(&self.started_with, &config);
-        let old = self.snapshot();
+        let old = self.services.snapshot();
         let snapshot = Arc::new(
-            ConfigSnapshot::build(config, policy, Some(&old), &self.metrics, self.clock).await.map_err(Report::of)?,
+            ConfigSnapshot::build(config, policy, Some(&old), &self.services.metrics, self.services.clock)
+                .await
+                .map_err(Report::of)?,
         );
 
         let mut running: Vec<_> = self.certificates.iter().collect();
@@ -61,11 +80,10 @@ impl Node {
                 running.remove(at).1.replace(loaded);
             }
         }
-        self.apply_shield_settings(&snapshot);
-        self.snapshot.store(snapshot.clone());
+        self.shield_controller.apply_settings(&snapshot);
+        self.services.config.store(snapshot.clone());
         if snapshot.config.shield.mode != old.config.shield.mode {
-            self.set_shield_mode(snapshot.config.shield.mode);
-            self.agree_on_secrets().await;
+            self.shield_controller.set_mode(snapshot.config.shield.mode).await;
         }
         old.pools
             .iter()

@@ -1,15 +1,18 @@
 //! Runs the shield: its clock, its mode, its secrets, and its word to the fleet.
 
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use strum::VariantArray;
 use tokio::time::{MissedTickBehavior, interval};
 
-use super::{ConfigSnapshot, Node};
+use super::services::Services;
+use super::snapshot::ConfigSnapshot;
 use crate::config::ShieldMode;
-use crate::engine::shield::{Event, Keys, Rules, Strain, TICK, Token};
+use crate::engine::shield::{Event, Keys, Rules, Shield, Strain, TICK, Token};
 use crate::fleet::Notice;
 use crate::state::StateError;
 use crate::state::secrets::Secrets;
@@ -24,23 +27,41 @@ pub enum RotateError {
     State(#[from] StateError),
 }
 
-impl Node {
-    pub fn shield_mode(&self) -> ShieldMode {
-        ShieldMode::VARIANTS[usize::from(self.shield_mode.load(Relaxed))]
+pub struct ShieldController {
+    services: Services,
+    shield: Arc<Shield>,
+    mode: AtomicU8,
+    /// What the shield signs with, unless the configuration has secrets.
+    secrets: Mutex<Secrets>,
+    state_dir: Option<PathBuf>,
+}
+
+impl ShieldController {
+    pub(super) async fn start(services: Services, shield: Arc<Shield>, secrets: Secrets) -> Arc<Self> {
+        let config = &services.snapshot().config;
+        let (mode, secrets, state_dir) = (AtomicU8::new(0), Mutex::new(secrets), config.state_dir.clone());
+        let controller = Arc::new(ShieldController { services, shield, mode, secrets, state_dir });
+        controller.set_mode(config.shield.mode).await;
+        tokio::spawn(controller.clone().keep_secrets_agreed());
+        tokio::spawn(controller.clone().keep_ticking());
+        controller
+    }
+
+    pub fn mode(&self) -> ShieldMode {
+        ShieldMode::VARIANTS[usize::from(self.mode.load(Relaxed))]
     }
 
     /// An operator's order, which stands until a restart or until the file's mode changes. Returns
     /// whether the other nodes were told, or `None` if there is no fleet.
-    pub async fn order_shield(&self, mode: ShieldMode) -> Option<bool> {
+    pub async fn order(&self, mode: ShieldMode) -> Option<bool> {
         tracing::info!(target: "tanggul::audit", "operator set the shield to {}", mode.into_str());
-        self.set_shield_mode(mode);
-        self.agree_on_secrets().await;
-        Some(self.fleet.as_ref()?.tell_fleet(&Notice::ShieldMode(mode.into_str().to_owned())).await)
+        self.set_mode(mode).await;
+        Some(self.services.fleet.as_ref()?.tell_fleet(&Notice::ShieldMode(mode.into_str().to_owned())).await)
     }
 
     /// Signs with a new secret from now on. Cookies signed with the one before it still count.
     pub async fn rotate_secret(&self) -> Result<(), RotateError> {
-        if !self.snapshot().config.shield.secrets.is_empty() {
+        if !self.services.snapshot().config.shield.secrets.is_empty() {
             return Err(RotateError::Configured);
         }
         self.agree_on_secrets().await;
@@ -48,30 +69,31 @@ impl Node {
         tracing::info!(target: "tanggul::audit", "operator rotated the shield's secret");
         self.use_secrets(rotated);
         self.agree_on_secrets().await;
-        if let Some(fleet) = &self.fleet {
+        if let Some(fleet) = &self.services.fleet {
             fleet.tell_fleet(&Notice::SecretsRotated).await;
         }
         Ok(())
     }
 
     pub async fn is_pass_spent(&self, pass: Token) -> bool {
-        match &self.fleet {
+        match &self.services.fleet {
             Some(fleet) => fleet.is_spent(pass).await,
             None => false,
         }
     }
 
-    pub(super) fn set_shield_mode(&self, mode: ShieldMode) {
-        self.shield_mode.store(mode as u8, Relaxed);
-        self.apply_shield_settings(&self.snapshot());
-        self.tick_shield(Strain::default());
+    pub(super) async fn set_mode(&self, mode: ShieldMode) {
+        self.mode.store(mode as u8, Relaxed);
+        self.apply_settings(&self.services.snapshot());
+        self.tick(Strain::default());
+        self.agree_on_secrets().await;
     }
 
-    pub(super) fn apply_shield_settings(&self, snapshot: &ConfigSnapshot) {
+    pub(super) fn apply_settings(&self, snapshot: &ConfigSnapshot) {
         for (pool, budget) in snapshot.pools.iter().zip(&snapshot.budgets) {
             budget.set_rules(Rules {
                 max_concurrent: pool.config.max_concurrent.map(|max| max.get()),
-                adaptive: self.shield_mode().acts(),
+                adaptive: self.mode().acts(),
                 has_several_routes: snapshot
                     .config
                     .routes
@@ -89,8 +111,10 @@ impl Node {
     }
 
     pub(super) async fn agree_on_secrets(&self) {
-        let needed = self.shield_mode() != ShieldMode::Disabled && self.snapshot().config.shield.secrets.is_empty();
-        let (Some(fleet), own) = (self.fleet.as_ref().filter(|_| needed), self.secrets.lock().clone()) else { return };
+        let needed = self.mode() != ShieldMode::Disabled && self.services.snapshot().config.shield.secrets.is_empty();
+        let (Some(fleet), own) = (self.services.fleet.as_ref().filter(|_| needed), self.secrets.lock().clone()) else {
+            return;
+        };
         if let Some(agreed) =
             fleet.agree_on_secrets(&own).await.filter(|agreed| *agreed != own && *self.secrets.lock() == own)
         {
@@ -98,22 +122,22 @@ impl Node {
         }
     }
 
-    pub(super) async fn keep_secrets_agreed(self: Arc<Self>) {
+    async fn keep_secrets_agreed(self: Arc<Self>) {
         loop {
             tokio::time::sleep(AGREE_EVERY).await;
             self.agree_on_secrets().await;
         }
     }
 
-    pub(super) async fn keep_shield_ticking(self: Arc<Self>) {
+    async fn keep_ticking(self: Arc<Self>) {
         let mut ticks = interval(Duration::from_micros(TICK));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
             // An operator's `always` is no flood, so what is usual for the origin is still learned.
             let calm = !self.shield.is_under_pressure();
-            let each = self.snapshot().budgets.iter().map(|budget| budget.tick(calm)).collect::<Vec<_>>();
-            self.tick_shield(Strain {
+            let each = self.services.snapshot().budgets.iter().map(|budget| budget.tick(calm)).collect::<Vec<_>>();
+            self.tick(Strain {
                 demand: each.iter().map(|strain| strain.demand).sum(),
                 strained: each.iter().any(|strain| strain.strained),
                 backlog_ticks: each.iter().map(|strain| strain.backlog_ticks).max().unwrap_or(0),
@@ -121,9 +145,9 @@ impl Node {
         }
     }
 
-    fn tick_shield(&self, strain: Strain) {
-        let mode = self.shield_mode();
-        for event in self.shield.tick(strain, mode, self.clock.now()) {
+    fn tick(&self, strain: Strain) {
+        let mode = self.mode();
+        for event in self.shield.tick(strain, mode, self.services.clock.now()) {
             match event {
                 Event::Raised if mode == ShieldMode::Observe => {
                     tracing::warn!("the origin is under pressure; the shield only observes")
@@ -138,20 +162,20 @@ impl Node {
                             signature.description
                         );
                     }
-                    if let Some(fleet) = self.fleet.clone().filter(|_| mode.acts()) {
-                        self.control.spawn(async move { fleet.share_signature(signature).await });
+                    if let Some(fleet) = self.services.fleet.clone().filter(|_| mode.acts()) {
+                        self.services.control.spawn(async move { fleet.share_signature(signature).await });
                     }
                 }
             }
         }
-        self.metrics.shield_active.set(self.shield.is_raised().into());
+        self.services.metrics.shield_active.set(self.shield.is_raised().into());
     }
 
     fn use_secrets(&self, secrets: Secrets) {
-        if let Some(Err(error)) = self.started_with.state_dir.as_ref().map(|folder| secrets.save(folder)) {
+        if let Some(Err(error)) = self.state_dir.as_ref().map(|folder| secrets.save(folder)) {
             tracing::error!("cannot save the shield's secret in `state_dir`: {error}");
         }
         *self.secrets.lock() = secrets;
-        self.apply_shield_settings(&self.snapshot());
+        self.apply_settings(&self.services.snapshot());
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 
 use super::budget::OriginBudget;
-use super::quotas::KeyUse;
+use super::key_use::KeyUse;
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::dns::Resolver;

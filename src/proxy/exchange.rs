@@ -218,7 +218,7 @@ impl RequestContext {
     pub fn answered(&mut self, status: u16) {
         self.count();
         self.status = Some(status);
-        self.node.release_reservations(&self.snapshot, &mut self.verdict, status);
+        self.node.enforcer.release_reservations(&self.snapshot, &mut self.verdict, status);
     }
 
     fn log(&self, duration: Micros) {
@@ -261,7 +261,7 @@ impl Drop for RequestContext {
         self.caching.iter().for_each(|caching| self.node.metrics.cache(caching.result).inc());
         // Once the origin has the request, leaving early must not be a way to try a password for free.
         if !self.reached_origin {
-            self.node.release_reservations(&self.snapshot, &mut self.verdict, NO_ANSWER);
+            self.node.enforcer.release_reservations(&self.snapshot, &mut self.verdict, NO_ANSWER);
         }
         let duration = self.ended.unwrap_or_else(|| self.node.clock.now()).saturating_sub(self.started);
         self.snapshot.route_metrics(self.who.route()).observe(duration as f64 / 1e6);

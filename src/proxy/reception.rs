@@ -15,7 +15,7 @@ use crate::cache::Object;
 use crate::config::{Balance, BanAction, ShieldMode};
 use crate::engine::shield::SOLUTION_PATH;
 use crate::engine::{Decision, Identity, Key, Matched, Micros, Request, SECOND, Verdict};
-use crate::node::{ConfigSnapshot, Unsettled};
+use crate::node::ConfigSnapshot;
 use crate::telemetry::{Asked, CloseReason, gist};
 use crate::upstream::Pool;
 
@@ -68,7 +68,6 @@ struct Case {
 pub struct Adjourned {
     case: Case,
     own: Option<Own>,
-    judged: Result<Verdict, Box<Unsettled>>,
 }
 
 impl Worker {
@@ -81,20 +80,12 @@ impl Worker {
         // It spends nothing. After a redirect or a solution, the request that follows will.
         let routes = own.is_some().then(|| std::mem::take(&mut who.routes));
         let spared = routes.filter(|_| !matches!(own, Some(Own::Usage)));
-        let judged = self.node.judge(&snapshot, request, &mut who, started);
-        let case = Case { snapshot, started, trusted, who, spared };
-        match judged {
-            Ok(verdict) if own.is_none() => Ok(self.dispose(self.open(case, verdict, arrival), arrival, trusted)),
-            judged => Err(Box::new(Adjourned { case, own, judged })),
-        }
+        Err(Box::new(Adjourned { case: Case { snapshot, started, trusted, who, spared }, own }))
     }
 
     pub async fn resume(self: &Arc<Self>, adjourned: Box<Adjourned>, arrival: &Arrival<'_>) -> Reception {
-        let (Adjourned { mut case, own, judged }, request) = (*adjourned, &arrival.request);
-        let verdict = match judged {
-            Ok(verdict) => verdict,
-            Err(unsettled) => self.node.settle(*unsettled, &case.snapshot, request, &mut case.who, case.started).await,
-        };
+        let (Adjourned { mut case, own }, request) = (*adjourned, &arrival.request);
+        let verdict = self.node.enforcer.decide(&case.snapshot, request, &mut case.who, case.started).await;
         let trusted = case.trusted;
         let mut exchange = self.open(case, verdict, arrival);
         let reply = match own.filter(|_| exchange.verdict.decision == Decision::Allowed) {
@@ -156,7 +147,7 @@ impl Worker {
             return Some(Own::Usage);
         }
         let is_solution = *request.path == *SOLUTION_PATH && request.method == "POST";
-        (is_solution && self.node.shield_mode() != ShieldMode::Disabled).then_some(Own::Solution)
+        (is_solution && self.node.shield_controller.mode() != ShieldMode::Disabled).then_some(Own::Solution)
     }
 
     fn allow(self: &Arc<Self>, mut exchange: Box<RequestContext>, arrival: &Arrival<'_>) -> Reception {

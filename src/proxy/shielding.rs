@@ -32,7 +32,7 @@ pub struct Standing {
 impl RequestContext {
     /// Lets the shield learn from an allowed request, and hands a new reader a cookie.
     pub(super) fn meet_shield(&mut self, caller: &ConnectionInfo, request: &Request<'_>) {
-        let (mode, shield, policy) = (self.node.shield_mode(), &self.node.shield, &self.snapshot.policy);
+        let (mode, shield, policy) = (self.node.shield_controller.mode(), &self.node.shield, &self.snapshot.policy);
         if mode != ShieldMode::Disabled {
             shield.observe(policy, request, &self.who, self.ja4(caller), self.started);
         }
@@ -60,7 +60,7 @@ impl RequestContext {
     pub(super) async fn redeem(&mut self, request: &Request<'_>) -> Reply {
         let (node, now) = (&self.node, self.started);
         match node.shield.redeem(&self.snapshot.policy.shield, request, self.who.client, now) {
-            Some(pass) if !node.is_pass_spent(pass).await => {
+            Some(pass) if !node.shield_controller.is_pass_spent(pass).await => {
                 node.metrics.shield_solutions.with_label_values(&["accepted"]).inc();
                 self.cookie = Some(self.set_cookie(
                     PASS_COOKIE,
@@ -79,7 +79,7 @@ impl RequestContext {
 
     /// Waits for a place at the origin. `Err` means that there is none, and `Ok(None)` that none is needed.
     pub(super) async fn enter_budget(&self) -> Result<Option<Permit>, ()> {
-        let mode = self.node.shield_mode();
+        let mode = self.node.shield_controller.mode();
         let (Some(route), Some(pool)) = (self.who.route(), self.pool()) else { return Ok(None) };
         if mode == ShieldMode::Disabled && pool.config.max_concurrent.is_none() {
             return Ok(None);
@@ -109,7 +109,7 @@ impl RequestContext {
 
     /// The stored response that a request which got no place may have instead.
     pub(super) fn stale_copy(&mut self) -> Option<Arc<Object>> {
-        let (now, acts) = (self.node.clock.now(), self.node.shield_mode().acts());
+        let (now, acts) = (self.node.clock.now(), self.node.shield_controller.mode().acts());
         let caching = self.caching.as_mut()?;
         let object = caching.object().filter(|object| {
             object.covers_error(now)
@@ -122,7 +122,7 @@ impl RequestContext {
 
     /// The challenge or the 503 for a request that got no place.
     pub(super) fn no_place(&mut self) -> Reply {
-        let (now, acts) = (self.node.clock.now(), self.node.shield_mode().acts());
+        let (now, acts) = (self.node.clock.now(), self.node.shield_controller.mode().acts());
         let challenged = acts && self.standing.is_some_and(|standing| standing.may_be_challenged);
         let (decision, outcome, reply) = match challenged {
             true => (

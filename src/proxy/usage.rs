@@ -11,7 +11,7 @@ const PAGE: &str = include_str!("usage.html");
 pub async fn answer(exchange: &RequestContext, request: &Request<'_>) -> Reply {
     let header = exchange.snapshot.config.api_keys.header.as_str();
     let entry = match exchange.who.key {
-        Some(key) => Some(exchange.node.key_entry(&exchange.snapshot, key, true).await),
+        Some(key) => Some(exchange.node.quotas.of_key(&exchange.snapshot, key, true).await),
         None => None,
     };
     let status = if entry.is_some() { 200 } else { 401 };

@@ -48,7 +48,7 @@ impl Running {
         let successor = loop {
             tokio::select! {
                 () = any(&mut signals.stop) => break None,
-                _ = signals.reload.recv() => drop(self.node.reload().await),
+                _ = signals.reload.recv() => drop(self.node.reloader.reload().await),
                 _ = signals.upgrade.recv() => match self.upgrade().await {
                     Ok(successor) => break Some(successor),
                     Err(error) => tracing::error!("upgrade failed, so this process goes on: {error}"),
@@ -80,7 +80,9 @@ impl Running {
         if self.limiter.open() > 0 {
             tracing::warn!("closing {} connection(s) that did not finish", self.limiter.open());
         }
-        successor.iter().for_each(|successor| successor.update(&self.node));
+        if let Some(successor) = &successor {
+            successor.update(&self.node);
+        }
         self.node.stop().await;
     }
 
@@ -102,9 +104,9 @@ impl Running {
         tracing::info!(target: "tanggul::audit", "starting the new binary");
         let (node, listeners) = (self.node.clone(), self.listeners.clone());
         tokio::task::spawn_blocking(move || {
-            node.journal.iter().for_each(|journal| journal.release());
-            Successor::start(&listeners, &node)
-                .inspect_err(|_| node.journal.iter().for_each(|journal| journal.resume()))
+            let Some(journal) = &node.bans.journal else { return Successor::start(&listeners, &node) };
+            journal.release();
+            Successor::start(&listeners, &node).inspect_err(|_| journal.resume())
         })
         .await?
     }

@@ -111,7 +111,7 @@ fn bind_all(config: &Config, mut inherited: Vec<Bound>) -> Result<Vec<Bound>, Se
 
 impl Running {
     fn start(node: Arc<Node>, listeners: Vec<Bound>, descriptors: usize) -> io::Result<(Self, Addresses)> {
-        let config = &node.started_with;
+        let config = &node.reloader.started_with;
         let threads = config
             .threads
             .map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), |threads| threads.get());
@@ -130,7 +130,7 @@ impl Running {
             .iter()
             .position(|listener| listener.tls.is_some())
             .map_or(443, |index| addresses[index].port());
-        let mut certificates = node.certificates.iter();
+        let mut certificates = node.reloader.certificates.iter();
         let mut acceptors = Vec::new();
         for (index, settings) in config.listeners.iter().enumerate() {
             let tls = settings

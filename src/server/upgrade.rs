@@ -80,7 +80,7 @@ impl Inheritance {
                 .lines()
                 .map_while(Result::ok)
                 .filter_map(|line| serde_json::from_str(&line).ok())
-                .for_each(|ban| node.adopt(ban))
+                .for_each(|ban| node.bans.adopt(ban))
         };
         std::thread::Builder::new().name("upgrade".to_owned()).spawn(adopt).map(drop)
     }

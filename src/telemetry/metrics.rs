@@ -65,6 +65,8 @@ pub enum CloseReason {
 }
 
 pub struct Metrics {
+    /// Held while the gauges of a scrape are filled and read.
+    pub scraping: parking_lot::Mutex<()>,
     registry: Registry,
     requests: IntCounterVec,
     request_duration: HistogramVec,
@@ -238,6 +240,7 @@ impl Metrics {
             reloads: counters("reloads_total", "Reloads of the configuration.", &["result"])?,
             log_lines_dropped: counters("log_lines_dropped_total", "Log lines that were not written.", &["log"])?,
             registry,
+            scraping: Default::default(),
         })
     }
 

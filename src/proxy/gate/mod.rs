@@ -169,7 +169,7 @@ impl Worker {
             socket.tcp.readable().await.map_err(|_| CloseReason::HandshakeFailed)?;
         }
         guard.handle.set(ConnectionState::Arriving);
-        if self.node.shield_mode() != ShieldMode::Disabled {
+        if self.node.shield_controller.mode() != ShieldMode::Disabled {
             caller.ja4 = socket.fingerprint().await;
         }
         let tls = Box::pin(acceptor.accept(socket)).await.map_err(|_| CloseReason::HandshakeFailed)?;

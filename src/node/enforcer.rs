@@ -1,0 +1,114 @@
+//! Drives the engine for one request, and carries out what it asks for.
+
+use std::sync::Arc;
+
+use super::bans::BanManager;
+use super::crawlers::{CrawlerVerifier, OpenClaim};
+use super::services::Services;
+use super::snapshot::ConfigSnapshot;
+use crate::engine::{BotStatus, Decision, Identity, Micros, Progress, Request, Source, Verdict};
+
+pub struct Enforcer {
+    services: Services,
+    crawlers: CrawlerVerifier,
+    bans: Arc<BanManager>,
+}
+
+impl Enforcer {
+    pub(super) fn new(services: Services, bans: Arc<BanManager>) -> Self {
+        Enforcer { crawlers: CrawlerVerifier::new(services.clone()), services, bans }
+    }
+
+    /// Applies the access lists, the bans and the limits. Most verdicts need no wait for Redis or DNS.
+    pub async fn decide(
+        &self,
+        snapshot: &Arc<ConfigSnapshot>,
+        request: &Request<'_>,
+        who: &mut Identity,
+        now: Micros,
+    ) -> Verdict {
+        if who.source == Source::SilentProxy {
+            self.services.metrics.client_ip_fallbacks.inc();
+        }
+        let claim =
+            if who.listed.is_none() && who.bot.is_some() { self.crawlers.recall(snapshot, who, now) } else { None };
+        match self.services.engine.decide(&snapshot.policy, request, who, self.services.redis_state(), now) {
+            Progress::Done(mut verdict) if claim.is_none() => {
+                self.conclude(snapshot, who, &mut verdict, now);
+                verdict
+            }
+            // Boxed, so that the usual request carries no room for this wait.
+            progress => Box::pin(self.decide_after_asking(progress, claim, snapshot, request, who, now)).await,
+        }
+    }
+
+    async fn decide_after_asking(
+        &self,
+        progress: Progress,
+        claim: Option<OpenClaim>,
+        snapshot: &Arc<ConfigSnapshot>,
+        request: &Request<'_>,
+        who: &mut Identity,
+        mut now: Micros,
+    ) -> Verdict {
+        let mut verdict = self.carry_out(progress, snapshot, &mut now).await;
+
+        // Only a request that is about to be refused waits for DNS.
+        if let Some(claim) = claim
+            && matches!(verdict.decision, Decision::Limited | Decision::Banned)
+            && !who.is_verified_bot()
+            && let Some(found) = Box::pin(self.crawlers.wait(claim, snapshot, who, now)).await
+        {
+            who.bot = who.bot.map(|(crawler, _)| (crawler, found));
+            now = self.services.clock.now();
+            if found == BotStatus::Verified {
+                let progress =
+                    self.services.engine.decide(&snapshot.policy, request, who, self.services.redis_state(), now);
+                verdict = self.carry_out(progress, snapshot, &mut now).await;
+            }
+        }
+        self.conclude(snapshot, who, &mut verdict, now);
+        verdict
+    }
+
+    fn conclude(&self, snapshot: &ConfigSnapshot, who: &Identity, verdict: &mut Verdict, now: Micros) {
+        for (limit, layer) in &verdict.refusals {
+            snapshot.limit_metrics[*limit].count(*layer);
+        }
+        if let Some(ban) = self.services.engine.conclude(&snapshot.policy, who, verdict, now) {
+            self.bans.announce(ban);
+        }
+    }
+
+    /// Gives back what limits with `count_status` took, unless `status` is one that they count.
+    pub fn release_reservations(&self, snapshot: &ConfigSnapshot, verdict: &mut Verdict, status: u16) {
+        if !verdict.reservations.is_empty() {
+            let refunds =
+                self.services.engine.limits.release(&snapshot.policy, verdict, status, self.services.clock.now());
+            if let Some(fleet) = &self.services.fleet {
+                fleet.tell(refunds);
+            }
+        }
+    }
+
+    async fn carry_out(&self, progress: Progress, snapshot: &ConfigSnapshot, now: &mut Micros) -> Verdict {
+        match (progress, &self.services.fleet) {
+            (Progress::Done(verdict), _) | (Progress::DoneAndReport(verdict), None) => verdict,
+            (Progress::DoneAndReport(verdict), Some(fleet)) => {
+                fleet.report_soon();
+                verdict
+            }
+            (Progress::AskRedis(pending, _), None) => {
+                self.services.engine.limits.settle(&snapshot.policy, *pending, None, *now)
+            }
+            (Progress::AskRedis(pending, asks), Some(fleet)) => {
+                let answers = fleet.ask(asks).await;
+                if answers.is_none() {
+                    self.services.metrics.redis_fallbacks.inc();
+                }
+                *now = self.services.clock.now();
+                self.services.engine.limits.settle(&snapshot.policy, *pending, answers.as_deref(), *now)
+            }
+        }
+    }
+}
