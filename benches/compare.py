@@ -10,9 +10,11 @@ import json
 import os
 import re
 import statistics
+import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -44,6 +46,13 @@ function request()
     .. math.floor(n / 256) %% 256 .. "." .. n %% 256 .. "\\r\\n\\r\\n"
 end
 """
+NEW_URLS = """
+local sent = 0
+function request()
+  sent = sent + 1
+  return "GET %(path)s?x=%(run)d-" .. sent .. " HTTP/1.1\\r\\nHost: localhost\\r\\n\\r\\n"
+end
+"""
 
 
 @dataclass
@@ -72,7 +81,7 @@ class Bench:
         """Yields its process id and the ports."""
         ports = self.ports | {"PORT": free_port(), "ADMIN": free_port()}
         file, log = f"{ports['PORT']}.cfg", self.folder / f"{ports['PORT']}.log"
-        config = re.sub(r"(?<=:)(PORT|ADMIN|ORIGIN|REDIS)\b", lambda name: str(ports[name[0]]), contenders(case)[proxy])
+        config = re.sub(r"(?<=:)[A-Z]{4,}\b", lambda name: str(ports[name[0]]), contenders(case)[proxy])
         (self.folder / file).write_text(config + "\n")
         command = {
             "tanggul": [self.binary, "run", "-c", file],
@@ -88,8 +97,8 @@ class Bench:
         before = cpu_seconds(pid)
         requests, not_2xx, p99_us = self.load(case, ports["PORT"], self.seconds)
         cpu = cpu_seconds(pid) - before
-        if not requests or abs(not_2xx - (requests if case.status == 429 else 0)) > requests / 100:
-            sys.exit(f"{case.name}, {proxy}: {not_2xx} of {requests} answers were not 2xx; {case.status} was meant")
+        if not requests or abs(not_2xx - (requests if case.refuses else 0)) > requests / 100:
+            sys.exit(f"{case.name}, {proxy}: {not_2xx} of {requests} answers were not 2xx")
         if proxy == "tanggul" and metric(ports["ADMIN"], "redis_fallbacks_total"):
             sys.exit(f"{case.name}: some requests got no answer from Redis")
         return Sample(cpu * 1e6 / requests, p99_us / 1000, resident_kib(pid) / 1024)
@@ -110,6 +119,8 @@ class Bench:
         once, script = case.load == ONCE_EACH, REPORT
         if isinstance(case.load, int):
             script += CLIENTS_IN_TURN % {"clients": case.load, "path": PATH, "once": str(once).lower()}
+        if case.load == "new-urls":
+            script += NEW_URLS % {"path": PATH, "run": time.monotonic_ns()}
         lua = f"load-{port}.lua"
         (self.folder / lua).write_text(script)
         close = ["-H", "Connection: close"] if case.load == "close" else []
@@ -171,7 +182,8 @@ def main() -> None:
         key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=localhost"]
         pem = subprocess.run(["openssl", "req", "-x509", *key, "-keyout", "-"], check=True, capture_output=True).stdout
         (folder / "site.pem").write_bytes(pem)
-        ports = {"ORIGIN": free_port(), "REDIS": free_port()}
+        stalled = stack.enter_context(socket.create_server((LOOPBACK, 0), backlog=1024))
+        ports = {"ORIGIN": free_port(), "REDIS": free_port(), "STALLED": stalled.getsockname()[1]}
         origin = nginx(folder, "origin", f"server {{ listen {LOOPBACK}:{ports['ORIGIN']}; return 200 {'x' * 1024}; }}")
         redis = ["redis-server", "--bind", LOOPBACK, "--port", str(ports["REDIS"]), "--save", ""]
         for name, command in {"ORIGIN": origin, "REDIS": redis}.items():

@@ -13,7 +13,7 @@ limit_req_zone $binary_remote_addr zone=open:256m rate=1000000r/s;
 limit_req_zone $binary_remote_addr zone=shut:256m rate=1r/m;
 limit_req_status 429; limit_req_log_level info;
 geo $banned {{ default 0; 127.0.0.1 1; }}
-proxy_cache_path cache keys_zone=pages:8m;
+proxy_cache_path cache keys_zone=pages:64m;
 upstream origin {{ server 127.0.0.1:ORIGIN; keepalive 256; keepalive_requests 100000000; }}
 server {{
   listen 127.0.0.1:PORT {listen} backlog=8192; ssl_certificate site.pem; ssl_certificate_key site.pem;
@@ -50,14 +50,14 @@ backend origin
 
 @dataclass(frozen=True)
 class Case:
-    """Configurations with PORT, ADMIN, ORIGIN and REDIS still to be filled in."""
+    """Configurations with PORT, ADMIN, ORIGIN, STALLED and REDIS still to be filled in."""
 
     name: str
     tanggul: str
     nginx: str | None = None
     haproxy: str | None = None
-    status: int = 200
-    # keep-alive, close, tls, h2, or the number of clients to name in turn.
+    refuses: bool = False
+    # keep-alive, close, tls, h2, new-urls, or the number of clients to name in turn.
     load: str | int = "keep-alive"
     # The case of ours to compare with, where there is no peer.
     base: str | None = None
@@ -110,7 +110,7 @@ def cases() -> list[Case]:
     cached = ", cache: {ttl: 1h}"
     return [
         Case("proxied", tanggul(), nginx(), haproxy()),
-        Case("refused", tanggul(SHUT), nginx("limit_req zone=shut;"), haproxy(0), 429),
+        Case("refused", tanggul(SHUT), nginx("limit_req zone=shut;"), haproxy(0), refuses=True),
         Case(
             "cache hit",
             tanggul(route=cached),
@@ -122,7 +122,27 @@ def cases() -> list[Case]:
             tanggul("rate: 1/d", more="bans: {action: reject, sustained_for: 0s, durations: [1h]}\n"),
             nginx("if ($banned) { return 429; }"),
             haproxy(more="http-request return status 429 content-type text/plain string no if { src 127.0.0.1 }"),
-            429,
+            refuses=True,
+        ),
+        Case(
+            "miss, stored",
+            tanggul(route=cached),
+            nginx(f"limit_req zone=open burst=1000000 nodelay; {nginx_cached} proxy_cache_lock on;"),
+            load="new-urls",
+        ),
+        Case(
+            "miss, uncacheable",
+            tanggul(route=", cache: true"),
+            nginx("limit_req zone=open burst=1000000 nodelay; proxy_cache pages; proxy_cache_lock on;"),
+            load="new-urls",
+        ),
+        # The origin never answers the first request, which keeps its only place.
+        Case(
+            "shed",
+            tanggul(route=cached).replace(":ORIGIN']", ":STALLED'], max_concurrent: 1, max_wait: 0s"),
+            nginx("limit_req zone=shut;"),
+            refuses=True,
+            load="new-urls",
         ),
         Case("new connections", tanggul(), nginx(), haproxy(), load="close"),
         Case("TLS", with_tls, nginx(listen="ssl"), haproxy(listen="ssl crt site.pem"), load="tls"),
@@ -137,6 +157,7 @@ def cases() -> list[Case]:
             haproxy(9, "1h", "req.hdr_ip(x-forwarded-for)", haproxy_cached),
             load=1_000_000,
         ),
+        Case("relay off", tanggul().replace(":ORIGIN']", ":ORIGIN'], relay: false"), base="proxied"),
         Case("Redis exact", tanggul(more=REDIS), base="proxied"),
         Case("Redis batched", tanggul(f"{OPEN}, sync: batched", more=REDIS), base="proxied"),
         Case("shipped policy", shipped_policy(), load=50_000, base="proxied"),

@@ -76,6 +76,24 @@ find_chromium() {
     return 1
 }
 
+# Exports GRPC_PYTHON as a Python that has grpcio. Only the gRPC tests need one.
+need_grpcio() {
+    find_grpcio && return
+    install_programs python3-grpcio || true
+    find_grpcio || say "warning: the gRPC tests will fail; install grpcio, and name its Python in GRPC_PYTHON"
+}
+
+find_grpcio() {
+    local program
+    for program in "${GRPC_PYTHON:-python3}" /usr/bin/python3; do
+        if "$program" -c 'import grpc' &>/dev/null; then
+            export GRPC_PYTHON=$program
+            return
+        fi
+    done
+    return 1
+}
+
 # The Debian packages that may hold a program, best first. Most are named after it.
 packages_of() {
     case $1 in

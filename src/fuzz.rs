@@ -3,11 +3,13 @@
 use std::net::Ipv4Addr;
 use std::sync::LazyLock;
 
-use crate::cache::{CacheKey, Purge};
+use crate::cache::{CacheKey, Purge, Site};
 use crate::config::{self, Config, Rate};
+use crate::downstream::http1_head;
 use crate::engine::shield::{Keys, Shield, is_page_request, read_hello};
 use crate::engine::{Engine, Policy, RedisState, Request, SECOND};
-use crate::proxy::{Head, Scanner, parse_proxy_header, read_response};
+use crate::listener::{Scanner, parse_proxy_header};
+use crate::proxy::read_response;
 use crate::replay::Logged;
 
 const NOW: u64 = 1_800_000_000 * SECOND;
@@ -49,25 +51,23 @@ fn parse(yaml: &str) -> Option<Config> {
 }
 
 fn response(mut unread: bytes::BytesMut) -> Option<()> {
-    let body = read_response(&mut unread, false, |head| Ok((head.body, head.for_cache(), head.codings().count())));
-    body.ok()??.0.take(&mut unread).ok().map(drop)
+    let mut body = read_response(&mut unread, &Default::default(), |head| head.body).ok()??;
+    body.decode(&mut unread).ok().map(drop)
 }
 
 fn connection(bytes: &[u8]) -> Option<()> {
     parse_proxy_header(bytes);
     Scanner::new().scan(bytes);
-    let mut room = Head::ROOM;
-    let head = Head::parse(bytes, &mut room).ok()?;
-    let request = Request::new(Ipv4Addr::LOCALHOST.into(), head.method, head.target, head.headers)?;
-    head.framing(&request);
+    let head = http1_head::parse(&bytes[..http1_head::end(bytes, 0)?]).ok()?;
+    let request = Request::new(Ipv4Addr::LOCALHOST.into(), head.method, head.target, &head.headers)?;
     is_page_request(&request);
     for (config, policy, engine, shield) in NODES.iter() {
         let who = policy.identify(&request);
         engine.decide(policy, &request, &who, RedisState::Alone, NOW);
         shield.rank(policy, &request, &who, None, NOW);
         shield.redeem(&policy.shield, &request, who.client, NOW);
-        CacheKey::new(&request, false, true, "site", config.routes.last()?.cache_options())
-            .varied(&["cookie".to_owned(), "accept-encoding".to_owned()], head.headers);
+        CacheKey::new(&request, Site { is_proxied: true, ..Site::default() }, config.routes.last()?.cache_options())
+            .vary(&["cookie".to_owned(), "accept-encoding".to_owned()], &head.headers);
     }
     Some(())
 }

@@ -12,12 +12,16 @@ mod clock;
 mod config;
 mod demo;
 mod dns;
+mod downstream;
 mod engine;
 mod fleet;
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
 pub mod fuzz;
 mod html;
+#[cfg(test)]
+mod layering;
+mod listener;
 mod message;
 mod node;
 mod plain_http;

@@ -122,7 +122,7 @@ pub fn refusal(node: &Node, id: &str) -> Result<Response, Response> {
         time: timestamp(refusal.at / 1000 * 1000),
         client: refusal.address,
         api_key: refusal.api_key.map(|name| name.to_string()),
-        request: String::from_utf8_lossy(&refusal.gist).into_owned(),
+        request: String::from_utf8_lossy(&refusal.summary).into_owned(),
         route: refusal.route.map(|name| name.to_string()),
         decision: refusal.decision.into_str().to_owned(),
         limit: refusal.limit.map(|(name, _)| name.to_string()),

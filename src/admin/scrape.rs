@@ -25,10 +25,7 @@ pub fn scrape(node: &Node) -> String {
     for pool in &snapshot.pools {
         for server in &pool.servers {
             let well = server.is_well(now);
-            metrics
-                .upstream_healthy
-                .with_label_values(&[pool.name.as_str(), &server.origin.to_string()])
-                .set(well.into());
+            metrics.upstream_healthy.with_label_values(&[pool.name.as_str(), &server.url.to_string()]).set(well.into());
         }
     }
     for (pool, budget) in snapshot.pools.iter().zip(&snapshot.budgets) {

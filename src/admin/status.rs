@@ -141,7 +141,7 @@ fn upstreams(snapshot: &ConfigSnapshot, now: u64) -> Vec<UpstreamStatus> {
             servers: pool
                 .servers
                 .iter()
-                .map(|server| ServerStatus { url: server.origin.to_string(), healthy: server.is_well(now) })
+                .map(|server| ServerStatus { url: server.url.to_string(), healthy: server.is_well(now) })
                 .collect(),
         };
     snapshot.pools.iter().zip(snapshot.budgets.iter().map(|budget| budget.state())).map(upstream).collect()

@@ -9,47 +9,75 @@ use crate::config::RouteCache;
 use crate::engine::Request;
 use crate::message::cookies::without_own_cookies;
 use crate::message::path::glob;
-use crate::message::{Header, header_items, reads_as};
+use crate::message::{Header, header_items, is_forwarding, reads_as};
 
 /// What a trusted proxy may say about the URL that the client used.
-pub const KEYED_HEADERS: [&str; 4] =
-    ["x-forwarded-proto", "x-forwarded-host", "x-forwarded-port", "x-forwarded-prefix"];
+const KEYED_HEADERS: [&str; 4] = ["x-forwarded-proto", "x-forwarded-host", "x-forwarded-port", "x-forwarded-prefix"];
+/// Headers by which frameworks let a request name another URL or method.
+const OVERRIDES: [&str; 8] = [
+    "x-original-url",
+    "x-rewrite-url",
+    "x-original-host",
+    "x-host",
+    "x-http-method-override",
+    "x-http-method",
+    "x-method-override",
+    "forwarded",
+];
+/// Headers that the cache acts on itself, since it needs the whole response.
+const SELECTORS: [&str; 5] = ["accept-encoding", "range", "if-range", "if-none-match", "if-modified-since"];
 /// The codings that an origin is offered. Each subset is one variant.
 const CODINGS: [&str; 3] = ["gzip", "br", "zstd"];
 
-/// Fields are kept apart by line feeds, which none of them can hold.
+/// Where a request was sent, beyond what its own target and Host say.
+#[derive(Clone, Copy, Default)]
+pub struct Site<'a> {
+    pub is_https: bool,
+    /// It came through a trusted proxy, whose `X-Forwarded-*` fields reach the origin.
+    pub is_proxied: bool,
+    /// The host in that proxy's `Forwarded`.
+    pub forwarded_host: &'a [u8],
+    /// A parameter that the key leaves out may be what chose the route.
+    pub route: &'a str,
+}
+
+/// Its parts are kept apart by line feeds, which none of them can hold.
 #[derive(Clone)]
 pub struct CacheKey {
-    /// Host, target, then scheme and port, the route, and the keyed headers.
+    /// Host, target, then scheme and port, the route, the keyed headers, and last a variant's headers.
     bytes: Vec<u8>,
     host_end: usize,
     target_end: usize,
+    primary_end: usize,
 }
 
 impl CacheKey {
-    /// The route is part of it, since a parameter that the key leaves out may be what chose the route.
     /// Without `options` the whole query is kept.
-    pub fn new(request: &Request<'_>, secure: bool, trusted: bool, route: &str, options: Option<&RouteCache>) -> Self {
+    pub fn new(request: &Request<'_>, site: Site<'_>, options: Option<&RouteCache>) -> Self {
         let host = request.host();
         let mut bytes = Vec::with_capacity(
-            request.authority.len() + request.path.len() + request.query.map_or(0, <[u8]>::len) + route.len() + 16,
+            request.authority.len() + request.path.len() + request.query.map_or(0, <[u8]>::len) + site.route.len() + 16,
         );
         bytes.extend(host.iter().map(u8::to_ascii_lowercase));
         bytes.push(b'\n');
         push_target(&mut bytes, &request.path, request.query, options);
         let target_end = bytes.len();
-        bytes.extend_from_slice(if secure { b"\nhttps" } else { b"\nhttp" });
+        bytes.extend_from_slice(if site.is_https { b"\nhttps" } else { b"\nhttp" });
         // As written: an origin may put the port, or the host's letter case, into its links.
         let as_written =
             if host.iter().any(u8::is_ascii_uppercase) { request.authority } else { &request.authority[host.len()..] };
         bytes.extend_from_slice(as_written);
         bytes.push(b'\n');
-        bytes.extend_from_slice(route.as_bytes());
-        for name in KEYED_HEADERS.iter().filter(|_| trusted) {
+        bytes.extend_from_slice(site.route.as_bytes());
+        if site.is_proxied {
             bytes.push(b'\n');
-            push_value(&mut bytes, request.headers, name);
+            bytes.extend_from_slice(site.forwarded_host);
+            for name in KEYED_HEADERS {
+                bytes.push(b'\n');
+                push_value(&mut bytes, request.headers, name);
+            }
         }
-        CacheKey { bytes, host_end: host.len(), target_end }
+        CacheKey { primary_end: bytes.len(), bytes, host_end: host.len(), target_end }
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -70,19 +98,26 @@ impl CacheKey {
         &self.bytes[self.host_end + 1..self.target_end]
     }
 
-    /// This locator for one variant of a response that varies by `names`.
-    pub fn varied(&self, names: &[String], headers: &[Header<'_>]) -> Self {
-        let mut varied = self.clone();
-        for name in names {
-            varied.bytes.extend_from_slice(&[b"\n\n", name.as_bytes()].concat());
-            push_value(&mut varied.bytes, headers, name);
-        }
-        varied
+    /// The part that all variants of a response share.
+    pub(super) fn primary(&self) -> &[u8] {
+        &self.bytes[..self.primary_end]
     }
 
-    pub(super) fn shrink(&mut self) {
-        self.bytes = self.bytes.clone();
+    /// Makes this the key of one variant of a response that varies by `names`.
+    pub fn vary(&mut self, names: &[String], headers: &[Header<'_>]) {
+        self.bytes.truncate(self.primary_end);
+        for name in names {
+            self.bytes.extend_from_slice(b"\n\n");
+            self.bytes.extend_from_slice(name.as_bytes());
+            push_value(&mut self.bytes, headers, name);
+        }
     }
+}
+
+/// Whether a field could shape a response although the key leaves it out, so that the origin must not see it.
+pub fn is_unkeyed(name: &str) -> bool {
+    let among = |names: &[&str]| names.iter().any(|other| reads_as(name.as_bytes(), other));
+    among(&OVERRIDES) || among(&SELECTORS) || (is_forwarding(name) && !among(&KEYED_HEADERS))
 }
 
 /// Appends a path with the query parameters that `options` let through.

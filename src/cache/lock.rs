@@ -1,53 +1,71 @@
-//! Which request fills a slot, and which wait for it.
+//! Which request fills a key, and which wait for it: pingora-cache's lock, held by a guard.
 //!
-//! Pingora fixes a request's key before the first look-up, when nobody may know yet that the response varies.
-//! This locks the slot that the last look-up led to.
+//! The lock is taken before a Pingora session exists, so that those who wait need no place in the origin's
+//! budget, and a request that is shed costs no session.
 
 use std::time::Duration;
 
-use pingora::cache::CacheKey as PingoraKey;
-use pingora::cache::lock::{CacheKeyLock, CacheLock, LockStatus, Locked, WritePermit};
+use pingora::cache::CacheKey;
+use pingora::cache::lock::{CacheKeyLock, CacheLock, LockStatus, Locked, ReadLock, WritePermit};
 
-use super::Visit;
+/// After this long, a request that waits for another's fill may start its own.
+pub(super) const FILL_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
-pub(super) struct FillLock(CacheLock);
+pub(super) struct FillLocks(pub CacheLock);
+
+/// Dropping it lets one of those who wait take over.
+pub(super) struct FillLock {
+    locks: &'static FillLocks,
+    hash: u64,
+    permit: Option<WritePermit>,
+    status: LockStatus,
+}
+
+impl Default for FillLocks {
+    fn default() -> Self {
+        FillLocks(CacheLock::new(FILL_PATIENCE))
+    }
+}
+
+impl FillLocks {
+    /// The lock of the key with this hash, or else the means to wait for its holder.
+    pub fn try_lock(&'static self, hash: u64) -> Result<FillLock, ReadLock> {
+        match self.0.lock(&key(hash), false) {
+            Locked::Write(permit) => {
+                Ok(FillLock { locks: self, hash, permit: Some(permit), status: LockStatus::TransientError })
+            }
+            Locked::Read(wait) => Err(wait),
+        }
+    }
+}
 
 impl FillLock {
-    pub fn new(patience: Duration) -> Self {
-        FillLock(CacheLock::new(patience))
+    /// Tells those who wait that the response is of no use to them, so that they all ask the origin at once.
+    pub fn give_up(mut self) {
+        self.status = LockStatus::GiveUp;
+    }
+
+    pub fn stored(mut self) {
+        self.status = LockStatus::Done;
     }
 }
 
-impl CacheKeyLock for FillLock {
-    fn lock(&self, key: &PingoraKey, stale: bool) -> Locked {
-        let Some(visit) = Visit::of(key) else { return self.0.lock(key, stale) };
-        let slot = visit.slot();
-        match self.0.lock(&slot, stale) {
-            // Pingora looks first and locks afterwards, and another's fill may have ended between the two.
-            Locked::Write(permit) if visit.is_overtaken() => {
-                self.0.release(&slot, permit, LockStatus::Done);
-                look_again()
-            }
-            locked => locked,
-        }
-    }
-
-    /// A request that holds the lock makes no more look-ups, so its slot is the one that it locked.
-    fn release(&self, key: &PingoraKey, permit: WritePermit, status: LockStatus) {
-        let slot = Visit::of(key).map(|visit| visit.slot());
-        let (slot, timed_out) = (slot.as_ref().unwrap_or(key), permit.lock_status() == LockStatus::AgeTimeout);
-        self.0.release(slot, permit, status);
+impl Drop for FillLock {
+    fn drop(&mut self) {
+        let Some(permit) = self.permit.take() else { return };
+        let (locks, key, timed_out) = (&self.locks.0, key(self.hash), permit.lock_status() == LockStatus::AgeTimeout);
+        locks.release(&key, permit, self.status);
         // Pingora keeps a lock that has timed out until it is taken again, which may be never.
-        if timed_out && let Locked::Write(permit) = self.0.lock(slot, false) {
-            self.0.release(slot, permit, LockStatus::Done);
+        if timed_out && let Locked::Write(permit) = locks.lock(&key, false) {
+            locks.release(&key, permit, LockStatus::Done);
         }
     }
 }
 
-/// A wait that is over already.
-fn look_again() -> Locked {
-    let (mut permit, lock) = WritePermit::new(Duration::MAX, false, Default::default());
-    permit.unlock(LockStatus::Done);
-    Locked::Read(lock.read_lock())
+/// The lock needs only a hash, and the store has one already.
+fn key(hash: u64) -> CacheKey {
+    let mut key = CacheKey::new("", "");
+    key.set_primary_bin_override(u128::from(hash).to_be_bytes());
+    key
 }

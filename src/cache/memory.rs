@@ -92,14 +92,6 @@ impl Buffer {
         true
     }
 
-    /// What there is, with the chunk that did not fit. It is counted until it has been sent.
-    pub fn overflow(mut self, chunk: &[u8]) -> Bytes {
-        self.bytes.reserve_exact(chunk.len());
-        self.bytes.extend_from_slice(chunk);
-        self.lease = self.lease.memory.charge(footprint(self.bytes.capacity()));
-        Bytes::from_owner(self)
-    }
-
     /// The body, and the memory that it takes.
     pub fn freeze(mut self) -> (Bytes, usize) {
         if footprint(self.bytes.len()) < self.lease.bytes {

@@ -12,6 +12,7 @@ use super::memory::{Lease, Memory, footprint};
 use super::policy::CachePolicy;
 use super::purge::Watch;
 use crate::engine::{Micros, SECOND};
+use crate::message::{FieldSink, Header, field_lines, fields_of, is_any_of};
 
 /// Fields that describe one transfer or one client. Hop-by-hop ones are gone before this.
 const NOT_STORED: [&str; 11] = [
@@ -69,23 +70,20 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub fn fields_of(response: &ResponseHeader, now: Micros) -> Bytes {
-        let mut stored = response.clone();
-        NOT_STORED.into_iter().for_each(|name| _ = stored.remove_header(name));
-        if !stored.headers.contains_key("date") {
-            let _ = stored.insert_header(
-                "Date",
-                httpdate::fmt_http_date(std::time::UNIX_EPOCH + std::time::Duration::from_micros(now)),
-            );
+    /// The lines to store of a response's head.
+    pub fn fields_of(response: &ResponseHeader) -> Bytes {
+        let mut fields = Vec::with_capacity(512);
+        for field in fields_of(response).iter().filter(|field| !is_any_of(field.name, &NOT_STORED)) {
+            fields.put(field.name, field.value);
         }
-        let mut fields = Vec::new();
-        stored.header_to_h1_wire(&mut fields);
+        if response.status == 200 && !response.headers.contains_key("accept-ranges") {
+            fields.put("Accept-Ranges", b"bytes");
+        }
         Bytes::copy_from_slice(&fields)
     }
 
     pub fn complete(self, (body, body_footprint): (Bytes, usize), memory: &Arc<Memory>, now: Micros) -> Arc<Object> {
-        let Draft { mut key, status, fields, policy, watch } = self;
-        key.shrink();
+        let Draft { key, status, fields, policy, watch } = self;
         let names = weight_of(&policy.vary);
         let lease = memory.charge(OVERHEAD + footprint(key.bytes().len()) + footprint(fields.len()) + names);
         let (refresh_at, failing_until) = Default::default();
@@ -146,27 +144,11 @@ impl Object {
         self.failing_until.store(now + REST_AFTER_FAILURE, Relaxed);
     }
 
-    pub fn age(&self, now: Micros) -> u64 {
-        now.saturating_sub(self.policy.born) / SECOND
-    }
-
-    /// Seconds of freshness left, below zero once it is stale.
-    pub fn ttl(&self, now: Micros) -> i64 {
-        (self.policy.fresh_until as i64 - now as i64).div_euclid(SECOND as i64)
-    }
-
-    pub fn lines(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        self.fields.split(|b| *b == b'\n').filter_map(|line| {
-            let colon = memchr::memchr(b':', line)?;
-            Some((&line[..colon], line[colon + 1..].trim_ascii()))
-        })
-    }
-
-    pub fn head(&self) -> pingora::Result<ResponseHeader> {
+    pub(super) fn head(&self) -> pingora::Result<ResponseHeader> {
         let mut head = ResponseHeader::build(self.status, Some(16))?;
-        for (name, value) in self.lines() {
+        for Header { name, value } in field_lines(&self.fields) {
             if let Ok(value) = HeaderValue::from_maybe_shared(self.fields.slice_ref(value)) {
-                head.append_header(self.fields.slice_ref(name), value)?;
+                head.append_header(self.fields.slice_ref(name.as_bytes()), value)?;
             }
         }
         if self.status != 204 {

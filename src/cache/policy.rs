@@ -41,7 +41,26 @@ pub struct CachePolicy {
     pub vary: Vec<String>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Age {
+    pub seconds: u64,
+    /// Seconds of freshness left, below zero once it is stale.
+    pub ttl: i64,
+}
+
 impl CachePolicy {
+    pub fn age(&self, now: Micros) -> Age {
+        Age {
+            seconds: now.saturating_sub(self.born) / SECOND,
+            ttl: (self.fresh_until as i64 - now as i64).div_euclid(SECOND as i64),
+        }
+    }
+
+    /// RFC 9111 §3.5.
+    pub fn may_answer(&self, requester: Requester) -> bool {
+        self.public || !requester.authorised
+    }
+
     /// `None` if it must not be stored. `asked_at` is when the origin was sent the request.
     pub fn of(
         status: u16,

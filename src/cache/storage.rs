@@ -1,50 +1,74 @@
-//! The cache as pingora-cache's `Storage`.
+//! The store as pingora-cache's `Storage`.
+//!
+//! A `CacheMeta` that comes from a look-up carries its `Object` as an extension, and one that is to be
+//! stored carries its `Fill`.
 
 use std::any::Any;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use pingora::cache::storage::{HandleHit, HandleMiss, MissFinishType, PurgeOutcome, PurgeTarget};
 use pingora::cache::trace::SpanHandle;
-use pingora::cache::{CacheKey as PingoraKey, CacheMeta, HitHandler, MissHandler, PurgeType, Storage};
+use pingora::cache::{CacheKey, CacheMeta, HitHandler, MissHandler, PurgeType, Storage};
+use pingora::http::ResponseHeader;
 use pingora::{Error, ErrorType, OkOrErr, Result};
 
-use super::Cache;
-use super::visit::{Visit, meta};
+use super::fill::Fill;
+use super::object::Object;
+use super::policy::CachePolicy;
+use super::store::Cache;
+use crate::engine::{Micros, seconds_up};
 
-/// A body is handed over in pieces, so that each has a write deadline of its own.
-const PIECE: usize = 64 << 10;
+struct Reader(Option<Bytes>);
 
-struct Reader {
-    whole: Bytes,
-    left: Bytes,
+struct Writer(Arc<Fill>);
+
+/// A response's lifetimes in Pingora's terms. Pingora reads the system's clock, which may have been set
+/// since the node's began, so each instant is given by its distance from `now`.
+pub(super) fn meta(head: ResponseHeader, policy: &CachePolicy, now: Micros) -> CacheMeta {
+    let system_now = SystemTime::now();
+    let instant = |at: Micros| {
+        let distance = Duration::from_micros(at.abs_diff(now));
+        if at > now { system_now + distance } else { system_now - distance }
+    };
+    let seconds = |window| u32::try_from(seconds_up(window)).unwrap_or(u32::MAX);
+    CacheMeta::new(
+        instant(policy.fresh_until),
+        instant(policy.born),
+        seconds(policy.while_revalidating),
+        seconds(policy.if_error),
+        head,
+    )
 }
 
-struct Filler(Arc<Visit>);
-
-fn visit(key: &PingoraKey) -> Result<&Arc<Visit>> {
-    Visit::of(key).or_err(ErrorType::InternalError, "a cache key without its visit")
+fn fill_of(meta: &CacheMeta) -> Result<&Arc<Fill>> {
+    meta.extensions().get().or_err(ErrorType::InternalError, "a response to store has no fill")
 }
 
 #[async_trait]
 impl Storage for Cache {
-    async fn lookup(&'static self, key: &PingoraKey, _: &SpanHandle) -> Result<Option<(CacheMeta, HitHandler)>> {
-        let Some(object) = visit(key)?.look_up() else { return Ok(None) };
-        Ok(Some((meta(object.head()?), Box::new(Reader { whole: object.body.clone(), left: object.body.clone() }))))
+    async fn lookup(&'static self, key: &CacheKey, _: &SpanHandle) -> Result<Option<(CacheMeta, HitHandler)>> {
+        let Some(object) = self.get(key.primary_key()) else { return Ok(None) };
+        let mut meta = meta(object.head()?, &object.policy, self.clock.now());
+        let reader = Reader(Some(object.body.clone()));
+        meta.extensions_mut().insert(object);
+        Ok(Some((meta, Box::new(reader))))
     }
 
-    async fn get_miss_handler(&'static self, key: &PingoraKey, _: &CacheMeta, _: &SpanHandle) -> Result<MissHandler> {
-        Ok(Box::new(Filler(visit(key)?.clone())))
+    async fn get_miss_handler(&'static self, _: &CacheKey, meta: &CacheMeta, _: &SpanHandle) -> Result<MissHandler> {
+        Ok(Box::new(Writer(fill_of(meta)?.clone())))
     }
 
-    /// Never called: there is no eviction manager, and no client may purge.
+    /// Pingora calls this for its eviction manager and for a client's PURGE, and neither is turned on.
     async fn purge(&'static self, _: PurgeTarget<'_>, _: PurgeType, _: &SpanHandle) -> Result<PurgeOutcome> {
         Ok(PurgeOutcome::NotFound)
     }
 
-    async fn update_meta(&'static self, key: &PingoraKey, _: &CacheMeta, _: &SpanHandle) -> Result<bool> {
-        visit(key)?.store();
+    /// After a 304. Pingora has given the new meta the extensions of the old one too.
+    async fn update_meta(&'static self, _: &CacheKey, meta: &CacheMeta, _: &SpanHandle) -> Result<bool> {
+        fill_of(meta)?.store(meta.extensions().get::<Arc<Object>>().map(Arc::as_ref));
         Ok(true)
     }
 
@@ -56,20 +80,10 @@ impl Storage for Cache {
 #[async_trait]
 impl HandleHit for Reader {
     async fn read_body(&mut self) -> Result<Option<Bytes>> {
-        Ok(Some(self.left.split_to(self.left.len().min(PIECE))).filter(|piece| !piece.is_empty()))
+        Ok(self.0.take())
     }
 
-    async fn finish(self: Box<Self>, _: &'static (dyn Storage + Sync), _: &PingoraKey, _: &SpanHandle) -> Result<()> {
-        Ok(())
-    }
-
-    fn can_seek(&self) -> bool {
-        true
-    }
-
-    fn seek(&mut self, start: usize, end: Option<usize>) -> Result<()> {
-        let end = end.unwrap_or(usize::MAX).min(self.whole.len());
-        self.left = self.whole.slice(start.min(end)..end);
+    async fn finish(self: Box<Self>, _: &'static (dyn Storage + Sync), _: &CacheKey, _: &SpanHandle) -> Result<()> {
         Ok(())
     }
 
@@ -83,14 +97,14 @@ impl HandleHit for Reader {
 }
 
 #[async_trait]
-impl HandleMiss for Filler {
-    /// On an error Pingora stops filling and lets the response stream through.
+impl HandleMiss for Writer {
+    /// On an error Pingora stops storing, and lets the rest of the response stream through.
     async fn write_body(&mut self, chunk: Bytes, _: bool) -> Result<()> {
         if self.0.append(&chunk) { Ok(()) } else { Error::e_explain(ErrorType::InternalError, "no room in the cache") }
     }
 
     async fn finish(self: Box<Self>) -> Result<MissFinishType> {
-        self.0.store();
+        self.0.store(None);
         Ok(MissFinishType::Created(0))
     }
 }

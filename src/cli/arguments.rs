@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand};
 
-use crate::config::{Fault, Name, Origin, duration, listen_address};
+use crate::config::{Fault, Name, Origin, ServerUrl, duration, listen_address};
 
 /// An edge proxy that keeps a site up under abuse.
 #[derive(Parser)]
@@ -100,8 +100,8 @@ pub struct Run {
     #[arg(short, long, value_name = "FILE", conflicts_with_all = ["listen", "admin"])]
     pub config: Option<PathBuf>,
     /// Use no file: put the built-in news policy in front of this origin
-    #[arg(long, value_name = "URL", value_parser = explained(Origin::parse))]
-    pub upstream: Option<Origin>,
+    #[arg(long, value_name = "URL", value_parser = explained(ServerUrl::parse))]
+    pub upstream: Option<ServerUrl>,
     /// With --upstream: where clients connect [default: 0.0.0.0:8080]
     #[arg(long, value_name = "ADDR", value_parser = explained(listen_address))]
     pub listen: Option<SocketAddr>,

@@ -1,6 +1,7 @@
 //! Socket addresses, networks, origin URLs and header names.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 
 use http::{HeaderName, HeaderValue};
 use ipnet::{IpNet, Ipv4Net};
@@ -9,6 +10,7 @@ use url::{Host, Url};
 
 use super::diagnostic::{Fault, quoted};
 use super::value::scalar;
+use crate::message::strip_prefix_any_case;
 
 /// An address to listen on. A port alone means every IPv4 interface.
 pub fn listen_address(text: &str) -> Result<SocketAddr, Fault> {
@@ -45,7 +47,7 @@ pub fn network(text: &str) -> Result<IpNet, Fault> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Resolver(pub SocketAddr);
 
-/// Where an origin server is.
+/// A server that is reached over TCP.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Origin {
     pub tls: bool,
@@ -92,6 +94,60 @@ impl std::fmt::Display for Origin {
     }
 }
 
+/// Where a server of an upstream is.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum ServerUrl {
+    Tcp(Origin),
+    /// The path of a Unix socket.
+    Unix(Arc<str>),
+}
+
+impl ServerUrl {
+    /// The room in `sockaddr_un`.
+    const MAX_PATH_BYTES: usize = 107;
+
+    pub fn parse(text: &str) -> Result<Self, Fault> {
+        // nginx writes http://unix:/run/app.sock: and systemd's tools unix:///run/app.sock.
+        let bare = strip_prefix_any_case(text.as_bytes(), "http://").unwrap_or(text.as_bytes());
+        let path = strip_prefix_any_case(bare, "unix:").and_then(|path| str::from_utf8(path).ok());
+        // A host may be called unix.
+        let Some(path) = path.filter(|path| path.trim_end_matches('/').parse::<u16>().is_err()) else {
+            return Origin::parse(text).map(ServerUrl::Tcp);
+        };
+        let path = path.trim_start().trim_end_matches(':');
+        let path = path.strip_prefix("//").filter(|path| path.starts_with('/')).unwrap_or(path);
+        let fault =
+            |why: &str| Err(Fault::new(format!("this socket's path {why}"), "write it like unix:/run/app.sock"));
+        match path {
+            _ if !path.starts_with('/') || path.starts_with("//") => fault("does not start with one slash"),
+            _ if path.len() > Self::MAX_PATH_BYTES => fault("is longer than the 107 bytes that Linux allows"),
+            _ if path.contains(char::is_control) => fault("holds a control character"),
+            _ => Ok(ServerUrl::Unix(path.into())),
+        }
+    }
+
+    pub fn is_tls(&self) -> bool {
+        matches!(self, ServerUrl::Tcp(Origin { tls: true, .. }))
+    }
+
+    /// The `Host` for a request that has none of its own.
+    pub fn authority(&self) -> String {
+        match self {
+            ServerUrl::Tcp(origin) => origin.authority(),
+            ServerUrl::Unix(_) => "localhost".to_owned(),
+        }
+    }
+}
+
+impl std::fmt::Display for ServerUrl {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            ServerUrl::Tcp(origin) => origin.fmt(f),
+            ServerUrl::Unix(path) => write!(f, "unix:{path}"),
+        }
+    }
+}
+
 pub fn header_name(text: &str) -> Result<HeaderName, Fault> {
     text.parse().map_err(|_| {
         Fault::new(format!("{} is not a header name", quoted(text)), "write it like x-api-key, with no colon")
@@ -100,7 +156,7 @@ pub fn header_name(text: &str) -> Result<HeaderName, Fault> {
 
 scalar!(SocketAddr, json!({"type": ["string", "integer"]}), listen_address);
 scalar!(IpNet, network);
-scalar!(Origin, Origin::parse);
+scalar!(ServerUrl, ServerUrl::parse);
 scalar!(HeaderName, header_name);
 scalar!(HeaderValue, json!({"type": ["string", "number", "boolean"]}), |text| {
     text.parse().map_err(|_| {

@@ -95,6 +95,9 @@ fn listeners(config: &Config, reader: &mut Reader<'_>) {
             let help = "put `redirect_to_https` on the plain listener";
             reader.error(listener.redirect_to_https.at, Fault::new("this listener already serves HTTPS", help));
         }
+        if let Some(port) = listener.redirect_port.as_ref().filter(|_| !*listener.redirect_to_https) {
+            reader.error(port.at, Fault::new("`redirect_port` has no effect here", "add `redirect_to_https: true`"));
+        }
         for files in listener.tls.iter().flat_map(|tls| tls.certificates.iter()) {
             certificate(files, reader);
         }
@@ -190,10 +193,12 @@ fn routes(config: &Config, reader: &mut Reader<'_>) {
                 None => reader.error(name.at, Fault::unknown("limit", name.as_str(), config.limits.names())),
             }
         }
+        for (name, _) in route.request_headers.add.iter().filter(|(name, _)| name.value == http::header::HOST) {
+            reader.error(name.at, Fault::new("a request has only one `Host`", "move it from `add` to `set`"));
+        }
         for edits in [&route.request_headers, &route.response_headers] {
             for name in edits
-                .set
-                .iter()
+                .written()
                 .map(|(name, _)| name)
                 .chain(&edits.remove)
                 .filter(|name| FRAMING.contains(&name.as_str()))

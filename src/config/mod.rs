@@ -27,13 +27,13 @@ mod yaml;
 use std::net::SocketAddr;
 use std::path::Path;
 
-pub use address::{Origin, Resolver, listen_address, network};
+pub use address::{Origin, Resolver, ServerUrl, listen_address, network};
 pub use bots::{Bots, Domain};
 pub use cache::{Cache, RouteCache};
 pub use certificate::{Certificate, CertificateError, CertificateFiles};
 pub use diagnostic::{Fault, Report, printable};
 pub use limits::{Algorithm, BanAction, Bans, KeyPart, Limit, OnRedisFailure, Scope, SyncMode, VERIFIED_BOT};
-pub use network::{Balance, Connections, HealthCheck, Server, Upstream};
+pub use network::{Balance, Connections, HealthCheck, Protocol, Server, Upstream};
 pub use path::PathPattern;
 use reader::{Environment, Reader};
 pub use redis::Redis;

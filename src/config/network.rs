@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::address::Origin;
+use super::address::ServerUrl;
 use super::certificate::CertificateFiles;
 use super::files::Authorities;
 use super::limits::KeyPart;
@@ -20,6 +20,8 @@ section! {
         proxy_protocol: At<bool> = "false",
         /// Answer every request with a redirect to HTTPS.
         redirect_to_https: At<bool> = "false",
+        /// The port that those redirects name. Default: that of the first TLS listener, or else 443.
+        redirect_port: Option<At<Count<1, 65_535>>>,
     }
 
     pub struct Tls {
@@ -74,6 +76,10 @@ section! {
     pub struct Upstream or servers {
         /// The origin servers.
         servers: Several<At<Server>>,
+        /// What the servers speak. `http2` is by ALPN over TLS, and by prior knowledge without it.
+        protocol: Protocol = "http1",
+        /// Whether plain pass-through may skip Pingora's proxy. `false` changes nothing but the cost.
+        relay: bool = "true",
         /// The most requests that this node has in flight to it. Default: what the shield finds, or no cap.
         max_concurrent: Option<Count>,
         /// How long a further request waits for a place before it gets a 503.
@@ -84,8 +90,8 @@ section! {
         hash_key: Option<At<Several<KeyPart>>>,
         /// The longest wait for a connection, TLS included.
         connect_timeout: Period = "5s",
-        /// The longest silence while the origin's answer is due.
-        read_timeout: Period = "60s",
+        /// The longest silence while the origin's answer is due. Default: 60s, and 1h for a gRPC call.
+        read_timeout: Option<Period>,
         /// The longest that the origin may leave a request body unread.
         write_timeout: Period = "60s",
         /// How long an unused connection to the origin is kept.
@@ -101,8 +107,8 @@ section! {
     }
 
     pub struct Server or url {
-        /// http://host:port or https://host:port.
-        url: Origin,
+        /// http://host:port, https://host:port or unix:/path.
+        url: ServerUrl,
         /// Its share of the requests.
         weight: Count<1, 1000> = "1",
     }
@@ -136,6 +142,18 @@ choice! {
     pub enum Balance {
         RoundRobin,
         ConsistentHash,
+    }
+
+    pub enum Protocol {
+        Http1,
+        Http2,
+    }
+}
+
+impl Upstream {
+    /// A gRPC stream may be quiet for long, and has no way to send a keep-alive message.
+    pub fn read_timeout(&self, is_grpc: bool) -> Duration {
+        self.read_timeout.map_or(Duration::from_secs(if is_grpc { 3600 } else { 60 }), |timeout| *timeout)
     }
 }
 

@@ -7,6 +7,7 @@ use super::diagnostic::{Fault, quoted};
 use super::path::PathPattern;
 use super::scalar::{Count, Name, Size};
 use super::value::{At, Named, Several, scalar, section};
+use crate::message::{is_any_of, is_token, split_once};
 
 section! {
     pub struct Route {
@@ -30,6 +31,8 @@ section! {
         request_headers: HeaderEdits = "{}",
         /// Changes to the headers that the client gets from the origin.
         response_headers: HeaderEdits = "{}",
+        /// The protocols to which an HTTP/1.1 client may upgrade its connection.
+        upgrades: Vec<UpgradeProtocol> = "[websocket]",
         /// Web origins, or "*", whose scripts may read this route's refusals.
         cors_origins: Vec<WebOrigin>,
     }
@@ -52,23 +55,32 @@ section! {
     pub struct HeaderEdits {
         /// Headers to set, replacing any of the same name.
         set: Named<HeaderValue, HeaderName>,
+        /// Headers to add, beside any of the same name. A list adds a line for each value.
+        add: Named<Several<HeaderValue>, HeaderName>,
         /// Headers to remove.
         remove: Vec<At<HeaderName>>,
     }
 }
 
 impl HeaderEdits {
-    pub fn is_empty(&self) -> bool {
-        self.remove.is_empty() && self.set.iter().next().is_none()
+    /// Whether any header is removed or replaced.
+    pub fn takes_any(&self) -> bool {
+        !self.remove.is_empty() || self.set.iter().next().is_some()
     }
 
     /// Whether a header of this name is removed or replaced.
-    pub fn touches(&self, name: &[u8]) -> bool {
-        self.set
-            .iter()
-            .map(|(name, _)| name)
-            .chain(&self.remove)
-            .any(|own| own.as_str().as_bytes().eq_ignore_ascii_case(name))
+    pub fn takes(&self, name: &str) -> bool {
+        self.set.iter().map(|(name, _)| name).chain(&self.remove).any(|own| own.as_str().eq_ignore_ascii_case(name))
+    }
+
+    /// The headers that are set or added.
+    pub fn written(&self) -> impl Iterator<Item = (&At<HeaderName>, &HeaderValue)> {
+        self.set.iter().chain(self.add.iter().flat_map(|(name, values)| values.iter().map(move |value| (name, value))))
+    }
+
+    /// The `Host` that is set.
+    pub fn host(&self) -> Option<&[u8]> {
+        self.set.iter().find(|(name, _)| name.value == http::header::HOST).map(|(_, value)| value.as_bytes())
     }
 }
 
@@ -146,6 +158,33 @@ impl HostPattern {
 #[derive(Clone, Debug, PartialEq)]
 pub struct WebOrigin(pub String);
 
+/// A protocol's name in `Upgrade`, with a version or without.
+#[derive(Clone, Debug, PartialEq)]
+pub struct UpgradeProtocol(String);
+
+impl UpgradeProtocol {
+    /// A name without a version stands for every version.
+    pub fn matches(&self, offered: &[u8]) -> bool {
+        [offered, split_once(offered, b'/').0].iter().any(|name| name.eq_ignore_ascii_case(self.0.as_bytes()))
+    }
+
+    fn parse(text: &str) -> Result<Self, Fault> {
+        let name = text.split('/').next().unwrap_or_default();
+        if !text.splitn(2, '/').all(|part| is_token(part.as_bytes())) {
+            return Err(Fault::new(
+                format!("{} is not a protocol's name", quoted(text)),
+                "write them like [websocket, derp]",
+            ));
+        }
+        if is_any_of(name, &["h2c", "h2", "http", "tls"]) {
+            let message = format!("an upgrade to {} would carry requests past every limit", quoted(text));
+            return Err(Fault::new(message, "remove it; for an HTTP/2 origin, set `protocol: http2` on the upstream"));
+        }
+        Ok(UpgradeProtocol(text.to_owned()))
+    }
+}
+
+scalar!(UpgradeProtocol, UpgradeProtocol::parse);
 scalar!(Method, Method::parse);
 scalar!(HostPattern, HostPattern::parse);
 scalar!(Extension, |text| match text.trim_start_matches(['*', '.']) {

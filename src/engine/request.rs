@@ -5,7 +5,9 @@ use std::net::IpAddr;
 
 use crate::message::cookies::is_own_cookie;
 use crate::message::path::{folded_path, resolve_dots};
-use crate::message::{Header, header_items, header_lines, split_once, strip_prefix_any_case};
+use crate::message::{
+    Header, header_items, header_lines, split_absolute, split_once, split_port, strip_prefix_any_case,
+};
 
 pub struct Request<'a> {
     /// The other end of the connection, or the source in its PROXY header.
@@ -37,10 +39,10 @@ impl<'a> Request<'a> {
             if target == b"*" && method == "OPTIONS" {
                 path = b"/";
             } else {
-                let rest =
-                    strip_prefix_any_case(path, "http://").or_else(|| strip_prefix_any_case(path, "https://"))?;
-                (authority, path) =
-                    rest.iter().position(|b| *b == b'/').map_or((rest, &b"/"[..]), |at| rest.split_at(at));
+                (authority, path) = split_absolute(path)?;
+                if path.is_empty() {
+                    path = b"/";
+                }
             }
         }
         Some(Request { peer, method, authority, path: resolve_dots(path), is_folded: false, query, headers })
@@ -48,11 +50,7 @@ impl<'a> Request<'a> {
 
     /// The host without its port or a final dot.
     pub fn host(&self) -> &'a [u8] {
-        let end = match self.authority.first() {
-            Some(b'[') => self.authority.iter().position(|b| *b == b']').map(|at| at + 1),
-            _ => self.authority.iter().position(|b| *b == b':'),
-        };
-        let host = &self.authority[..end.unwrap_or(self.authority.len())];
+        let host = split_port(self.authority).0;
         host.strip_suffix(b".").unwrap_or(host)
     }
 

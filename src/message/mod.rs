@@ -1,7 +1,16 @@
-//! The parts of HTTP messages that every other module shares: fields, cookies and paths.
+//! The parts of HTTP messages that every other module shares: fields, bodies, cookies and targets.
 
+mod body;
 pub mod cookies;
 mod fields;
 pub mod path;
+#[cfg(test)]
+pub mod strategies;
+mod target;
 
-pub use fields::{Header, header_items, header_lines, reads_as, split_once, strip_prefix_any_case};
+pub use body::{BodyDecoder, Chunk, FramingError};
+pub use fields::{
+    FieldSink, Header, decimal, field_lines, fields_of, header_items, header_lines, is_any_of, is_forwarding,
+    is_hop_by_hop, is_token, reads_as, split_once, strip_prefix_any_case, with_http_date,
+};
+pub use target::{is_valid_host, split_absolute, split_port};

@@ -53,7 +53,7 @@ impl OriginBudget {
             Admission::Refused => None,
             Admission::Wait(turn) => {
                 let _queued = Queued(self, turn);
-                tokio::time::timeout(patience, turn_comes?).await.ok()?.ok()
+                Box::pin(tokio::time::timeout(patience, turn_comes?)).await.ok()?.ok()
             }
         }
     }
@@ -86,6 +86,11 @@ impl Permit {
     /// Notes whether the client is still sending its body.
     pub fn uploading(&self, uploading: bool) {
         self.budget.budget.lock().uploading(self.slot, uploading);
+    }
+
+    /// Gives the place back, having sent the origin nothing.
+    pub fn release_unused(self) {
+        self.budget.budget.lock().unused(self.slot, self.budget.clock.now());
     }
 
     /// `timed` is false where the client had a hand in how long the answer took.

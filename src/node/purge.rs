@@ -21,9 +21,6 @@ impl Purger {
     pub(super) async fn purge_here(&self, purge: Purge) {
         self.services.metrics.cache_purges.inc();
         let (cache, snapshot) = (self.cache, self.services.snapshot());
-        let _ = tokio::task::spawn_blocking(move || {
-            cache.purge(&purge, snapshot.config.routes.iter().filter_map(|route| route.cache_options()))
-        })
-        .await;
+        let _ = tokio::task::spawn_blocking(move || cache.purge(&purge, snapshot.caching_routes())).await;
     }
 }

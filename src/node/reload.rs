@@ -94,14 +94,12 @@ impl Reloader {
 }
 
 fn needs_restart(old: &Config, new: &Config) -> Vec<&'static str> {
-    let listeners = |config: &Config| -> Vec<(SocketAddr, bool, bool, bool)> {
-        config
-            .listeners
-            .iter()
-            .map(|listener| {
-                (*listener.address, listener.tls.is_some(), *listener.proxy_protocol, *listener.redirect_to_https)
-            })
-            .collect()
+    let listeners = |config: &Config| -> Vec<_> {
+        let fixed = config.listeners.iter().map(|listener| {
+            let redirect = (*listener.redirect_to_https, listener.redirect_port.clone());
+            (*listener.address, listener.tls.is_some(), *listener.proxy_protocol, redirect)
+        });
+        fixed.collect()
     };
     let changes = [
         ("listeners", listeners(old) != listeners(new)),

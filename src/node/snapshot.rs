@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use super::budget::OriginBudget;
 use super::key_use::KeyUse;
 use crate::clock::Clock;
-use crate::config::Config;
+use crate::config::{Config, Route, RouteCache};
 use crate::dns::Resolver;
 use crate::engine::{BotStatus, Micros, Policy};
 use crate::telemetry::{AccessLog, LimitMetrics, Metrics, OpenError, RouteMetrics};
@@ -102,6 +102,19 @@ impl ConfigSnapshot {
             access_log,
             route_pools,
         })
+    }
+
+    pub fn route(&self, route: usize) -> &Route {
+        &self.config.routes[route]
+    }
+
+    pub fn max_body_size(&self, route: usize) -> u64 {
+        self.route(route).max_body_size.unwrap_or(self.config.connections.max_body_size).0
+    }
+
+    /// The options of every route that caches.
+    pub fn caching_routes(&self) -> impl Iterator<Item = &RouteCache> {
+        self.config.routes.iter().filter_map(|route| route.cache_options())
     }
 
     pub fn pool(&self, route: usize) -> &Arc<Pool> {

@@ -1,23 +1,16 @@
-//! Client traffic. The gate owns each connection and judges each request. Of those that are allowed,
-//! the relay forwards the ordinary ones and Pingora the rest.
+//! What becomes of a request. Start at `pipeline.rs`.
 
 mod answer;
-mod attempts;
-mod caching;
-mod exchange;
-mod forward;
-mod gate;
-mod header_maps;
-mod headers;
-mod reception;
-mod relay;
-mod shielding;
-mod stored;
-mod upload;
-mod usage;
+mod context;
+mod log;
+mod origin;
+mod pipeline;
+mod request_id;
+mod response;
+mod semaphore;
+mod steps;
 
-pub use gate::{ConnectionLimiter, ListenerConfig, Worker};
 #[cfg(feature = "fuzz")]
-pub use gate::{Head, Scanner, parse_proxy_header};
-#[cfg(feature = "fuzz")]
-pub use relay::read_response;
+pub use origin::read_response;
+pub use pipeline::Proxy;
+pub use semaphore::Semaphores;

@@ -5,7 +5,6 @@
 
 mod error;
 mod lifecycle;
-mod listen;
 mod system;
 mod upgrade;
 
@@ -15,7 +14,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use lifecycle::Signals;
-use listen::Acceptor;
 use tokio::runtime::{Builder, Handle};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -25,8 +23,9 @@ pub use self::error::ServerError;
 pub use self::system::prepare_tls;
 use crate::admin;
 use crate::config::Config;
+use crate::listener::{self, Acceptor, ConnectionLimiter, ListenerConfig, Worker};
 use crate::node::Node;
-use crate::proxy::{ConnectionLimiter, ListenerConfig, Worker};
+use crate::proxy::{Proxy, Semaphores};
 use crate::telemetry::{Metrics, ProcessLog};
 
 /// Where a node came to listen.
@@ -90,7 +89,7 @@ fn bind_all(config: &Config, mut inherited: Vec<Bound>) -> Result<Vec<Bound>, Se
             return Ok(inherited.remove(at));
         }
         let v6_only = wanted.iter().any(|other| other.is_ipv4() && other.port() == address.port());
-        let bound = match listen::bind(*address, v6_only) {
+        let bound = match listener::bind(*address, v6_only) {
             // Nobody asked for this port, so a second node on the machine need not stop over it.
             Err(error)
                 if error.kind() == io::ErrorKind::AddrInUse
@@ -100,7 +99,7 @@ fn bind_all(config: &Config, mut inherited: Vec<Bound>) -> Result<Vec<Bound>, Se
                 tracing::warn!(
                     "the default admin address {address} is taken, so a free port is used; set `admin.address`"
                 );
-                listen::bind(SocketAddr::new(address.ip(), 0), false)
+                listener::bind(SocketAddr::new(address.ip(), 0), false)
             }
             bound => bound,
         };
@@ -117,11 +116,13 @@ impl Running {
             .map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), |threads| threads.get());
         let (limiter, draining) =
             (ConnectionLimiter::new(node.clone(), threads, descriptors), CancellationToken::new());
-        let workers: Vec<Handle> = (0..threads).map(start_worker).collect::<io::Result<_>>()?;
-        let gates: Vec<Arc<Worker>> = workers
-            .iter()
-            .map(|worker| Worker::new(node.clone(), limiter.clone(), worker.clone(), draining.child_token()))
-            .collect();
+        let runtimes: Vec<Handle> = (0..threads).map(start_worker).collect::<io::Result<_>>()?;
+        let semaphores = Semaphores::new(&node.metrics);
+        let worker = |runtime: &Handle| {
+            let proxy = Proxy::new(node.clone(), semaphores.clone(), runtime, draining.child_token());
+            Worker::new(node.clone(), limiter.clone(), proxy, runtime.clone())
+        };
+        let workers: Vec<Arc<Worker>> = runtimes.iter().map(worker).collect();
 
         let mut addresses: Vec<SocketAddr> =
             listeners.iter().map(|(_, listener)| listener.local_addr()).collect::<io::Result<_>>()?;
@@ -144,16 +145,18 @@ impl Running {
             let settings = ListenerConfig {
                 tls: tls.map(Into::into),
                 proxy_protocol: *settings.proxy_protocol,
-                redirect_to: settings.redirect_to_https.then_some(https_port),
+                redirect_to: settings
+                    .redirect_to_https
+                    .then(|| settings.redirect_port.as_ref().map_or(https_port, |port| port.0 as u16)),
             };
             let acceptor = Acceptor {
                 listener: listeners[index].1.try_clone()?,
                 settings: Arc::new(settings),
-                gates: gates.clone(),
+                workers: workers.clone(),
                 limiter: limiter.clone(),
                 metrics: node.metrics.clone(),
             };
-            acceptors.push(workers[index % threads].spawn(acceptor.run(draining.clone())));
+            acceptors.push(runtimes[index % threads].spawn(acceptor.run(draining.clone())));
         }
         let admin_listener: TcpListener = listeners[config.listeners.len()].1.try_clone()?;
         let admin = tokio::spawn(admin::serve(node.clone(), tokio::net::TcpListener::from_std(admin_listener)?));

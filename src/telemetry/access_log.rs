@@ -1,5 +1,6 @@
 //! One JSON line for each request.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Write};
 use std::net::IpAddr;
@@ -8,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::Metrics;
 use super::lines::Lines;
+use super::metrics::Metrics;
 use crate::engine::Request;
 
 pub struct AccessLog {
@@ -22,15 +23,15 @@ pub struct AccessLog {
 pub struct OpenError(PathBuf, io::Error);
 
 /// The client's own text, cut to a bound. No other header is logged, so no key or cookie is.
-#[derive(Clone, Serialize)]
-pub struct Asked {
-    pub method: String,
-    pub host: String,
-    pub path: String,
+#[derive(Serialize)]
+pub struct RequestFields<'a> {
+    method: Cow<'a, str>,
+    host: Cow<'a, str>,
+    path: Cow<'a, str>,
     /// Parameter names only: values can hold keys, tokens and what people search for.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub query: Option<String>,
-    pub user_agent: String,
+    query: Option<String>,
+    user_agent: Cow<'a, str>,
 }
 
 #[derive(Serialize)]
@@ -40,7 +41,7 @@ pub struct Record<'a> {
     pub request_id: &'a str,
     pub client: IpAddr,
     #[serde(flatten)]
-    pub asked: &'a Asked,
+    pub request: RequestFields<'a>,
     pub route: Option<&'a str>,
     pub decision: &'static str,
     /// The limit that refused.
@@ -65,14 +66,14 @@ pub struct Record<'a> {
     pub error: Option<&'static str>,
 }
 
-impl Asked {
-    pub fn new(request: &Request<'_>) -> Self {
-        let text = |bytes: &[u8], most: usize| String::from_utf8_lossy(&bytes[..bytes.len().min(most)]).into_owned();
-        let names = |query: &[u8]| {
+impl<'a> RequestFields<'a> {
+    pub fn new(request: &'a Request<'_>) -> Self {
+        let text = |bytes: &'a [u8], most: usize| String::from_utf8_lossy(&bytes[..bytes.len().min(most)]);
+        let names = |query: &'a [u8]| {
             let query = text(query, 1024);
             query.split('&').filter_map(|pair| pair.split('=').next()).collect::<Vec<_>>().join("&")
         };
-        Asked {
+        RequestFields {
             method: text(request.method.as_bytes(), 32),
             host: text(request.authority, 256),
             path: text(&request.path, 1024),

@@ -14,8 +14,8 @@ use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, fmt};
 
-use super::Metrics;
 use super::lines::Lines;
+use super::metrics::Metrics;
 
 /// Each place in the code may log this many lines in each period.
 const LINES: u32 = 20;

@@ -12,21 +12,21 @@ use crate::engine::{Decision, Layer, Micros, Request};
 /// Clients are spread over the rings, so that one that hammers pushes out few refusals but its own.
 const RINGS: usize = 128;
 const RING_SIZE: usize = 256;
-const GIST_BYTES: usize = 96;
+const SUMMARY_BYTES: usize = 96;
 
 /// The start of a request's method and path.
-pub type Gist = SmallVec<[u8; GIST_BYTES]>;
+pub type RequestSummary = SmallVec<[u8; SUMMARY_BYTES]>;
 
-pub fn gist(request: &Request<'_>) -> Gist {
-    let (mut bytes, method) = ([b' '; GIST_BYTES], request.method.as_bytes());
+pub fn summary(request: &Request<'_>) -> RequestSummary {
+    let (mut bytes, method) = ([b' '; SUMMARY_BYTES], request.method.as_bytes());
     let mut put = |at: usize, part: &[u8]| {
-        let end = (at + part.len()).min(GIST_BYTES);
+        let end = (at + part.len()).min(SUMMARY_BYTES);
         bytes[at..end].copy_from_slice(&part[..end - at]);
         end
     };
-    let path_at = (put(0, method) + 1).min(GIST_BYTES);
+    let path_at = (put(0, method) + 1).min(SUMMARY_BYTES);
     let len = put(path_at, &request.path);
-    Gist::from_buf_and_len(bytes, len)
+    RequestSummary::from_buf_and_len(bytes, len)
 }
 
 #[derive(Clone)]
@@ -34,7 +34,7 @@ pub struct Refusal {
     pub id: SmallVec<[u8; 32]>,
     pub at: Micros,
     pub address: IpAddr,
-    pub gist: Gist,
+    pub summary: RequestSummary,
     pub decision: Decision,
     pub route: Option<Name>,
     pub limit: Option<(Name, Layer)>,

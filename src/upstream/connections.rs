@@ -14,7 +14,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::Handle;
 use tokio::task::unconstrained;
 
-use super::Endpoint;
+use super::endpoint::Endpoint;
 use crate::alarm::Alarm;
 use crate::clock::Clock;
 use crate::engine::{Micros, micros};
@@ -68,8 +68,7 @@ impl Connections {
     /// next client's answer, so such a connection is closed.
     pub fn keep(&self, mut connection: Connection, endpoint: &Endpoint) {
         if connection.unread.is_empty() {
-            let rest = endpoint.peer.options.idle_timeout.map_or(Micros::MAX, micros);
-            connection.idle_until = Some(self.clock.now().saturating_add(rest));
+            connection.idle_until = Some(self.clock.now().saturating_add(micros(endpoint.idle_timeout())));
             let mut idle = self.idle.lock();
             if idle.len() == MAX_IDLE {
                 idle.pop_front();
@@ -99,7 +98,8 @@ impl Connection {
         self.idle_until.is_some()
     }
 
-    pub async fn send(&mut self, bytes: &[u8], limit: Duration) -> Result<()> {
+    pub async fn send(&mut self, bytes: &[u8], endpoint: &Endpoint) -> Result<()> {
+        let limit = endpoint.peer.options.write_timeout.unwrap_or_default();
         let write = async {
             self.stream.write_all(bytes).await?;
             self.stream.flush().await
@@ -109,7 +109,8 @@ impl Connection {
     }
 
     /// Reads more into `unread`. False at the end of the stream.
-    pub async fn fill(&mut self, limit: Duration) -> Result<bool> {
+    pub async fn fill(&mut self, endpoint: &Endpoint) -> Result<bool> {
+        let limit = endpoint.peer.options.read_timeout.unwrap_or_default();
         if self.unread.capacity() - self.unread.len() < BUFFER_BYTES / 8 {
             self.unread.reserve(BUFFER_BYTES);
         }

@@ -1,10 +1,14 @@
 //! Pools of origin servers: their addresses, their health, the choice among them, and connections to them.
 
 mod connections;
+mod endpoint;
+mod failure;
 mod fetch;
 mod pool;
 mod watch;
 
 pub use connections::{Connection, Connections};
+pub use endpoint::{Address, Endpoint};
+pub use failure::describe;
 pub use fetch::fetch;
-pub use pool::{Endpoint, Pool};
+pub use pool::{Pool, Via};

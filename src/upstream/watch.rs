@@ -11,9 +11,11 @@ use pingora::connectors::http::Connector;
 use pingora::http::RequestHeader;
 use tokio::time::{sleep, timeout};
 
-use super::fetch;
-use super::pool::{Endpoint, Pool, Server};
-use crate::config::{HealthCheck, Name, Upstream};
+use super::endpoint::{Address, Endpoint};
+use super::failure::describe;
+use super::fetch::fetch;
+use super::pool::{Pool, Server};
+use crate::config::{HealthCheck, Name, ServerUrl, Upstream};
 use crate::telemetry::Metrics;
 
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -29,7 +31,11 @@ impl Pool {
         }
         let pool = Arc::new(Pool::new(name, config, previous.map(Arc::as_ref), metrics));
         pool.resolve(true).await;
-        if pool.servers.iter().any(|server| server.origin.host.parse::<IpAddr>().is_err()) {
+        if pool
+            .servers
+            .iter()
+            .any(|server| matches!(&server.url, ServerUrl::Tcp(origin) if origin.host.parse::<IpAddr>().is_err()))
+        {
             tokio::spawn(keep_resolving(Arc::downgrade(&pool)));
         }
         if let Some(check) = config.health_check.clone() {
@@ -41,17 +47,20 @@ impl Pool {
     /// A name that stops resolving keeps its last addresses.
     async fn resolve(&self, complain: bool) {
         join_all(self.servers.iter().map(|server| async move {
-            let lookup =
-                timeout(RESOLVE_TIMEOUT, tokio::net::lookup_host((server.origin.host.as_str(), server.origin.port)));
+            let origin = match &server.url {
+                ServerUrl::Tcp(origin) => origin,
+                ServerUrl::Unix(path) => return self.set_addresses(server, &[Address::Unix(path.clone())]),
+            };
+            let lookup = timeout(RESOLVE_TIMEOUT, tokio::net::lookup_host((origin.host.as_str(), origin.port)));
             match lookup.await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
                 Ok(found) => {
                     let mut addresses: Vec<SocketAddr> = found.take(MAX_ADDRESSES).collect();
                     addresses.sort();
                     addresses.dedup();
-                    self.set_addresses(server, &addresses);
+                    self.set_addresses(server, &addresses.into_iter().map(Address::Tcp).collect::<Vec<_>>());
                 }
                 Err(error) if complain => {
-                    tracing::warn!("upstream {}: cannot resolve {} yet: {error}", self.name, server.origin.host)
+                    tracing::warn!("upstream {}: cannot resolve {} yet: {error}", self.name, origin.host)
                 }
                 Err(_) => {}
             }
@@ -64,14 +73,14 @@ impl Pool {
             let mut request = RequestHeader::build("GET", check.path.as_bytes(), None)?;
             match &check.host {
                 Some(host) => request.insert_header("host", host)?,
-                None => request.insert_header("host", server.origin.authority())?,
+                None => request.insert_header("host", server.url.authority())?,
             }
             fetch(connector, &endpoint.peer, request, Bytes::new(), 0).await
         };
         let fault = match timeout(*check.timeout, ask).await {
             Ok(Ok((200..400, _))) => None,
             Ok(Ok((status, _))) => Some(format!("status {status}")),
-            Ok(Err(error)) => Some(error.etype().as_str().to_owned()),
+            Ok(Err(error)) => Some(describe(&error)),
             Err(_) => Some("no answer in time".to_owned()),
         };
         let health = &endpoint.health;

@@ -125,7 +125,7 @@ proptest! {
 
         if let Some(policy) = policy {
             prop_assert!(!headers.contains_key("set-cookie") && policy.born <= NOW);
-            prop_assert_eq!(locate("a/", &fields, None).varied(&policy.vary, &fields).url().to_vec(), b"a\n/");
+            prop_assert_eq!(variant("a/", &fields, &policy.vary).url().to_vec(), b"a\n/");
         }
     }
 }

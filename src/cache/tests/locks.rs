@@ -1,79 +1,114 @@
 //! One fill at a time for each variant.
 
-use pingora::cache::lock::{CacheKeyLock, LockStatus, Locked};
+use std::time::Duration;
 
+use pingora::cache::lock::CacheLock;
+use pingora::http::ResponseHeader;
+
+use super::super::lock::FillLocks;
 use super::*;
 
-/// A request for `a.test/` in `language` that has looked, and has yet to lock.
-fn looker(rig: &Rig, language: &str) -> Arc<Visit> {
-    let headers = [Header { name: "Accept-Language", value: language.as_bytes() }];
-    let visit = Visit::new(rig.cache, locate("a.test/", &[], None), None, GUEST, &headers);
-    visit.look_up();
-    visit
+/// A request for `a.test/`.
+struct Reader {
+    headers: [Header<'static>; 1],
+    lookup: Lookup,
 }
 
-/// Stores what the origin sends to `visit`, and lets its lock go.
-fn fill(rig: &Rig, visit: &Arc<Visit>, lock: Locked, vary: &str) {
-    let Locked::Write(permit) = lock else { panic!("another request holds the lock") };
-    let mut response = pingora::http::ResponseHeader::build(200, None).unwrap();
-    response.insert_header("Cache-Control", "max-age=600").unwrap();
-    response.insert_header("Vary", vary).unwrap();
-    visit.ask_origin();
-    assert!(visit.judge(&response, false, &options("true")).is_cacheable());
-    visit.store();
-    rig.cache.lock.release(&visit.key(), permit, LockStatus::Done);
+impl Reader {
+    /// It has searched, and has yet to take its turn.
+    fn new(rig: &Rig, language: &'static str) -> Self {
+        let lookup = Lookup::new(rig.cache, key_of("a.test/", &[], None), GUEST, rig.cache.clock.now());
+        let mut reader = Reader { headers: [Header { name: "Accept-Language", value: language.as_bytes() }], lookup };
+        reader.search(0);
+        reader
+    }
+
+    fn search(&mut self, seconds_on: u64) -> Option<Freshness> {
+        let now = self.lookup.cache.clock.now() + seconds_on * SECOND;
+        self.lookup.search(&self.headers, now).map(|(_, freshness)| freshness)
+    }
+
+    fn take_turn(&mut self) -> Turn {
+        self.lookup.take_turn(&self.headers, self.lookup.cache.clock.now())
+    }
+
+    /// Stores what the origin sends, and lets the lock go.
+    fn fill(self, vary: &str) {
+        let mut response = ResponseHeader::build(200, None).unwrap();
+        response.insert_header("Cache-Control", "max-age=600").unwrap();
+        response.insert_header("Vary", vary).unwrap();
+        let mut transaction = CacheTransaction::new(self.lookup, &self.headers);
+        transaction.on_request();
+        assert!(transaction.admit(&response, &options("true")).is_cacheable());
+        transaction.fill().store(None);
+    }
 }
 
-#[tokio::test]
-async fn a_request_that_looked_before_a_fill_ended_and_locks_after_it_looks_again() {
+#[test]
+fn a_request_that_searched_before_a_fill_ended_and_locks_after_it_searches_again() {
     for (vary, language, finds) in [("", "en", true), ("Accept-Language", "id", true), ("Accept-Language", "en", false)]
     {
         let rig = Rig::new();
-        let lock = |visit: &Arc<Visit>| rig.cache.lock.lock(&visit.key(), false);
-        let (first, slow) = (looker(&rig, "id"), looker(&rig, language));
-        fill(&rig, &first, lock(&first), vary);
+        let (mut first, mut slow) = (Reader::new(&rig, "id"), Reader::new(&rig, language));
+        assert!(matches!(first.take_turn(), Turn::Fetch));
+        first.fill(vary);
 
-        let Locked::Read(wait) = lock(&slow) else { panic!("{language} was sent to the origin") };
-        wait.wait().await;
+        assert!(matches!(slow.take_turn(), Turn::SearchAgain), "{language} was sent to the origin");
 
-        assert_eq!((wait.lock_status(), slow.look_up().is_some()), (LockStatus::Done, finds), "{vary}: {language}");
+        assert_eq!(slow.search(0).is_some(), finds, "{vary}: {language}");
         if !finds {
-            let held = lock(&slow);
-            let Locked::Read(late) = lock(&looker(&rig, language)) else { panic!("one variant has two fills") };
+            assert!(matches!(slow.take_turn(), Turn::Fetch));
+            let Turn::Wait(late) = Reader::new(&rig, language).take_turn() else { panic!("one variant has two fills") };
             assert!(late.locked());
-            fill(&rig, &slow, held, vary);
+            slow.fill(vary);
             assert!(!late.locked());
         }
     }
 }
 
-#[test]
-fn an_old_variant_that_anothers_fill_brings_back_to_light_is_not_taken_for_that_fill() {
+#[tokio::test]
+async fn an_old_variant_that_anothers_fill_brings_back_to_light_is_not_taken_for_that_fill() {
     let rig = Rig::new();
-    let lock = |visit: &Arc<Visit>| rig.cache.lock.lock(&visit.key(), false);
-    let old = looker(&rig, "en");
-    fill(&rig, &old, lock(&old), "Accept-Language");
+    Reader::new(&rig, "en").fill("Accept-Language");
+    let stored_by = rig.cache.clock.now();
     rig.put("a.test/", 0);
-    std::thread::sleep(Duration::from_millis(2));
-    let (filler, waiter) = (looker(&rig, "id"), looker(&rig, "en"));
+    while rig.cache.clock.now() == stored_by {}
+    let (mut filler, mut waiter) = (Reader::new(&rig, "id"), Reader::new(&rig, "en"));
+    let (Turn::Fetch, Turn::Wait(fill)) = (filler.take_turn(), waiter.take_turn()) else {
+        panic!("there is not one fill and one waiter")
+    };
 
-    fill(&rig, &filler, lock(&filler), "Accept-Language");
+    filler.fill("Accept-Language");
+    waiter.lookup.wait(fill).await;
 
-    assert!(Arc::ptr_eq(&waiter.look_up().unwrap(), &old.object().unwrap()));
-    assert_eq!(waiter.freshness(rig.cache.clock.now() + 1_000_000 * SECOND), Some(Freshness::Expired));
+    assert_eq!((waiter.search(1_000_000), waiter.lookup.expired().is_some()), (None, true));
+}
+
+#[tokio::test]
+async fn when_a_fill_is_dropped_one_of_those_who_wait_takes_over() {
+    let rig = Rig::new();
+    let [mut first, mut second, mut third] = ["id"; 3].map(|language| Reader::new(&rig, language));
+    let (Turn::Fetch, Turn::Wait(fill)) = (first.take_turn(), second.take_turn()) else {
+        panic!("there is not one fill and one waiter")
+    };
+
+    drop(first);
+    second.lookup.wait(fill).await;
+
+    assert!(matches!((second.take_turn(), third.take_turn()), (Turn::Fetch, Turn::Wait(_))));
 }
 
 #[tokio::test]
 async fn a_lock_that_timed_out_is_not_kept() {
-    let (lock, key) = (FillLock::new(Duration::ZERO), looker(&Rig::new(), "id").key());
-    let empty = format!("{lock:?}");
-    let (Locked::Write(permit), Locked::Read(wait)) = (lock.lock(&key, false), lock.lock(&key, false)) else {
+    let locks: &FillLocks = Box::leak(Box::new(FillLocks(CacheLock::new(Duration::ZERO))));
+    let empty = format!("{locks:?}");
+    let (Ok(lock), Err(wait)) = (locks.try_lock(1), locks.try_lock(1)) else {
         panic!("there is not one fill and one waiter")
     };
     wait.wait().await;
-    assert_ne!(format!("{lock:?}"), empty);
+    assert_ne!(format!("{locks:?}"), empty);
 
-    lock.release(&key, permit, LockStatus::Done);
+    lock.stored();
 
-    assert_eq!(format!("{lock:?}"), empty);
+    assert_eq!(format!("{locks:?}"), empty);
 }

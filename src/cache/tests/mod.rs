@@ -6,13 +6,19 @@ mod store;
 mod urls;
 
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use super::memory::{self, Memory};
 use super::object::Draft;
 use super::policy::CachePolicy;
+use super::store::{Found, PASS_FOR};
 use super::*;
-use crate::engine::Request;
+use crate::clock::Clock;
+use crate::config::{self, RouteCache};
+use crate::engine::{Micros, Request, SECOND};
+use crate::message::Header;
 
 /// Sun, 13 Sep 2020 12:26:40 GMT.
 const NOW: Micros = 1_600_000_000 * SECOND;
@@ -37,10 +43,16 @@ fn policy(status: u16, lines: &str, requester: Requester, yaml: &str) -> Option<
     CachePolicy::of(status, &header_map(&fields(lines)), requester, &options(yaml), NOW, NOW)
 }
 
-fn locate(url: &str, headers: &[Header<'_>], options: Option<&RouteCache>) -> CacheKey {
+fn key_of(url: &str, headers: &[Header<'_>], options: Option<&RouteCache>) -> CacheKey {
     let url = format!("http://{url}");
     let request = Request::new(Ipv4Addr::LOCALHOST.into(), "GET", url.as_bytes(), headers).unwrap();
-    CacheKey::new(&request, false, true, "site", options)
+    CacheKey::new(&request, Site { is_proxied: true, route: "site", ..Site::default() }, options)
+}
+
+fn variant(url: &str, headers: &[Header<'_>], names: &[String]) -> CacheKey {
+    let mut key = key_of(url, headers, None);
+    key.vary(names, headers);
+    key
 }
 
 struct Rig {
@@ -59,10 +71,13 @@ impl Rig {
     fn fetch(&self, url: &str, size: usize) -> Arc<Object> {
         let mut buffer = self.cache.memory.buffer(size).unwrap();
         assert!(buffer.append(&vec![0; size], size));
-        let (key, policy) = (locate(url, &[], None), self.policy.clone());
+        self.draft(url).complete(buffer.freeze(), &self.cache.memory, NOW)
+    }
+
+    fn draft(&self, url: &str) -> Draft {
+        let (key, policy) = (key_of(url, &[], None), self.policy.clone());
         let watch = self.cache.purges.watch(key.url());
-        let draft = Draft { key, status: 200, fields: Default::default(), policy, watch };
-        draft.complete(buffer.freeze(), &self.cache.memory, NOW)
+        Draft { key, status: 200, fields: Default::default(), policy, watch }
     }
 
     fn put(&self, url: &str, size: usize) {
@@ -70,11 +85,11 @@ impl Rig {
     }
 
     fn store(&self, object: &Arc<Object>) {
-        self.cache.store(&object.key, object);
+        self.cache.store(object);
     }
 
     fn find(&self, url: &str, now: Micros) -> Found {
-        self.cache.find(&locate(url, &[], None), &[], GUEST, now).0
+        self.cache.find(&mut key_of(url, &[], None), &[], GUEST, now)
     }
 
     fn has(&self, url: &str) -> bool {

@@ -50,10 +50,9 @@ fn a_url_is_known_as_uncacheable_for_a_while_unless_it_has_a_fresh_object() {
     let rig = Rig::new();
     rig.put("a/fresh", 1);
 
-    ["a/fresh", "a/private"]
-        .map(|url| locate(url, &[], None))
-        .iter()
-        .for_each(|at| rig.cache.mark_uncacheable(at, false, NOW));
+    for url in ["a/fresh", "a/private"] {
+        rig.cache.mark_uncacheable(key_of(url, &[], None).bytes(), false, NOW);
+    }
 
     assert!(rig.has("a/fresh"));
     assert!(matches!(rig.find("a/private", NOW + PASS_FOR - 1), Found::Uncacheable));
@@ -89,17 +88,19 @@ fn a_fill_grows_only_within_the_memory_and_gives_back_what_it_did_not_use() {
     assert_eq!((&body[..], taken, memory.used()), (&[1; 1100][..], 1280, 1280));
 }
 
-#[test]
-fn a_fill_that_is_given_up_is_counted_until_it_has_been_sent() {
-    let memory = Memory::new(4096);
-    let mut buffer = memory.buffer(2).unwrap();
-    assert!(buffer.append(b"ab", 2));
+#[tokio::test]
+async fn a_fill_that_is_given_up_is_counted_until_it_has_been_sent() {
+    let (rig, start) = (Rig::new(), vec![1; 1000]);
+    let fill = Fill::new(rig.cache, None);
+    fill.begin(rig.draft("a/large"), rig.cache.memory.buffer(0));
 
-    let unsent = buffer.overflow(b"cd");
+    assert!(fill.append(&start) && !fill.append(&vec![2; MIB]));
 
-    assert_eq!((&unsent[..], memory.used()), (&b"abcd"[..], 16));
+    let unsent = fill.read(400).await.unwrap();
+    assert_eq!((&unsent[..], fill.read(1000).await), (&start[400..], None));
+    assert!(rig.cache.bytes() >= 1000);
     drop(unsent);
-    assert_eq!(memory.used(), 0);
+    assert_eq!(rig.cache.bytes(), 0);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 use super::*;
 
 #[test]
-fn requests_that_an_origin_can_tell_apart_have_different_locators() {
+fn requests_that_an_origin_can_tell_apart_have_different_keys() {
     let names = ["cookie".to_owned(), "x-a".to_owned()];
     let requests = [
         ("a/", ""),
@@ -23,7 +23,7 @@ fn requests_that_an_origin_can_tell_apart_have_different_locators() {
         ("a/", "Cookie: a=1,b=2"),
     ];
 
-    let key = |(url, lines)| locate(url, &fields(lines), None).varied(&names, &fields(lines)).bytes().to_vec();
+    let key = |(url, lines)| variant(url, &fields(lines), &names).bytes().to_vec();
 
     assert_eq!(std::collections::HashSet::from(requests.map(key)).len(), requests.len());
     assert_eq!(key(("a/", "Cookie: a=1; b=2")), key(("a/", "Cookie: a=1\nCookie: b=2")));
@@ -34,7 +34,7 @@ fn requests_that_an_origin_can_tell_apart_have_different_locators() {
 fn dropping_a_parameter_outranks_keeping_it() {
     let options = options("{keep_query: ['p*'], drop_query: [pixel]}");
 
-    assert_eq!(locate("a/?pixel=1&page=2&x&p", &[], Some(&options)).target(), b"/?page=2&p");
+    assert_eq!(key_of("a/?pixel=1&page=2&x&p", &[], Some(&options)).target(), b"/?page=2&p");
 }
 
 #[test]
@@ -55,9 +55,9 @@ proptest! {
     #[test]
     fn no_url_panics_and_the_target_that_the_origin_gets_has_the_same_key(url in "([/?&=%:#.\\[\\]]|utm_|%75|\\PC){0,12}") {
         let options = options("{drop_query: ['utm_*']}");
-        let key = locate(&format!("a/{url}"), &[], Some(&options));
+        let key = key_of(&format!("a/{url}"), &[], Some(&options));
 
-        let again = locate(&format!("a{}", str::from_utf8(key.target()).unwrap()), &[], Some(&options));
+        let again = key_of(&format!("a{}", str::from_utf8(key.target()).unwrap()), &[], Some(&options));
 
         prop_assert_eq!(again.bytes(), key.bytes());
         prop_assert!(Purge::parse(&url, true).map_or(true, |purge| purge.target.starts_with('/')));

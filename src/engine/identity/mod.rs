@@ -99,13 +99,25 @@ impl Clients {
         // Only the right end is vouched for, so the walk stops at the first hop that it cannot
         // read: whatever lies beyond may be the client's own invention.
         for hop in request.header_items(self.header.as_str()).rev().take(MAX_HOPS) {
-            let node = if forwarded { forwarded_for(hop) } else { Some(hop) };
+            let node = if forwarded { forwarded_parameter(hop, "for=") } else { Some(hop) };
             match node.and_then(parse_node) {
                 Some(address) if self.is_trusted(address) => continue,
                 Some(address) => found = (address, Source::Header),
                 None => {}
             }
             break;
+        }
+        found
+    }
+
+    /// The element of `Forwarded` that a trusted proxy wrote about the client's own request.
+    pub fn forwarded_element<'a>(&self, request: &Request<'a>) -> Option<&'a [u8]> {
+        let mut found = None;
+        for hop in request.header_items("forwarded").rev().take(MAX_HOPS) {
+            found = Some(hop);
+            if !forwarded_parameter(hop, "for=").and_then(parse_node).is_some_and(|address| self.is_trusted(address)) {
+                break;
+            }
         }
         found
     }
@@ -121,9 +133,10 @@ impl Clients {
     }
 }
 
-/// The `for=` of one element of a `Forwarded` header.
-fn forwarded_for(element: &[u8]) -> Option<&[u8]> {
-    element.rsplit(|b| *b == b';').find_map(|pair| strip_prefix_any_case(pair.trim_ascii(), "for="))
+/// A parameter of one element of a `Forwarded` header (RFC 7239 §4). `name` ends with its `=`.
+pub fn forwarded_parameter<'a>(element: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    let value = element.rsplit(|b| *b == b';').find_map(|pair| strip_prefix_any_case(pair.trim_ascii(), name))?;
+    Some(value.strip_prefix(b"\"").and_then(|inner| inner.strip_suffix(b"\"")).unwrap_or(value))
 }
 
 /// An address with or without quotes, brackets, a port or a zone.

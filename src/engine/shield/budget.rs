@@ -211,6 +211,13 @@ impl<W> ConcurrencyLimiter<W> {
         }
     }
 
+    /// Notes that the origin was never asked, so that `release` frees the place at once.
+    pub fn unused(&mut self, slot: Slot, now: Micros) {
+        if let Some(flight) = self.flights.get_mut(slot.0).filter(|flight| flight.number == slot.1) {
+            flight.answered.get_or_insert(now);
+        }
+    }
+
     pub fn tick(&mut self, calm: bool, now: Micros, wake: impl FnMut(W, Slot)) -> Strain {
         let is_over = |flight: &Flight| match flight.answered {
             Some(at) => now > at + STREAM_AFTER,

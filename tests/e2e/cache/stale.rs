@@ -100,15 +100,15 @@ fn a_crowd_gets_the_stale_page_when_the_origin_is_gone() {
 }
 
 #[test]
-fn a_connection_that_will_close_after_a_stale_page_says_so() {
+fn a_connection_carries_on_after_a_stale_page_stood_in_for_a_dead_origin() {
     let origin = numbering(COVERS_ERRORS);
     let node = Node::start(&origin, CACHING);
     node.get("/").send();
     origin.stop();
 
-    let stale = node.get("/").send();
+    let mut connection = node.get("/").connect().unwrap();
 
-    assert_eq!((stale.text().as_str(), stale.header("connection")), ("1", Some("close")));
+    assert_eq!([(); 2].map(|()| connection.ask(&node.get("/")).unwrap().text()), ["1"; 2]);
 }
 
 #[test]

@@ -2,8 +2,10 @@
 
 use std::process::Command;
 
-use super::setup::{TLS, echo, pattern, start};
-use crate::support::{Browser, Origin, Reply};
+use test_case::test_matrix;
+
+use super::setup::*;
+use crate::support::{Browser, Origin, Reply, Via};
 
 #[track_caller]
 fn output_of(command: &mut Command) -> String {
@@ -33,10 +35,10 @@ fn curl_verifies_the_certificate_and_gets_its_upload_back_on_both_protocols() {
     }
 }
 
-#[test]
-fn h2load_has_every_request_answered() {
+#[test_matrix([Via::Relay, Via::Pingora])]
+fn h2load_has_every_request_answered(via: Via) {
     let origin = Origin::ok();
-    let node = start(&origin, "");
+    let node = start_via(via, &origin, "");
 
     let url = format!("https://{}/", node.listeners[TLS]);
     let said = output_of(Command::new("h2load").args(["-n", "1000", "-c", "4", "-m", "10", "-T", "60", &url]));
@@ -44,15 +46,15 @@ fn h2load_has_every_request_answered() {
     assert!(said.contains("Application protocol: h2") && said.contains("status codes: 1000 2xx"), "{said}");
 }
 
-#[test]
-fn chromium_loads_a_page_and_sixty_images_over_http2() {
+#[test_matrix([Via::Relay, Via::Pingora])]
+fn chromium_loads_a_page_and_sixty_images_over_http2(via: Via) {
     let origin = Origin::new(|request| match request.target.as_str() {
         "/" => Reply::new(200, (0..60).map(|n| format!("<img src=/{n}.svg>")).collect::<String>())
             .header("Content-Type", "text/html"),
         _ => Reply::new(200, r#"<svg xmlns="http://www.w3.org/2000/svg" width="8" height="8"/>"#)
             .header("Content-Type", "image/svg+xml"),
     });
-    let node = start(&origin, "");
+    let node = start_via(via, &origin, "");
     let mut browser = Browser::start();
 
     browser.open(&format!("https://localhost:{}/", node.listeners[TLS].port()));

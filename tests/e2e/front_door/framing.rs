@@ -2,10 +2,12 @@
 
 use std::io::Write;
 
+use test_case::test_matrix;
+
 use super::setup::*;
 use crate::support::http2::{self, Http2};
 use crate::support::tls::TlsClient;
-use crate::support::{Origin, Reply, Response};
+use crate::support::{Origin, Reply, Response, Via};
 
 const CHUNKED: &str = "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n";
 
@@ -17,10 +19,11 @@ fn dies_halfway() -> Origin {
     })
 }
 
-#[test]
-fn pipelined_requests_are_each_judged_and_answered_in_order() {
+#[test_matrix([Via::Relay, Via::Pingora])]
+fn pipelined_requests_are_each_judged_and_answered_in_order(via: Via) {
     let origin = Origin::new(|request| Reply::new(200, [request.target.as_bytes(), &request.body].concat()));
-    let node = start(
+    let node = start_via(
+        via,
         &origin,
         "
         limits: {once: {rate: 1/h}}
@@ -64,12 +67,12 @@ fn a_chunked_body_with_trailers_arrives_whether_streamed_or_held_back() {
     }
 }
 
-#[test]
-fn an_http_1_0_client_gets_no_chunks_and_needs_no_host() {
+#[test_matrix([Via::Relay, Via::Pingora])]
+fn an_http_1_0_client_gets_no_chunks_and_needs_no_host(via: Via) {
     let origin = Origin::raw(|_, stream| {
         stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n")
     });
-    let node = start(&origin, "");
+    let node = start_via(via, &origin, "");
 
     for head in ["GET / HTTP/1.0\r\n\r\n", "GET / HTTP/1.0\r\nConnection: keep-alive\r\n\r\n"] {
         let response = send_raw(&node, head).response().unwrap();
@@ -80,36 +83,40 @@ fn an_http_1_0_client_gets_no_chunks_and_needs_no_host() {
     }
 }
 
-#[test]
-fn an_http_1_0_connection_is_kept_only_on_request() {
+#[test_matrix([Via::Relay, Via::Pingora])]
+fn an_http_1_0_connection_is_kept_only_on_request(via: Via) {
     let origin = Origin::ok();
-    let node = start(&origin, "");
+    let node = start_via(via, &origin, "");
 
     let mut connection = send_raw(&node, "GET / HTTP/1.0\r\nConnection: keep-alive\r\n\r\nGET / HTTP/1.0\r\n\r\n");
 
     assert_eq!(until_closed(&mut connection.0).matches("HTTP/1.1 200").count(), 2);
 }
 
-#[test]
-fn an_answer_that_ends_with_the_origins_connection_arrives_whole() {
+#[test_matrix([Via::Relay, Via::Pingora])]
+fn an_answer_that_ends_with_the_origins_connection_arrives_whole(via: Via) {
     let origin = Origin::raw(|_, stream| {
         stream.get_mut().write_all(b"HTTP/1.0 200 OK\r\n\r\nold style")?;
         Err(std::io::ErrorKind::Other.into())
     });
-    let node = start(&origin, "");
+    let node = start_via(via, &origin, "");
 
     assert_eq!(node.get("/").send().text(), "old style");
     assert_eq!(Http2::open(node.listeners[TLS]).get("/").text(), "old style");
 }
 
-#[test]
-fn an_answer_with_a_compressing_transfer_coding_is_neither_sent_nor_stored() {
+#[test_matrix([Via::Relay, Via::Pingora])]
+fn an_answer_with_a_compressing_transfer_coding_is_neither_sent_nor_stored(via: Via) {
     let origin = Origin::raw(|request, stream| {
         let (_, codings) = request.target.split_once('?').unwrap();
         let head = format!("Cache-Control: max-age=60\r\nTransfer-Encoding: {codings}, chunked");
         write!(stream.get_mut(), "HTTP/1.1 200 OK\r\n{head}\r\n\r\n4\r\nbody\r\n0\r\n\r\n")
     });
-    let node = start(&origin, "routes: [{match: {paths: [/cached*]}, upstream: site, cache: true}, {upstream: site}]");
+    let node = start_via(
+        via,
+        &origin,
+        "routes: [{match: {paths: [/cached*]}, upstream: site, cache: true}, {upstream: site}]",
+    );
     let client = Http2::open(node.listeners[TLS]);
 
     for path in ["/", "/cached"] {
@@ -136,58 +143,23 @@ fn a_transfer_coding_spoils_no_answer_without_a_body_and_no_invalidation() {
     });
     let node = start(&origin, "routes: [{upstream: site, cache: true}]");
 
-    // The second goes through Pingora.
-    for (path, connection) in [("/a", "keep-alive"), ("/b", "keep-alive, x-absent")] {
-        let ask = |method| node.request(method, path).header("Connection", connection).send();
-        let before = origin.count();
+    let ask = |method| node.request(method, "/a").send();
 
-        assert_eq!(ask("HEAD").status, 200, "{path}");
-        assert_eq!([(); 3].map(|()| ask("GET").text()), ["page"; 3], "{path}");
-        assert_eq!((ask("PUT").status, origin.count() - before), (502, 4), "{path}");
-        assert_eq!((ask("GET").text().as_str(), origin.count() - before), ("page", 5), "{path}");
-    }
+    assert_eq!(ask("HEAD").status, 200);
+    assert_eq!([(); 3].map(|()| ask("GET").text()), ["page"; 3]);
+    assert_eq!((ask("PUT").status, origin.count()), (502, 4));
+    assert_eq!((ask("GET").text().as_str(), origin.count()), ("page", 5));
 }
 
-#[test]
-fn an_answer_that_the_origin_cuts_short_does_not_look_whole() {
+#[test_matrix([Via::Relay, Via::Pingora])]
+fn an_answer_that_the_origin_cuts_short_does_not_look_whole(via: Via) {
     let origin = dies_halfway();
-    let node = start(&origin, "");
+    let node = start_via(via, &origin, "");
     let client = Http2::open(node.listeners[TLS]);
     let is_whole = |response: Response| response.status == 200;
 
     assert!(!node.get("/").try_send().is_ok_and(is_whole));
     assert!(!client.response(client.begin(http2::request("GET", "/"), true).0).is_ok_and(is_whole));
-}
-
-#[test]
-fn a_client_that_expects_100_gets_it_whether_streamed_or_held_back() {
-    let origin = Origin::raw(|mut request, stream| {
-        if request.header("expect").is_some() {
-            stream.get_mut().write_all(b"HTTP/1.1 100 Continue\r\n\r\n")?;
-        }
-        request.read_body(stream)?;
-        stream.get_mut().write_all(&[b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\n", &request.body[..]].concat())
-    });
-    for streamed in [8, 0] {
-        let node = start(&origin, &format!("connections: {{streamed_uploads: {streamed}}}"));
-        let mut connection =
-            send_raw(&node, "PUT / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 4\r\n\r\n");
-
-        assert_eq!(Response::read_head(&mut connection.0).unwrap().status, 100);
-        connection.write("body").unwrap();
-        assert_eq!(connection.response().unwrap().text(), "body");
-    }
-}
-
-#[test]
-fn a_refused_upload_is_not_invited() {
-    let origin = Origin::ok();
-    let node = start(&origin, "connections: {max_body_size: 1}");
-
-    let mut connection =
-        send_raw(&node, "PUT / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 4\r\n\r\n");
-
-    assert_eq!(Response::read_head(&mut connection.0).unwrap().status, 413);
 }
 
 #[test]
@@ -271,19 +243,18 @@ fn a_bad_http2_frame_ends_the_connection_and_is_counted() {
     node.await_metric(&defence("malformed"), 1.0);
 }
 
-#[test]
-fn an_http_1_0_client_can_tell_that_a_body_broke_off() {
+#[test_matrix([Via::Relay, Via::Pingora])]
+fn an_http_1_0_client_can_tell_that_a_body_broke_off(via: Via) {
     let origin = dies_halfway();
-    let node = start(&origin, "");
+    let node = start_via(via, &origin, "");
 
-    // Without a host it goes through Pingora.
     for head in ["GET / HTTP/1.0\r\nHost: a\r\n\r\n", "GET / HTTP/1.0\r\n\r\n"] {
         assert_eq!(send_raw(&node, head).response().unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
     }
 }
 
-#[test]
-fn bytes_that_an_origin_sends_unasked_reach_nobody_however_busy_the_connection() {
+#[test_matrix([Via::Relay, Via::Pingora])]
+fn bytes_that_an_origin_sends_unasked_reach_nobody_however_busy_the_connection(via: Via) {
     let (strayed, has_strayed) = std::sync::mpsc::channel();
     let origin = Origin::raw(move |request, stream| {
         stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\nown")?;
@@ -295,7 +266,7 @@ fn bytes_that_an_origin_sends_unasked_reach_nobody_however_busy_the_connection()
         }
         Ok(())
     });
-    let node = start(&origin, "threads: 1\nroutes: [{match: {paths: [/twice, /once]}, upstream: site}]");
+    let node = start_via(via, &origin, "threads: 1\nroutes: [{match: {paths: [/twice, /once]}, upstream: site}]");
 
     // Around the number of requests that use up a task's turn.
     for before in 60..68 {

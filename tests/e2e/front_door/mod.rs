@@ -1,14 +1,19 @@
 //! TLS, HTTP/2, the PROXY protocol, connection defence, origin pools and the life of the process.
 
 mod admission;
-mod agreement;
 mod certificates;
 mod clients;
+mod forwarding;
 mod framing;
+mod grpc;
 mod header_edits;
+mod interim;
+mod origin_kinds;
 mod pools;
 mod proxy_protocol;
 mod reload_and_drain;
+mod requests;
+mod responses;
 mod setup;
 mod sizes;
 mod slow_clients;

@@ -2,9 +2,11 @@
 
 use rustix::process::Signal;
 
+use test_case::test_matrix;
+
 use super::setup::*;
 use crate::support::http2::{self, Http2};
-use crate::support::{Connection, Origin, eventually};
+use crate::support::{Connection, Origin, Via, eventually};
 
 fn limited(rate: &str) -> String {
     config(&format!("limits: {{general: {{{rate}, ban: false}}}}\nroutes: [{{upstream: site, limits: [general]}}]"))
@@ -54,10 +56,10 @@ fn a_file_with_any_fault_changes_nothing() {
     node.await_log("reload failed, so the running configuration stays");
 }
 
-#[test]
-fn a_request_in_flight_finishes_on_the_upstream_that_a_reload_replaces() {
+#[test_matrix([Via::Relay, Via::Pingora])]
+fn a_request_in_flight_finishes_on_the_upstream_that_a_reload_replaces(via: Via) {
     let (old, new) = (Holding::start(), Origin::ok());
-    let node = start(&old.origin, "");
+    let node = start_via(via, &old.origin, "");
     let mut connection = old.hold(&node);
 
     node.reload(&config(&format!("upstreams: {{site: {{servers: [{}]}}}}", new.url())));

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
+use tempfile::TempDir;
+
 use crate::support::tls::Authority;
-use crate::support::{Connection, Node, Origin, Reply, eventually, tanggul};
+use crate::support::{Connection, Node, Origin, Reply, Via, eventually, tanggul};
 
 /// Indexes into `node.listeners`.
 pub const PLAIN: usize = 0;
@@ -20,9 +22,17 @@ pub fn start(origin: &Origin, yaml: &str) -> Node {
 }
 
 pub fn start_with(command: Command, origin: &Origin, yaml: &str) -> Node {
+    Node::start_with(command, certified_folder(), origin, &config(yaml))
+}
+
+pub fn start_via(via: Via, origin: &Origin, yaml: &str) -> Node {
+    Node::start_via(via, certified_folder(), origin, &config(yaml))
+}
+
+fn certified_folder() -> Arc<TempDir> {
     let authority = Authority::create();
     authority.issue("site", "localhost");
-    Node::start_with(command, authority.folder, origin, &config(yaml))
+    authority.folder
 }
 
 /// `yaml` with the sections that `start` adds.

@@ -12,8 +12,19 @@ fn headers_over_the_size_get_431() {
 
     assert_eq!(node.get("/").header("Cookie", &"a".repeat(1500)).status(), 200);
     assert_eq!(node.get("/").header("Cookie", &"a".repeat(2500)).status(), 431);
-    assert_eq!(send_raw(&node, format!("GET /{}", "a".repeat(9000))).response().unwrap().status, 431);
-    assert_eq!(node.metric(&defence("header_size")), 2.0);
+    assert_eq!(node.metric(&defence("header_size")), 1.0);
+}
+
+#[test]
+fn an_overlong_target_gets_414_on_both_protocols() {
+    let origin = Origin::ok();
+    let node = start(&origin, "connections: {max_header_size: 2KiB}");
+    let target = format!("/{}", "a".repeat(2500));
+
+    assert_eq!(node.get(&target).status(), 414);
+    assert_eq!(send_raw(&node, format!("GET /{}", "a".repeat(9000))).response().unwrap().status, 414);
+    assert_eq!(Http2::open(node.listeners[TLS]).get(&target).status, 414);
+    assert_eq!((node.metric(&defence("header_size")), origin.count()), (3.0, 0));
 }
 
 #[test]

@@ -4,10 +4,12 @@ use std::io::Read;
 
 use bytes::Bytes;
 
+use test_case::test_matrix;
+
 use super::setup::*;
 use crate::support::http2::{self, HEADERS, Http2, frame};
 use crate::support::tls::TlsClient;
-use crate::support::{Origin, Reply, Response, eventually};
+use crate::support::{Origin, Reply, Response, Via, eventually};
 
 const LONG_POST: &str = "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 100000\r\n\r\n";
 
@@ -125,10 +127,10 @@ fn only_so_many_slow_uploads_reach_the_origin() {
     assert_eq!(origin.count(), 2);
 }
 
-#[test]
-fn a_client_that_does_not_read_is_cut_off() {
+#[test_matrix([Via::Relay, Via::Pingora])]
+fn a_client_that_does_not_read_is_cut_off(via: Via) {
     let origin = Origin::new(|_| Reply::new(200, pattern(16 << 20)));
-    let node = start(&origin, "connections: {rate_window: 500ms}");
+    let node = start_via(via, &origin, "connections: {rate_window: 500ms}");
 
     let mut connection = send_raw(&node, node.get("/").bytes());
 
@@ -136,10 +138,10 @@ fn a_client_that_does_not_read_is_cut_off() {
     assert!(connection.response().is_err());
 }
 
-#[test]
-fn an_http2_stream_whose_window_stays_shut_is_cut_off() {
+#[test_matrix([Via::Relay, Via::Pingora])]
+fn an_http2_stream_whose_window_stays_shut_is_cut_off(via: Via) {
     let origin = Origin::new(|_| Reply::new(200, pattern(1 << 20)));
-    let node = start(&origin, "connections: {rate_window: 500ms, min_read_rate: 1MiB}");
+    let node = start_via(via, &origin, "connections: {rate_window: 500ms, min_read_rate: 1MiB}");
     let client = Http2::open(node.listeners[TLS]);
 
     let (response, _) = client.begin(http2::request("GET", "/"), true);
@@ -148,10 +150,10 @@ fn an_http2_stream_whose_window_stays_shut_is_cut_off() {
     assert!(client.response(response).is_err());
 }
 
-#[test]
-fn a_slow_but_steady_reader_gets_everything() {
+#[test_matrix([Via::Relay, Via::Pingora])]
+fn a_slow_but_steady_reader_gets_everything(via: Via) {
     let origin = Origin::new(|_| Reply::new(200, pattern(8 << 20)));
-    let node = start(&origin, "connections: {rate_window: 2s}");
+    let node = start_via(via, &origin, "connections: {rate_window: 2s}");
     let mut connection = send_raw(&node, node.get("/").bytes());
     Response::read_head(&mut connection.0).unwrap();
 

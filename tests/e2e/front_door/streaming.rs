@@ -5,10 +5,12 @@ use std::sync::{Mutex, mpsc};
 
 use bytes::Bytes;
 
+use test_case::test_matrix;
+
 use super::setup::*;
 use crate::support::http2::{self, Http2};
 use crate::support::tls::TlsClient;
-use crate::support::{Node, Origin, Request, Response};
+use crate::support::{Node, Origin, Request, Response, Via};
 
 /// Answers 101 and `hi` in one write, and then echoes.
 fn websocket_origin() -> Origin {
@@ -88,10 +90,10 @@ fn event_origin() -> (Origin, mpsc::Sender<&'static str>) {
     (origin, sender)
 }
 
-#[test]
-fn each_server_sent_event_arrives_before_the_next_is_sent() {
+#[test_matrix([Via::Relay, Via::Pingora])]
+fn each_server_sent_event_arrives_before_the_next_is_sent(via: Via) {
     let (origin, events) = event_origin();
-    let node = start(&origin, "connections: {idle_timeout: 300ms, rate_window: 300ms}");
+    let node = start_via(via, &origin, "connections: {idle_timeout: 300ms, rate_window: 300ms}");
     let mut connection = send_raw(&node, node.get("/").bytes());
     assert_eq!(Response::read_head(&mut connection.0).unwrap().status, 200);
 
@@ -103,10 +105,10 @@ fn each_server_sent_event_arrives_before_the_next_is_sent() {
     }
 }
 
-#[test]
-fn each_server_sent_event_arrives_before_the_next_is_sent_on_http2() {
+#[test_matrix([Via::Relay, Via::Pingora])]
+fn each_server_sent_event_arrives_before_the_next_is_sent_on_http2(via: Via) {
     let (origin, events) = event_origin();
-    let node = start(&origin, "connections: {idle_timeout: 1s, rate_window: 300ms}");
+    let node = start_via(via, &origin, "connections: {idle_timeout: 1s, rate_window: 300ms}");
     let client = Http2::open(node.listeners[TLS]);
     let mut body = client.wait(client.begin(http2::request("GET", "/"), true).0).unwrap().into_body();
 
@@ -181,4 +183,37 @@ fn an_origins_early_refusal_reaches_the_uploader() {
     let node = start(&origin, "");
 
     assert_eq!(node.request("POST", "/").body(pattern(16 << 20)).status(), 401);
+}
+
+#[test]
+fn a_route_lets_only_the_upgrades_that_it_lists_pass() {
+    let origin = Origin::raw(|request, stream| {
+        let mut output = stream.get_ref().try_clone()?;
+        let Some(protocol) = request.header("upgrade") else {
+            return output.write_all(b"HTTP/1.1 204 No Content\r\n\r\n");
+        };
+        write!(output, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: {protocol}\r\n\r\n")?;
+        io::copy(stream, &mut output).and(Err(io::ErrorKind::Other.into()))
+    });
+    let node = start(
+        &origin,
+        "routes: [{match: {paths: [/control]}, upstream: site, upgrades: [example-control]}, {upstream: site}]",
+    );
+    let offer = |path, protocol| node.get(path).header("Connection", "Upgrade").header("Upgrade", protocol);
+
+    let mut tunnel = send_raw(&node, offer("/control", "h2c, Example-Control/2").bytes());
+
+    assert_eq!(tunnel.response().unwrap().header("upgrade"), Some("Example-Control/2"));
+    tunnel.write("ping").unwrap();
+    expect(&mut tunnel.0, "ping");
+    let refused = [("/", "example-control"), ("/", "h2c"), ("/control", "h2c"), ("/control", "websocket")];
+    assert_eq!(refused.map(|(path, protocol)| offer(path, protocol).status()), [204; 4]);
+}
+
+#[test]
+fn an_origin_that_switches_to_a_protocol_that_it_was_not_offered_opens_no_tunnel() {
+    let origin = Origin::saying("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: h2c\r\n\r\n");
+    let node = start(&origin, "");
+
+    assert_eq!([upgrade(&node).status(), node.get("/").status()], [502; 2]);
 }

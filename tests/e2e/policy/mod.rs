@@ -7,7 +7,6 @@ mod clients;
 mod commands;
 mod demo;
 mod news;
-mod proxying;
 mod quotas;
 mod watching;
 

@@ -1,4 +1,4 @@
-//! HTTP/2 over TLS: a well-behaved client, and frames for one that is not.
+//! HTTP/2: a well-behaved client, and frames for one that is not.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -7,11 +7,13 @@ use bytes::Bytes;
 use h2::SendStream;
 use h2::client::{ResponseFuture, SendRequest};
 use http::request::Builder;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
 use tokio::runtime::Runtime;
 use tokio_rustls::TlsConnector;
 
-use super::Response;
 use super::tls::{TlsClient, TlsConnection};
+use super::{Connection, Response};
 
 pub const HEADERS: u8 = 1;
 pub const RST_STREAM: u8 = 3;
@@ -28,15 +30,32 @@ pub fn request(method: &str, target: &str) -> Builder {
     http::Request::builder().method(method).uri(format!("https://localhost{target}"))
 }
 
+fn asynchronous(connection: Connection) -> TcpStream {
+    let tcp = connection.0.into_inner();
+    tcp.set_nonblocking(true).unwrap();
+    TcpStream::from_std(tcp).unwrap()
+}
+
 impl Http2 {
     pub fn open(to: SocketAddr) -> Self {
+        Http2::over(async {
+            let connector = TlsConnector::from(TlsClient::offering(&["h2"]).0);
+            connector
+                .connect("localhost".try_into().unwrap(), asynchronous(Connection::open(to, None).unwrap()))
+                .await
+                .unwrap()
+        })
+    }
+
+    /// By prior knowledge.
+    pub fn open_plain(connection: Connection) -> Self {
+        Http2::over(async { asynchronous(connection) })
+    }
+
+    fn over(stream: impl Future<Output = impl AsyncRead + AsyncWrite + Unpin + Send + 'static>) -> Self {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let sender = runtime.block_on(async {
-            let tcp = tokio::net::TcpStream::connect(to).await.unwrap();
-            tcp.set_nodelay(true).unwrap();
-            let connector = TlsConnector::from(TlsClient::offering(&["h2"]).0);
-            let tls = connector.connect("localhost".try_into().unwrap(), tcp).await.unwrap();
-            let (sender, connection) = h2::client::handshake(tls).await.unwrap();
+            let (sender, connection) = h2::client::handshake(stream.await).await.unwrap();
             tokio::spawn(connection);
             sender
         });
@@ -49,6 +68,11 @@ impl Http2 {
         sender.send_request(request.body(()).unwrap(), ends).unwrap()
     }
 
+    /// The next 1xx response, or `None` if the final one comes first.
+    pub fn interim(&self, response: &mut ResponseFuture) -> Option<http::Response<()>> {
+        self.wait(std::future::poll_fn(|cx| response.poll_informational(cx))).and_then(Result::ok)
+    }
+
     pub fn response(&self, response: ResponseFuture) -> Result<Response, h2::Error> {
         self.wait(async {
             let (head, mut stream) = response.await?.into_parts();
@@ -57,7 +81,10 @@ impl Http2 {
                 stream.flow_control().release_capacity(data.len())?;
                 body.extend_from_slice(&data);
             }
-            let headers = head.headers.iter().map(|(name, value)| (name.to_string(), value.to_str().unwrap().into()));
+            let headers = head
+                .headers
+                .iter()
+                .map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()));
             Ok(Response { status: head.status.as_u16(), headers: headers.collect(), body })
         })
     }

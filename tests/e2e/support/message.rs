@@ -49,6 +49,11 @@ impl Response {
         header(&self.headers, name)
     }
 
+    /// The value of each line with this name.
+    pub fn all(&self, name: &str) -> Vec<&str> {
+        self.headers.iter().filter(|(own, _)| own == name).map(|(_, value)| value.as_str()).collect()
+    }
+
     #[track_caller]
     pub fn number(&self, name: &str) -> u64 {
         self.header(name)
@@ -91,11 +96,15 @@ fn header<'a>(headers: &'a Headers, name: &str) -> Option<&'a str> {
     headers.iter().find(|(own, _)| own == name).map(|(_, value)| value.as_str())
 }
 
+/// What is not UTF-8 is read as Latin-1, so that no byte is lost.
 fn read_line(input: &mut impl BufRead) -> io::Result<String> {
     let mut line = Vec::new();
     match input.read_until(b'\n', &mut line)? {
         0 => Err(io::ErrorKind::UnexpectedEof.into()),
-        _ => Ok(String::from_utf8_lossy(&line).trim_end().to_owned()),
+        _ => Ok(String::from_utf8(line.clone())
+            .unwrap_or_else(|_| line.iter().map(|b| char::from(*b)).collect())
+            .trim_end()
+            .to_owned()),
     }
 }
 

@@ -19,6 +19,15 @@ pub struct Node {
     /// Holds `tanggul.yaml` and `access.log`.
     pub folder: Arc<TempDir>,
     origin_url: String,
+    via: Option<Via>,
+}
+
+/// The way that a test's plain requests are to take to the origin.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Via {
+    Relay,
+    /// Every upstream says `relay: false`.
+    Pingora,
 }
 
 /// The binary, with nothing from the environment that would change what it does.
@@ -41,11 +50,20 @@ impl Node {
         Node::start_with(tanggul(), folder, origin, yaml)
     }
 
-    pub fn start_with(mut command: Command, folder: Arc<TempDir>, origin: &Origin, yaml: &str) -> Self {
+    pub fn start_with(command: Command, folder: Arc<TempDir>, origin: &Origin, yaml: &str) -> Self {
+        Node::run(command, folder, origin, yaml, None)
+    }
+
+    /// When the node is dropped, its metrics must show that requests took this way.
+    pub fn start_via(via: Via, folder: Arc<TempDir>, origin: &Origin, yaml: &str) -> Self {
+        Node::run(tanggul(), folder, origin, yaml, Some(via))
+    }
+
+    fn run(mut command: Command, folder: Arc<TempDir>, origin: &Origin, yaml: &str, via: Option<Via>) -> Self {
         let path = folder.path().join("tanggul.yaml");
-        std::fs::write(&path, complete(yaml, &origin.url())).unwrap();
+        std::fs::write(&path, complete(yaml, &origin.url(), via)).unwrap();
         let mut node = Node::launch(command.args(["run", "-c"]).arg(path), folder);
-        node.origin_url = origin.url();
+        (node.origin_url, node.via) = (origin.url(), via);
         node
     }
 
@@ -63,7 +81,7 @@ impl Node {
                 .collect()
         };
         let admin = *addresses("admin on ").first().unwrap_or_else(|| panic!("tanggul did not start:\n{output}"));
-        Node { listeners: addresses("listening on "), admin, process, folder, origin_url: String::new() }
+        Node { listeners: addresses("listening on "), admin, process, folder, origin_url: String::new(), via: None }
     }
 
     pub fn request(&self, method: &str, target: &str) -> Request {
@@ -95,6 +113,12 @@ impl Node {
         values.iter().sum()
     }
 
+    /// How many requests have gone to an origin by the relay, and how many through Pingora.
+    pub fn ways(&self) -> (u64, u64) {
+        let count = |via| self.metric(&format!(r#"tanggul_upstream_requests_total{{via="{via}"}}"#)) as u64;
+        (count("relay"), count("pingora"))
+    }
+
     #[track_caller]
     pub fn await_metric(&self, selector: &str, value: f64) {
         eventually(&format!("{selector} is {value}"), || self.metric(selector) == value);
@@ -122,7 +146,7 @@ impl Node {
     }
 
     pub fn write_config(&self, yaml: &str) {
-        std::fs::write(self.path("tanggul.yaml"), complete(yaml, &self.origin_url)).unwrap();
+        std::fs::write(self.path("tanggul.yaml"), complete(yaml, &self.origin_url, self.via)).unwrap();
     }
 
     /// Writes a new file, sends SIGHUP, and waits until the reload has been applied or has failed.
@@ -146,12 +170,16 @@ impl Drop for Node {
             eprintln!("--- tanggul on {:?} said:\n{output}", self.listeners);
         } else {
             assert!(!output.contains("panicked"), "{output}");
+            match self.via.map(|via| (via, self.ways())) {
+                None | Some((Via::Relay, (1.., _)) | (Via::Pingora, (0, 1..))) => {}
+                Some((via, ways)) => panic!("{via:?} was meant, and the relay and Pingora took {ways:?}"),
+            }
         }
     }
 }
 
 /// Takes away the indentation that the test's source gave the YAML, and adds the missing sections.
-fn complete(yaml: &str, origin_url: &str) -> String {
+fn complete(yaml: &str, origin_url: &str, via: Option<Via>) -> String {
     let indent = yaml
         .lines()
         .filter(|line| !line.trim().is_empty())
@@ -170,5 +198,5 @@ fn complete(yaml: &str, origin_url: &str) -> String {
             text += &format!("{key}: {value}\n");
         }
     }
-    text
+    if via == Some(Via::Pingora) { text.replace("{servers:", "{relay: false, servers:") } else { text }
 }

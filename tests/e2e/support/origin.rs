@@ -67,6 +67,15 @@ impl Origin {
         })
     }
 
+    /// Answers every request with these bytes, and keeps the connection.
+    pub fn saying(response: &str) -> Self {
+        let response = response.to_owned();
+        Origin::raw(move |mut request, stream| {
+            request.read_body(stream)?;
+            stream.get_mut().write_all(response.as_bytes())
+        })
+    }
+
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
     }
@@ -88,14 +97,19 @@ impl Origin {
     pub fn stop(&self) {
         if !self.shared.stopped.swap(true, Ordering::SeqCst) {
             super::eventually("the origin stops", || TcpStream::connect(self.address).is_err());
-            self.shared
-                .connections
-                .lock()
-                .unwrap()
-                .iter()
-                .filter_map(|stream| stream.upgrade())
-                .for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
+            self.close_connections();
         }
+    }
+
+    pub fn close_connections(&self) {
+        for stream in self.shared.connections.lock().unwrap().drain(..).filter_map(|stream| stream.upgrade()) {
+            let _ = stream.shutdown(Shutdown::Both);
+        }
+    }
+
+    /// The requests since the last call.
+    pub fn take_received(&self) -> Vec<Received> {
+        std::mem::take(&mut self.shared.received.lock().unwrap())
     }
 
     fn start(

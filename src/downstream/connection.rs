@@ -1,0 +1,111 @@
+//! What is known of a client's connection, and the handle by which others watch and close it.
+
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use tokio::task::AbortHandle;
+
+use crate::clock::Clock;
+use crate::config::Connections;
+use crate::engine::{Micros, SECOND};
+
+/// A transfer that has been stuck this long may give way.
+const STUCK_FOR: Micros = SECOND / 4;
+
+/// What is known of a connection once it is ready for requests.
+pub struct ConnectionInfo {
+    pub peer: IpAddr,
+    pub secure: bool,
+    /// The fingerprint of its TLS handshake, taken only while the shield is on.
+    pub ja4: Option<String>,
+    /// The port of HTTPS, if plain requests are redirected to it.
+    pub redirect_to: Option<u16>,
+}
+
+/// How fast a client must read a response that is waiting for it.
+#[derive(Clone, Copy)]
+pub struct MinReadRate {
+    pub bytes_a_second: u64,
+    pub window: Duration,
+}
+
+impl From<&Connections> for MinReadRate {
+    fn from(limits: &Connections) -> Self {
+        MinReadRate { bytes_a_second: limits.min_read_rate.0, window: *limits.rate_window }
+    }
+}
+
+/// What a connection is doing, in the order in which connections give way.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ConnectionState {
+    Busy,
+    /// Part of a request, or of a handshake, has come.
+    Arriving,
+    Idle,
+    Tarpitted,
+    Closing,
+}
+
+pub struct ConnectionHandle {
+    /// Its state in the low three bits, and since when above them.
+    state: AtomicU64,
+    /// Since when a body or a response has waited for the client. 0 if none is waiting.
+    stuck_since: AtomicU64,
+    task: OnceLock<AbortHandle>,
+    clock: Clock,
+}
+
+impl ConnectionHandle {
+    pub fn new(clock: Clock) -> Arc<Self> {
+        Arc::new(ConnectionHandle {
+            state: AtomicU64::new(0),
+            stuck_since: AtomicU64::new(0),
+            task: OnceLock::new(),
+            clock,
+        })
+    }
+
+    pub fn set(&self, state: ConnectionState) {
+        let since = if state == ConnectionState::Busy { 0 } else { self.clock.now() };
+        self.state.store(since << 3 | state as u64, Relaxed);
+    }
+
+    pub fn set_stuck(&self, stuck: bool) {
+        self.stuck_since.store(if stuck { self.clock.now() } else { 0 }, Relaxed);
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        self.stuck_since.load(Relaxed) != 0
+    }
+
+    /// Names the task that `close` ends.
+    pub fn attach(&self, task: AbortHandle) {
+        let _ = self.task.set(task);
+    }
+
+    /// For how long it has been doing this, if it is.
+    pub fn has_been(&self, state: ConnectionState, now: Micros) -> Option<Micros> {
+        let word = self.state.load(Relaxed);
+        (word & 7 == state as u64).then(|| now.saturating_sub(word >> 3))
+    }
+
+    /// Higher gives way sooner: the tarpit first, then whoever has kept the node waiting longest.
+    /// A reader who has just connected is therefore the last.
+    pub fn dispensability(&self, now: Micros) -> Option<Micros> {
+        let stuck =
+            Some(self.stuck_since.load(Relaxed)).filter(|since| *since != 0).map(|since| now.saturating_sub(since));
+        (self.has_been(ConnectionState::Tarpitted, now).map(|held| held + now))
+            .or(self.has_been(ConnectionState::Idle, now))
+            .or(self.has_been(ConnectionState::Arriving, now))
+            .or(self.has_been(ConnectionState::Busy, now).and(stuck).filter(|stuck| *stuck >= STUCK_FOR))
+    }
+
+    pub fn close(&self) {
+        self.set(ConnectionState::Closing);
+        if let Some(task) = self.task.get() {
+            task.abort();
+        }
+    }
+}

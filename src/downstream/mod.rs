@@ -1,0 +1,21 @@
+//! The client's side of a request, for each protocol: reading its body and writing its answer.
+
+mod client;
+mod connection;
+mod http1;
+pub mod http1_head;
+mod http2;
+mod request;
+mod socket;
+mod spare;
+mod stream;
+#[cfg(test)]
+mod tests;
+
+pub use client::{ClientError, Downstream, ResponseStart};
+pub use connection::{ConnectionHandle, ConnectionInfo, ConnectionState};
+pub use http1::Http1;
+pub use http2::{Http2, Http2Connection};
+pub use request::{BadRequest, RequestHead};
+pub use socket::Socket;
+pub use stream::{BufferedStream, Closing, Transport};

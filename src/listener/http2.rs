@@ -1,0 +1,117 @@
+//! The loop of an HTTP/2 connection: it hands each stream to the pipeline, in a task of its own.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::request::Parts;
+use tokio::time::{sleep, timeout};
+use tracing::Instrument;
+
+use super::frames::FrameWatcher;
+use crate::clock::Clock;
+use crate::config::Connections;
+use crate::downstream::{
+    BadRequest, ConnectionHandle, ConnectionInfo, ConnectionState, Downstream, Http2, Http2Connection, Transport,
+};
+use crate::engine::micros;
+use crate::proxy::Proxy;
+use crate::telemetry::CloseReason;
+
+const STREAM_WINDOW: u32 = 256 << 10;
+const CONNECTION_WINDOW: u32 = 1 << 20;
+const SEND_BUFFER: usize = 64 << 10;
+/// A connection is closed once it has sent more malformed requests than this.
+const MAX_MALFORMED: u32 = 32;
+/// How long a client gets to take the GOAWAY of an idle connection.
+const GOAWAY_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// What the tasks of one connection's streams share.
+struct Shared {
+    proxy: Arc<Proxy>,
+    info: ConnectionInfo,
+    malformed: AtomicU32,
+}
+
+pub async fn serve(proxy: &Arc<Proxy>, info: ConnectionInfo, transport: Transport, handle: &Arc<ConnectionHandle>) {
+    let node = proxy.node();
+    let (metrics, limits) = (&node.metrics, Box::new(node.snapshot().config.connections.clone()));
+    handle.set(ConnectionState::Arriving);
+    let handshake = settings(&limits).handshake::<_, Bytes>(FrameWatcher::new(transport, node.clone(), &limits));
+    let mut h2 = match Box::pin(timeout(*limits.handshake_timeout, handshake)).await {
+        Ok(Ok(h2)) => h2,
+        Ok(Err(_)) => return metrics.closed(CloseReason::Malformed).inc(),
+        Err(_) => return metrics.closed(CloseReason::HandshakeTimeout).inc(),
+    };
+    handle.set(ConnectionState::Idle);
+
+    let connection =
+        Http2Connection::new(handle.clone(), (&*limits).into(), metrics.closed(CloseReason::SlowRead).clone());
+    let shared = Arc::new(Shared { proxy: proxy.clone(), info, malformed: AtomicU32::new(0) });
+    let mut idle = pin!(idle_for(*limits.idle_timeout, handle, node.clock));
+    let (mut draining, mut is_leaving) = (pin!(proxy.draining()), false);
+    loop {
+        tokio::select! {
+            biased;
+            accepted = h2.accept() => match accepted {
+                Some(Ok((request, respond))) => {
+                    let (parts, body) = request.into_parts();
+                    let client = Http2::new(connection.clone(), body, respond);
+                    tokio::spawn(serve_stream(shared.clone(), parts, client).in_current_span());
+                    if connection.open_streams() == limits.h2_max_streams.0 {
+                        metrics.closed(CloseReason::H2Streams).inc();
+                    }
+                }
+                // The h2 crate has ended the connection over what the client sent.
+                Some(Err(error)) if error.is_library() => return metrics.closed(CloseReason::Malformed).inc(),
+                _ => return,
+            },
+            () = &mut draining, if !is_leaving => {}
+            () = &mut idle => break,
+        }
+        if !is_leaving && node.is_draining() {
+            is_leaving = true;
+            h2.graceful_shutdown();
+        }
+    }
+    metrics.closed(CloseReason::Idle).inc();
+    h2.abrupt_shutdown(h2::Reason::NO_ERROR);
+    let _ = timeout(GOAWAY_TIMEOUT, poll_fn(|cx| h2.poll_closed(cx))).await;
+}
+
+async fn serve_stream(shared: Arc<Shared>, parts: Parts, mut client: Http2) {
+    let Shared { proxy, info, malformed } = &*shared;
+    let max_bytes = proxy.node().with_snapshot(|snapshot| snapshot.config.connections.max_header_size.0 as usize);
+    match client.read_head(&parts, max_bytes) {
+        Ok(head) => proxy.handle(info, &head, &mut client).await,
+        Err(BadRequest::Malformed) if malformed.fetch_add(1, Relaxed) >= MAX_MALFORMED => client.connection().close(),
+        Err(bad) => Box::pin(proxy.reject(bad, &mut client)).await,
+    }
+}
+
+fn settings(limits: &Connections) -> h2::server::Builder {
+    let mut settings = h2::server::Builder::new();
+    settings
+        .max_concurrent_streams(limits.h2_max_streams.0)
+        // The h2 crate refuses without telling us, so its bound is only a backstop to the one in `read_head`.
+        .max_header_list_size(2 * limits.max_header_size.0 as u32)
+        .max_pending_accept_reset_streams(limits.h2_max_resets.get())
+        .initial_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_send_buffer_size(SEND_BUFFER);
+    settings
+}
+
+/// Returns when the connection has had no open stream for `limit`.
+async fn idle_for(limit: Duration, handle: &ConnectionHandle, clock: Clock) {
+    loop {
+        let idle = handle.has_been(ConnectionState::Idle, clock.now()).unwrap_or(0);
+        match micros(limit).saturating_sub(idle) {
+            0 => return,
+            left => sleep(Duration::from_micros(left)).await,
+        }
+    }
+}

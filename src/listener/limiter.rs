@@ -1,0 +1,225 @@
+//! Counts connections, in all and for each client, and picks those that give way.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use ipnet::IpNet;
+use parking_lot::Mutex;
+use slab::Slab;
+
+use crate::config::{Algorithm, BanAction};
+use crate::downstream::{ConnectionHandle, ConnectionState};
+use crate::engine::{Entry, Listed, Meter, Micros, Quota, Table, micros};
+use crate::node::{ConfigSnapshot, Node};
+use crate::telemetry::CloseReason;
+
+const MAX_CONNECTIONS: usize = 100_000;
+const CLIENT_SHARDS: usize = 64;
+const MAX_TRACKED_ARRIVALS: usize = 65_536;
+/// How many connections are looked at to find one that can give way.
+const SAMPLE: usize = 256;
+
+pub struct ConnectionLimiter {
+    node: Arc<Node>,
+    /// One for each worker thread.
+    workers: Vec<WorkerLoad>,
+    per_client: Vec<Mutex<HashMap<IpNet, u32, ahash::RandomState>>>,
+    arrivals: Table<Arrivals>,
+    hasher: ahash::RandomState,
+    /// What the descriptor limit allows, when each client may need a connection to an origin too.
+    affordable: usize,
+}
+
+#[derive(Default)]
+struct WorkerLoad {
+    open: AtomicUsize,
+    connections: Mutex<Slab<Arc<ConnectionHandle>>>,
+}
+
+/// A connection's share of the counts, given back when it is dropped.
+pub struct ConnectionGuard {
+    limiter: Arc<ConnectionLimiter>,
+    pub worker: usize,
+    key: usize,
+    client: Option<IpNet>,
+    pub handle: Arc<ConnectionHandle>,
+}
+
+struct Arrivals {
+    meter: Meter,
+    idle_at: Micros,
+}
+
+impl Entry for Arrivals {
+    fn worth(&self, now: Micros) -> f32 {
+        self.idle_at.saturating_sub(now) as f32
+    }
+}
+
+impl ConnectionLimiter {
+    pub fn new(node: Arc<Node>, workers: usize, descriptors: usize) -> Arc<Self> {
+        Arc::new(ConnectionLimiter {
+            workers: (0..workers).map(|_| WorkerLoad::default()).collect(),
+            per_client: (0..CLIENT_SHARDS).map(|_| Mutex::default()).collect(),
+            arrivals: Table::new(MAX_TRACKED_ARRIVALS),
+            hasher: ahash::RandomState::new(),
+            affordable: ((descriptors - (descriptors / 4).min(256)) / 2).clamp(1, MAX_CONNECTIONS),
+            node,
+        })
+    }
+
+    pub fn open(&self) -> usize {
+        self.workers.iter().map(|worker| worker.open.load(Relaxed)).sum()
+    }
+
+    pub fn capacity(&self, snapshot: &ConfigSnapshot) -> usize {
+        snapshot.config.connections.max.map_or(self.affordable, |max| max.get())
+    }
+
+    /// Lets a connection in, on the worker with the fewest. `client` is `None` while the PROXY
+    /// header is still to name it.
+    pub fn admit(
+        self: &Arc<Self>,
+        snapshot: &ConfigSnapshot,
+        client: Option<IpAddr>,
+        tls: bool,
+    ) -> Result<ConnectionGuard, CloseReason> {
+        let (worker, _) = self
+            .workers
+            .iter()
+            .enumerate()
+            .min_by_key(|(_, worker)| worker.open.load(Relaxed))
+            .ok_or(CloseReason::NodeFull)?;
+        let handle = ConnectionHandle::new(self.node.clock);
+        self.workers[worker].open.fetch_add(1, Relaxed);
+        self.node.metrics.connections_open.inc();
+        let key = self.workers[worker].connections.lock().insert(handle.clone());
+        let mut guard = ConnectionGuard { limiter: self.clone(), worker, key, client: None, handle };
+        if let Some(client) = client {
+            guard.assign(snapshot, client, tls)?;
+        }
+        if self.open() > self.capacity(snapshot) && !self.make_room() {
+            return Err(CloseReason::NodeFull);
+        }
+        guard.handle.set(ConnectionState::Idle);
+        Ok(guard)
+    }
+
+    /// Closes the connection that is least missed. False if all that it looked at are at work.
+    pub fn make_room(&self) -> bool {
+        let now = self.node.clock.now();
+        let best_of = |worker: &WorkerLoad| {
+            let connections = worker.connections.lock();
+            let start = fastrand::usize(..connections.capacity().max(1));
+            let sample = (start..connections.capacity())
+                .chain(0..start)
+                .filter_map(|key| connections.get(key))
+                .take((SAMPLE / self.workers.len()).max(16));
+            sample
+                .filter_map(|handle| Some((handle.dispensability(now)?, handle)))
+                .max_by_key(|(rank, _)| *rank)
+                .map(|(rank, handle)| (rank, handle.clone()))
+        };
+        let Some((_, handle)) = self.workers.iter().filter_map(best_of).max_by_key(|(rank, _)| *rank) else {
+            return false;
+        };
+        handle.close();
+        self.node.metrics.closed(CloseReason::GaveWay).inc();
+        true
+    }
+
+    /// Closes the connections that have had nothing to do for `at_least`.
+    pub fn close_idle(&self, at_least: Micros) {
+        let now = self.node.clock.now();
+        for worker in &self.workers {
+            // An HTTP/2 connection with no open stream may still be sending the end of its last answer.
+            let idle = |handle: &ConnectionHandle| {
+                handle.has_been(ConnectionState::Idle, now).is_some_and(|idle| idle >= at_least) && !handle.is_stuck()
+            };
+            let connections: Vec<Arc<ConnectionHandle>> = worker
+                .connections
+                .lock()
+                .iter()
+                .map(|(_, handle)| handle)
+                .filter(|handle| idle(handle))
+                .cloned()
+                .collect();
+            for handle in connections {
+                handle.close();
+            }
+        }
+    }
+
+    fn client_shard(&self, client: IpNet) -> &Mutex<HashMap<IpNet, u32, ahash::RandomState>> {
+        &self.per_client[self.hasher.hash_one(client) as usize % CLIENT_SHARDS]
+    }
+}
+
+impl ConnectionGuard {
+    /// Checks the peer against the lists, the bans and its own connection limits.
+    pub fn assign(&mut self, snapshot: &ConfigSnapshot, peer: IpAddr, tls: bool) -> Result<(), CloseReason> {
+        let (limiter, clients, limits) = (&self.limiter, &snapshot.policy.clients, &snapshot.config.connections);
+        match clients.listed(peer) {
+            _ if clients.is_trusted(peer) => return Ok(()),
+            Some(Listed::Allow) => return Ok(()),
+            // Without TLS a 403 costs next to nothing, and tells the client why.
+            Some(Listed::Deny) if tls => return Err(CloseReason::Denied),
+            _ => {}
+        }
+        let now = limiter.node.clock.now();
+        if snapshot.policy.bans.action == BanAction::Drop
+            && limiter.node.engine.is_peer_banned(&snapshot.policy, peer, now)
+        {
+            return Err(CloseReason::Banned);
+        }
+        let client = clients.group(peer);
+        let rate = limits.new_per_client;
+        let quota = Quota {
+            algorithm: Algorithm::TokenBucket,
+            count: rate.count,
+            period: micros(rate.period),
+            capacity: limits.new_per_client_burst.0,
+        };
+        let within_rate = limiter.arrivals.upsert(
+            limiter.hasher.hash_one(client),
+            now,
+            || Arrivals { meter: Meter::new(quota.algorithm), idle_at: 0 },
+            |arrivals| {
+                let allowed = arrivals.meter.charge(&quota, 1, now, true).allowed;
+                arrivals.idle_at = now.saturating_add(arrivals.meter.pressure(&quota, now).1);
+                allowed
+            },
+        );
+        if within_rate == Some(false) {
+            return Err(CloseReason::NewPerClient);
+        }
+        let mut shard = limiter.client_shard(client).lock();
+        let open = shard.entry(client).or_insert(0);
+        if *open >= limits.per_client.0 {
+            return Err(CloseReason::PerClient);
+        }
+        *open += 1;
+        self.client = Some(client);
+        Ok(())
+    }
+}
+
+impl Drop for ConnectionGuard {
+    fn drop(&mut self) {
+        let worker = &self.limiter.workers[self.worker];
+        worker.connections.lock().try_remove(self.key);
+        worker.open.fetch_sub(1, Relaxed);
+        self.limiter.node.metrics.connections_open.dec();
+        if let Some(client) = self.client
+            && let std::collections::hash_map::Entry::Occupied(mut open) =
+                self.limiter.client_shard(client).lock().entry(client)
+        {
+            *open.get_mut() -= 1;
+            if *open.get() == 0 {
+                open.remove();
+            }
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! A worker thread's connections, from their admission to their protocol's loop.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use rustls::HandshakeKind;
+use tokio::net::TcpStream;
+use tokio::runtime::Handle;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::either::Either;
+use tracing::Instrument;
+
+use super::limiter::{ConnectionGuard, ConnectionLimiter};
+use super::{http1, http2, proxy_protocol};
+use crate::config::ShieldMode;
+use crate::downstream::{ConnectionInfo, ConnectionState, Socket, Transport};
+use crate::node::Node;
+use crate::proxy::Proxy;
+use crate::telemetry::CloseReason;
+
+/// How one listener treats its connections.
+pub struct ListenerConfig {
+    pub tls: Option<TlsAcceptor>,
+    pub proxy_protocol: bool,
+    /// The port of HTTPS, if plain requests are redirected to it.
+    pub redirect_to: Option<u16>,
+}
+
+pub struct Worker {
+    node: Arc<Node>,
+    limiter: Arc<ConnectionLimiter>,
+    proxy: Arc<Proxy>,
+    runtime: Handle,
+}
+
+impl Worker {
+    pub fn new(node: Arc<Node>, limiter: Arc<ConnectionLimiter>, proxy: Proxy, runtime: Handle) -> Arc<Self> {
+        Arc::new(Worker { node, limiter, proxy: Arc::new(proxy), runtime })
+    }
+
+    /// Gives a new connection to the worker with the fewest, or closes it.
+    pub fn admit(workers: &[Arc<Worker>], listener: &Arc<ListenerConfig>, stream: std::net::TcpStream, peer: IpAddr) {
+        let Some(Worker { node, limiter, .. }) = workers.first().map(Arc::as_ref) else { return };
+        let admitted = node.with_snapshot(|snapshot| match listener.proxy_protocol {
+            true if !snapshot.policy.clients.is_trusted(peer) => Err(CloseReason::ProxyHeader),
+            proxied => limiter.admit(snapshot, (!proxied).then_some(peer), listener.tls.is_some()),
+        });
+        let span = tracing::debug_span!("connection", %peer);
+        match admitted {
+            Ok(guard) => {
+                let (worker, handle) = (&workers[guard.worker], guard.handle.clone());
+                let serve = worker.clone().serve(listener.clone(), stream, peer, guard);
+                handle.attach(worker.runtime.spawn(serve.instrument(span)).abort_handle());
+            }
+            Err(reason) => span.in_scope(|| turn_away(node, reason)),
+        }
+    }
+
+    async fn serve(
+        self: Arc<Self>,
+        listener: Arc<ListenerConfig>,
+        stream: std::net::TcpStream,
+        peer: IpAddr,
+        mut guard: ConnectionGuard,
+    ) {
+        tracing::debug!("accepted");
+        let Ok(tcp) = TcpStream::from_std(stream) else { return };
+        let (min_read_rate, handshake_timeout) = self.node.with_snapshot(|snapshot| {
+            let limits = &snapshot.config.connections;
+            (limits.into(), *limits.handshake_timeout)
+        });
+        let slow_reads = self.node.metrics.closed(CloseReason::SlowRead).clone();
+        let socket = Socket::new(tcp, guard.handle.clone(), min_read_rate, slow_reads);
+        let mut info =
+            ConnectionInfo { peer, secure: listener.tls.is_some(), ja4: None, redirect_to: listener.redirect_to };
+        let mut transport = if listener.proxy_protocol || listener.tls.is_some() {
+            let handshake =
+                tokio::time::timeout(handshake_timeout, self.handshake(&listener, socket, &mut info, &mut guard));
+            match Box::pin(handshake).await.unwrap_or(Err(CloseReason::HandshakeTimeout)) {
+                Ok(transport) => transport,
+                Err(reason) => return turn_away(&self.node, reason),
+            }
+        } else {
+            Either::Left(socket)
+        };
+
+        if !matches!(&transport, Either::Right(tls) if tls.get_ref().1.alpn_protocol() == Some(b"h2")) {
+            match http1::serve(&self.proxy, &info, transport, &guard.handle).await {
+                http1::End::Closed => return,
+                http1::End::Http2Preface(plain) => transport = plain,
+            }
+        }
+        Box::pin(http2::serve(&self.proxy, info, transport, &guard.handle)).await;
+    }
+
+    /// The PROXY header, then TLS.
+    async fn handshake(
+        &self,
+        listener: &ListenerConfig,
+        mut socket: Socket,
+        info: &mut ConnectionInfo,
+        guard: &mut ConnectionGuard,
+    ) -> Result<Transport, CloseReason> {
+        if listener.proxy_protocol {
+            info.peer = proxy_protocol::read(&mut socket, info.peer).await.ok_or(CloseReason::ProxyHeader)?;
+            self.node.with_snapshot(|snapshot| guard.assign(snapshot, info.peer, listener.tls.is_some()))?;
+        }
+        let Some(acceptor) = &listener.tls else { return Ok(Either::Left(socket)) };
+        // No TLS state is made for a connection that sends nothing.
+        if socket.replay.is_empty() {
+            socket.tcp.readable().await.map_err(|_| CloseReason::HandshakeFailed)?;
+        }
+        guard.handle.set(ConnectionState::Arriving);
+        if self.node.shield_controller.mode() != ShieldMode::Disabled {
+            info.ja4 = socket.fingerprint().await;
+        }
+        let tls = Box::pin(acceptor.accept(socket)).await.map_err(|_| CloseReason::HandshakeFailed)?;
+        let kind = if tls.get_ref().1.handshake_kind() == Some(HandshakeKind::Resumed) { "resumed" } else { "full" };
+        self.node.metrics.tls_handshakes.with_label_values(&[kind]).inc();
+        tracing::debug!(kind, "TLS handshake done");
+        guard.handle.set(ConnectionState::Idle);
+        Ok(Either::Right(Box::new(tls)))
+    }
+}
+
+fn turn_away(node: &Node, reason: CloseReason) {
+    tracing::debug!(reason = reason.into_str(), "closed");
+    node.metrics.closed(reason).inc();
+}

@@ -1,0 +1,31 @@
+//! URLs and hosts, as requests and redirects write them.
+
+use super::fields::strip_prefix_any_case;
+
+/// An `http` or `https` URL as its authority and all that follows it.
+pub fn split_absolute(url: &[u8]) -> Option<(&[u8], &[u8])> {
+    let rest = strip_prefix_any_case(url, "http://").or_else(|| strip_prefix_any_case(url, "https://"))?;
+    Some(rest.split_at(memchr::memchr3(b'/', b'?', b'#', rest).unwrap_or(rest.len())))
+}
+
+/// An authority as its host and the rest, which is a colon and a port or nothing.
+pub fn split_port(authority: &[u8]) -> (&[u8], &[u8]) {
+    let end = match authority.first() {
+        Some(b'[') => authority.iter().position(|b| *b == b']').map(|at| at + 1),
+        _ => authority.iter().position(|b| *b == b':'),
+    };
+    authority.split_at(end.unwrap_or(authority.len()))
+}
+
+/// Whether this is a value for `Host` (RFC 9110 §7.2). Percent-escapes, which no real name has, are refused.
+pub fn is_valid_host(authority: &[u8]) -> bool {
+    let (host, port) = split_port(authority);
+    let host_is_valid = match host {
+        [b'[', address @ .., b']'] => {
+            !address.is_empty() && address.iter().all(|b| b.is_ascii_hexdigit() || matches!(b, b':' | b'.'))
+        }
+        _ => host.iter().all(|b| b.is_ascii_alphanumeric() || matches!(b, b'.' | b'-') || b"_~!$&'()*+,;=".contains(b)),
+    };
+    host_is_valid
+        && port.split_first().is_none_or(|(colon, port)| *colon == b':' && port.iter().all(u8::is_ascii_digit))
+}

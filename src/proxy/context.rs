@@ -1,0 +1,187 @@
+//! What the steps know of a request, and what they leave for the steps after them.
+
+use std::sync::Arc;
+
+use super::request_id::RequestId;
+use crate::cache::CacheOutcome;
+use crate::config::Route;
+use crate::downstream::{ConnectionInfo, RequestHead};
+use crate::engine::shield::Rank;
+use crate::engine::{Decision, Identity, Micros, Request, Source, Verdict};
+use crate::node::{ConfigSnapshot, Node};
+
+pub struct RequestContext<'a> {
+    facts: Facts<'a>,
+    verdict: Verdict,
+    standing: Option<Standing>,
+    cookie: Option<String>,
+    cache: Option<CacheState>,
+    outcome: Outcome,
+}
+
+/// What `identify` finds.
+pub struct Facts<'a> {
+    pub node: &'a Node,
+    pub snapshot: &'a Arc<ConfigSnapshot>,
+    pub connection: &'a ConnectionInfo,
+    pub head: &'a RequestHead<'a>,
+    pub request: &'a Request<'a>,
+    pub id: RequestId,
+    pub who: Identity,
+    pub url: PublicUrl<'a>,
+    pub started: Micros,
+}
+
+/// How the client reached the site, which behind a trusted proxy is as that proxy says.
+#[derive(Clone, Copy)]
+pub struct PublicUrl<'a> {
+    pub is_https: bool,
+    /// The scheme comes from `Forwarded`, and overrules any `X-Forwarded-Proto`.
+    pub scheme_is_forwarded: bool,
+    /// The host in `Forwarded`, which overrules any `X-Forwarded-Host`.
+    pub forwarded_host: Option<&'a [u8]>,
+}
+
+/// What the shield made of a request while it was raised.
+#[derive(Clone, Copy)]
+pub struct Standing {
+    pub rank: Rank,
+    pub may_be_challenged: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct CacheState {
+    pub outcome: CacheOutcome,
+    pub role: CacheRole,
+    /// It waited for another request's fill.
+    pub collapsed: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum CacheRole {
+    /// The request goes to the origin as it is.
+    Passes,
+    /// The same, and its success invalidates what is stored.
+    Invalidates,
+    /// The cache deals in the whole response, and applies the client's validators and `Range` itself.
+    Answers,
+}
+
+/// How the request went, for the log.
+#[derive(Default)]
+pub struct Outcome {
+    pub status: Option<u16>,
+    pub bytes: usize,
+    pub error: Option<&'static str>,
+    pub reached_origin: bool,
+    pub is_counted: bool,
+}
+
+impl<'a> RequestContext<'a> {
+    pub fn new(facts: Facts<'a>) -> Self {
+        let (standing, cookie, cache, outcome) = Default::default();
+        RequestContext { facts, verdict: Verdict::new(Decision::Allowed), standing, cookie, cache, outcome }
+    }
+
+    pub fn node(&self) -> &'a Node {
+        self.facts.node
+    }
+
+    pub fn snapshot(&self) -> &'a Arc<ConfigSnapshot> {
+        self.facts.snapshot
+    }
+
+    pub fn connection(&self) -> &'a ConnectionInfo {
+        self.facts.connection
+    }
+
+    pub fn head(&self) -> &'a RequestHead<'a> {
+        self.facts.head
+    }
+
+    pub fn request(&self) -> &'a Request<'a> {
+        self.facts.request
+    }
+
+    pub fn id(&self) -> &RequestId {
+        &self.facts.id
+    }
+
+    pub fn who(&self) -> &Identity {
+        &self.facts.who
+    }
+
+    pub fn who_mut(&mut self) -> &mut Identity {
+        &mut self.facts.who
+    }
+
+    /// Whether the peer is a trusted proxy.
+    pub fn is_from_proxy(&self) -> bool {
+        self.facts.who.source != Source::Peer
+    }
+
+    pub fn url(&self) -> PublicUrl<'a> {
+        self.facts.url
+    }
+
+    pub fn started(&self) -> Micros {
+        self.facts.started
+    }
+
+    pub fn route(&self) -> Option<&'a Route> {
+        self.facts.who.route().map(|route| self.facts.snapshot.route(route))
+    }
+
+    pub fn verdict(&self) -> &Verdict {
+        &self.verdict
+    }
+
+    pub fn verdict_mut(&mut self) -> &mut Verdict {
+        &mut self.verdict
+    }
+
+    pub fn standing(&self) -> Option<Standing> {
+        self.standing
+    }
+
+    pub fn set_standing(&mut self, standing: Standing) {
+        self.standing = Some(standing);
+    }
+
+    /// The shield's `Set-Cookie` for this client.
+    pub fn cookie(&self) -> Option<&str> {
+        self.cookie.as_deref()
+    }
+
+    pub fn set_cookie(&mut self, cookie: Option<String>) {
+        self.cookie = cookie;
+    }
+
+    /// `None` if the cache has no part in this request.
+    pub fn cache(&self) -> Option<CacheState> {
+        self.cache
+    }
+
+    pub fn set_cache(&mut self, state: CacheState) {
+        self.cache = Some(state);
+    }
+
+    pub fn set_cache_outcome(&mut self, outcome: CacheOutcome) {
+        if let Some(state) = &mut self.cache {
+            state.outcome = outcome;
+        }
+    }
+
+    pub fn outcome(&self) -> &Outcome {
+        &self.outcome
+    }
+
+    pub fn outcome_mut(&mut self) -> &mut Outcome {
+        &mut self.outcome
+    }
+
+    /// What `TANGGUL_LOG=debug` prints each of the request's lines under.
+    pub fn span(&self) -> tracing::Span {
+        tracing::debug_span!("request", id = self.id().as_str())
+    }
+}

@@ -1,0 +1,118 @@
+//! The last step: a request's metrics and its one line in the access log.
+
+use std::ops::{Deref, DerefMut};
+
+use smallvec::SmallVec;
+
+use super::context::RequestContext;
+use crate::engine::{Decision, Micros, timestamp};
+use crate::telemetry::{Record, Refusal, RequestFields, summary};
+
+/// Logged when the connection ended before an answer began, as nginx does.
+const NO_ANSWER: u16 = 499;
+
+/// Logs the request however it ends, also when its connection is closed from outside.
+pub struct LogOnDrop<'a>(pub RequestContext<'a>);
+
+impl Drop for LogOnDrop<'_> {
+    fn drop(&mut self) {
+        let ctx = &mut self.0;
+        let (node, snapshot) = (ctx.node(), ctx.snapshot());
+        count_decision(ctx);
+        if ctx.outcome().status.is_none() {
+            count_cache_result(ctx);
+            // Once the origin has the request, leaving early must not be a way to try a password for free.
+            if !ctx.outcome().reached_origin {
+                node.enforcer.release_reservations(snapshot, ctx.verdict_mut(), NO_ANSWER);
+            }
+        }
+        let duration = node.clock.now().saturating_sub(ctx.started());
+        snapshot.route_metrics(ctx.who().route()).observe(duration as f64 / 1e6);
+        let outcome = ctx.outcome();
+        tracing::debug!(parent: &ctx.span(), status = outcome.status, bytes = outcome.bytes, error = outcome.error, micros = duration, "done");
+        write_line(ctx, duration);
+    }
+}
+
+/// Notes the status that the client is about to get.
+pub fn answered(ctx: &mut RequestContext<'_>, status: u16) {
+    count_decision(ctx);
+    count_cache_result(ctx);
+    ctx.outcome_mut().status = Some(status);
+    let (node, snapshot) = (ctx.node(), ctx.snapshot());
+    node.enforcer.release_reservations(snapshot, ctx.verdict_mut(), status);
+}
+
+/// Counts the decision, once nothing can change it. A request that then waits is in the metrics meanwhile.
+pub fn count_decision(ctx: &mut RequestContext<'_>) {
+    if std::mem::replace(&mut ctx.outcome_mut().is_counted, true) {
+        return;
+    }
+    let (snapshot, who, verdict) = (ctx.snapshot(), ctx.who(), ctx.verdict());
+    let policy = &snapshot.policy;
+    snapshot.route_metrics(who.route()).count(verdict.decision).inc();
+    if let Some(key) = who.key.filter(|_| who.route().is_some()) {
+        snapshot.key_use[key].count(verdict.decision == Decision::Allowed);
+    }
+    if verdict.decision != Decision::Allowed {
+        let refused = verdict
+            .tightest
+            .and_then(|(tightest, _)| verdict.refusals.iter().find(|(limit, _)| *limit == tightest.limit));
+        ctx.node().recent.note(Refusal {
+            id: SmallVec::from_slice(ctx.id().as_bytes()),
+            at: ctx.started(),
+            address: who.address,
+            summary: summary(ctx.request()),
+            decision: verdict.decision,
+            route: who.route().map(|route| policy.routes[route].name.clone()),
+            limit: refused.map(|(limit, layer)| (policy.limits[*limit].name.clone(), *layer)),
+            api_key: policy.holder(who).map(|holder| holder.name.clone()),
+            class: ctx.standing().map(|standing| standing.rank.class.into_str()),
+            retry_at: verdict.retry_at,
+        });
+    }
+}
+
+fn count_cache_result(ctx: &RequestContext<'_>) {
+    if let Some(cache) = ctx.cache() {
+        ctx.node().metrics.cache(cache.outcome.result).inc();
+    }
+}
+
+fn write_line(ctx: &RequestContext<'_>, duration: Micros) {
+    let Some(log) = &ctx.snapshot().access_log else { return };
+    let (policy, who, verdict, outcome) = (&ctx.snapshot().policy, ctx.who(), ctx.verdict(), ctx.outcome());
+    let refusals = verdict.refusals.iter().map(|(limit, _)| &policy.limits[*limit]);
+    log.write(&Record {
+        time: timestamp(ctx.started() - ctx.started() % 1000),
+        request_id: ctx.id().as_str(),
+        client: who.address,
+        request: RequestFields::new(ctx.request()),
+        route: who.route().map(|route| policy.routes[route].name.as_str()),
+        decision: verdict.decision.into_str(),
+        limit: verdict.refused_by(policy).map(|limit| limit.name.as_str()),
+        dry_run: refusals.filter(|limit| limit.dry_run).map(|limit| limit.name.as_str()).collect(),
+        api_key: policy.holder(who).map(|holder| holder.name.as_str()),
+        bot: who.bot.filter(|_| who.is_verified_bot()).map(|(crawler, _)| policy.crawlers.all[crawler].name.as_str()),
+        shield: ctx.standing().map(|standing| standing.rank.class.into_str()),
+        cache: ctx.cache().map(|cache| cache.outcome.result.into_str()),
+        status: outcome.status.unwrap_or(NO_ANSWER),
+        bytes: outcome.bytes,
+        duration_ms: duration as f64 / 1000.0,
+        error: outcome.error,
+    });
+}
+
+impl<'a> Deref for LogOnDrop<'a> {
+    type Target = RequestContext<'a>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl DerefMut for LogOnDrop<'_> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}

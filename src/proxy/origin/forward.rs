@@ -1,0 +1,102 @@
+//! Chooses the way to the origin.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+
+use super::attempts::Attempts;
+use super::failure::Failure;
+use super::pingora::{Call, PingoraProxy};
+use super::relay::relay;
+use super::request::UpstreamRequest;
+use super::response::BAD_TRANSFER_CODING;
+use super::upload::RequestBody;
+use crate::cache::{CacheTransaction, Lookup};
+use crate::clock::Clock;
+use crate::config::Protocol;
+use crate::downstream::Downstream;
+use crate::node::Permit;
+use crate::proxy::answer::{Answer, Step};
+use crate::proxy::context::{CacheRole, RequestContext};
+use crate::proxy::response::{ResponseWriter, invalidate};
+use crate::proxy::semaphore::Semaphores;
+use crate::upstream::{Connections, Via};
+
+/// One worker's two ways to its origins. Each has its own connections, which spares a shared lock.
+pub struct Origins {
+    pingora: PingoraProxy,
+    relay_connections: Arc<Connections>,
+}
+
+impl Origins {
+    pub fn new(clock: Clock, semaphores: Arc<Semaphores>, runtime: &Handle) -> Self {
+        Origins { pingora: PingoraProxy::new(semaphores), relay_connections: Connections::start(clock, runtime) }
+    }
+
+    /// Sends the request, and writes the response as it comes. It breaks off only if that fails.
+    pub async fn forward(
+        &self,
+        ctx: &mut RequestContext<'_>,
+        client: &mut impl Downstream,
+        route: usize,
+        body: RequestBody,
+        miss: Option<Lookup>,
+        permit: Option<Permit>,
+    ) -> Step {
+        let mut attempts = Attempts::new(ctx, route, permit);
+        let fill = miss.filter(|_| ctx.cache().is_some_and(|cache| cache.role == CacheRole::Answers));
+        let Some(request) = UpstreamRequest::new(ctx, route, fill.as_ref().map(Lookup::key)) else {
+            return Break(Answer::Status(414));
+        };
+        let (snapshot, upstream) = (ctx.snapshot(), &ctx.snapshot().pool(route).config);
+        let is_plain = snapshot.route(route).cache_options().is_none()
+            && upstream.protocol == Protocol::Http1
+            && request.asked.upgrade.is_none();
+        ctx.outcome_mut().reached_origin = true;
+
+        let mut writer = ResponseWriter::new(ctx, client);
+        // Both are boxed, so that a request which is answered earlier carries no room for them.
+        let forwarded = match body {
+            RequestBody::Whole(body) if is_plain && upstream.relay => {
+                attempts.count(Via::Relay);
+                Box::pin(relay(&self.relay_connections, request, &body, &mut attempts, &mut writer)).await
+            }
+            body => {
+                attempts.count(Via::Pingora);
+                let cache = fill.map(|lookup| CacheTransaction::new(lookup, writer.ctx.request().headers));
+                Box::pin(self.pingora.forward(Call::new(snapshot, route, attempts, cache), request, body, &mut writer))
+                    .await
+            }
+        };
+        let Err(failure) = forwarded else { return Continue(()) };
+        // The origin may well have carried out a write whose response cannot be passed on.
+        if matches!(failure, Failure::Origin(BAD_TRANSFER_CODING))
+            && ctx.cache().is_some_and(|cache| cache.role == CacheRole::Invalidates)
+        {
+            invalidate(ctx, &[]);
+        }
+        Break(failure.into_answer(ctx, client))
+    }
+
+    /// The work of fetching anew, with no client, what `lookup` found stale. `None` if too much of
+    /// such work is under way.
+    pub fn refresh<A>(
+        &self,
+        ctx: &RequestContext<'_>,
+        route: usize,
+        lookup: Lookup,
+        admission: A,
+    ) -> Option<impl Future<Output = ()> + use<A>>
+    where
+        A: Future<Output = ControlFlow<(), Option<Permit>>>,
+    {
+        let request = UpstreamRequest::new(ctx, route, Some(lookup.key()))?;
+        let cache = CacheTransaction::new(lookup, ctx.request().headers);
+        self.pingora.fetch_in_background(
+            Call::new(ctx.snapshot(), route, Attempts::new(ctx, route, None), Some(cache)),
+            request,
+            admission,
+        )
+    }
+}

@@ -1,0 +1,81 @@
+//! The one way that a request takes, in HTTP/1 and in HTTP/2.
+
+use std::ops::ControlFlow::Break;
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::log::LogOnDrop;
+use super::origin::{self, Origins};
+use super::response;
+use super::semaphore::Semaphores;
+use super::steps::{admission, cache, identify, limits, route, shield};
+use crate::downstream::{BadRequest, ConnectionInfo, Downstream, RequestHead};
+use crate::engine::Request;
+use crate::node::Node;
+
+/// One worker thread's proxy.
+pub struct Proxy {
+    node: Arc<Node>,
+    semaphores: Arc<Semaphores>,
+    origins: Origins,
+    draining: CancellationToken,
+}
+
+impl Proxy {
+    /// Takes one request from its head to its answer.
+    pub async fn handle(&self, connection: &ConnectionInfo, head: &RequestHead<'_>, client: &mut impl Downstream) {
+        let Some(request) = Request::new(connection.peer, head.method, head.target, &head.headers) else {
+            return Box::pin(self.reject(BadRequest::Malformed, client)).await;
+        };
+        {
+            // A request keeps the configuration that it began with.
+            let snapshot = self.node.snapshot();
+            let ctx = &mut *LogOnDrop(identify::identify(&self.node, &snapshot, connection, head, &request));
+            let span = ctx.span();
+            let pipeline = async {
+                // Each step passes the request on, or breaks off with its answer.
+                let steps = async {
+                    let destination = route::choose(ctx);
+                    limits::enforce(ctx, client, destination, &self.semaphores, &self.draining).await?;
+                    let route = route::dispatch(ctx, client, destination).await?;
+                    shield::observe(ctx);
+                    let miss = cache::look_up(ctx, client, route, &self.origins).await?;
+                    let body = origin::receive_body(ctx, client, route, &self.semaphores).await?;
+                    let permit = admission::admit(ctx, client, route, miss.as_ref()).await?;
+                    self.origins.forward(ctx, client, route, body, miss, permit).await
+                };
+                // The origin's response has gone through the same filters and writer, as it came.
+                if let Break(answer) = steps.await {
+                    response::send(ctx, client, answer).await;
+                }
+            };
+            pipeline.instrument(span).await;
+        }
+        // The request is logged by now, so whoever has a small answer finds it in the metrics too.
+        let _ = client.flush().await;
+    }
+
+    /// Answers what could not be read as a request. It is counted, and never logged.
+    pub async fn reject(&self, bad: BadRequest, client: &mut impl Downstream) {
+        tracing::debug!(?bad, "not a request");
+        self.node.metrics.closed(bad.reason()).inc();
+        response::reject(client, bad, self.node.clock.now());
+        let _ = client.flush().await;
+    }
+
+    pub fn new(node: Arc<Node>, semaphores: Arc<Semaphores>, runtime: &Handle, draining: CancellationToken) -> Self {
+        Proxy { origins: Origins::new(node.clock, semaphores.clone(), runtime), node, semaphores, draining }
+    }
+
+    pub fn node(&self) -> &Arc<Node> {
+        &self.node
+    }
+
+    /// Returns when the node has begun to drain.
+    pub async fn draining(&self) {
+        self.draining.cancelled().await;
+    }
+}

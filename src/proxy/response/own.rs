@@ -1,0 +1,63 @@
+//! The bodies of Tanggul's own answers.
+
+use http::StatusCode;
+
+use crate::engine::Decision;
+use crate::html;
+use crate::proxy::context::RequestContext;
+use crate::proxy::request_id::RequestId;
+
+const PAGE: &str = include_str!("refused.html");
+pub const HTML: &[u8] = b"text/html; charset=utf-8";
+pub const JSON: &[u8] = b"application/json";
+pub const TEXT: &[u8] = b"text/plain";
+
+/// A status as a line of text, without its end.
+pub fn status_text(status: u16, id: &RequestId) -> String {
+    let reason = StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason()).unwrap_or("Unknown");
+    format!("{status} {reason} (request {})", id.as_str())
+}
+
+/// The content type and the body of a 429 or a 503. `wait` is in seconds.
+pub fn refusal(ctx: &RequestContext<'_>, status: u16, wait: u64) -> (&'static [u8], Vec<u8>) {
+    let refusal = &ctx.snapshot().config.refusal;
+    let custom = refusal.message.as_ref().map(|message| message.as_str());
+    let (error, message) = match ctx.verdict().decision {
+        Decision::Shed => ("overloaded", "The site is very busy right now"),
+        Decision::Banned => ("banned", custom.unwrap_or("Too many requests: this address is paused for a while")),
+        _ => ("rate_limit_exceeded", custom.unwrap_or("Too many requests")),
+    };
+    if ctx.request().prefers_html() {
+        let values = [
+            ("message", message),
+            ("retry_after", &wait.to_string()),
+            ("wait", &in_words(wait)),
+            ("request_id", ctx.id().as_str()),
+            ("status", &status.to_string()),
+        ];
+        return (HTML, html::fill(refusal.page.as_ref().map_or(PAGE, |page| &page.text), &values).into_bytes());
+    }
+    let mut body = Vec::with_capacity(192);
+    for part in [r#"{"error":""#, error, r#"","message":"#] {
+        body.extend_from_slice(part.as_bytes());
+    }
+    match custom {
+        Some(_) => drop(serde_json::to_writer(&mut body, message)),
+        None => [r#"""#, message, r#"""#].into_iter().for_each(|part| body.extend_from_slice(part.as_bytes())),
+    }
+    body.extend_from_slice(br#","retry_after_seconds":"#);
+    body.extend_from_slice(itoa::Buffer::new().format(wait).as_bytes());
+    body.extend_from_slice(br#","request_id":""#);
+    body.extend_from_slice(ctx.id().as_bytes());
+    body.extend_from_slice(b"\"}\n");
+    (JSON, body)
+}
+
+fn in_words(seconds: u64) -> String {
+    match seconds {
+        1 => "1 second".to_owned(),
+        ..=90 => format!("{seconds} seconds"),
+        91..=5400 => format!("{} minutes", seconds.div_ceil(60)),
+        _ => format!("{} hours", seconds.div_ceil(3600)),
+    }
+}

@@ -1,0 +1,9 @@
+//! The steps before the origin, one in each file. `pipeline.rs` gives their order.
+
+pub mod admission;
+pub mod cache;
+pub mod identify;
+pub mod limits;
+pub mod route;
+pub mod shield;
+mod usage;
