@@ -3,6 +3,7 @@
 mod bounds;
 mod errors;
 mod files;
+mod origins;
 mod values;
 
 use std::path::Path;
