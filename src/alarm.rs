@@ -19,12 +19,22 @@ pub struct Alarm {
 
 impl Alarm {
     /// `None` if `work` is not done within `limit`.
-    pub async fn within<T>(&mut self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+    pub fn within<T>(&mut self, limit: Duration, work: impl Future<Output = T>) -> impl Future<Output = Option<T>> {
+        self.within_from(None, limit, work)
+    }
+
+    /// The same, for a caller who may have just read the clock.
+    pub async fn within_from<T>(
+        &mut self,
+        mut now: Option<std::time::Instant>,
+        limit: Duration,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
         let (mut work, mut deadline) = (pin!(work), None);
         std::future::poll_fn(|cx| match work.as_mut().poll(cx) {
             Poll::Ready(done) => Poll::Ready(Some(done)),
             Poll::Pending => {
-                let now = Instant::now();
+                let now = now.take().map_or_else(Instant::now, Instant::from_std);
                 self.poll_until(*deadline.get_or_insert(now + limit), now, cx).map(|()| None)
             }
         })

@@ -21,6 +21,11 @@ impl Clock {
     }
 
     pub fn now(&self) -> Micros {
-        self.started_at + micros(self.started.elapsed())
+        self.at(Instant::now())
+    }
+
+    #[inline]
+    pub fn at(&self, instant: Instant) -> Micros {
+        self.started_at + micros(instant.saturating_duration_since(self.started))
     }
 }

@@ -81,7 +81,9 @@ impl Resolver {
 fn build(config: &Bots) -> Result<TokioResolver, NetError> {
     let servers = config.resolvers.iter().map(|resolver| {
         let mut server = NameServerConfig::udp_and_tcp(resolver.0.ip());
-        server.connections.iter_mut().for_each(|connection| connection.port = resolver.0.port());
+        for connection in server.connections.iter_mut() {
+            connection.port = resolver.0.port();
+        }
         server
     });
     let mut builder = match config.resolvers.len() {

@@ -19,9 +19,11 @@ pub fn scrape(node: &Node) -> String {
             .with_label_values(&[loaded.files.cert.path.display().to_string()])
             .set(loaded.certificate.not_after);
     }
-    [&metrics.upstream_healthy, &metrics.origin_budget, &metrics.origin_in_flight, &metrics.origin_waiting]
-        .iter()
-        .for_each(|gauges| gauges.reset());
+    for gauges in
+        [&metrics.upstream_healthy, &metrics.origin_budget, &metrics.origin_in_flight, &metrics.origin_waiting]
+    {
+        gauges.reset();
+    }
     for pool in &snapshot.pools {
         for server in &pool.servers {
             let well = server.is_well(now);

@@ -27,8 +27,12 @@ const FRAMING: [&str; 4] = ["content-length", "transfer-encoding", "connection",
 pub fn check(tree: &Node, config: &Config, reader: &mut Reader<'_>) {
     required(tree, reader);
     listeners(config, reader);
-    config.upstreams.iter().for_each(|(_, upstream)| self::upstream(upstream, reader));
-    config.limits.iter().for_each(|(_, limit)| self::limit(limit, reader));
+    for (_, upstream) in config.upstreams.iter() {
+        self::upstream(upstream, reader);
+    }
+    for (_, limit) in config.limits.iter() {
+        self::limit(limit, reader);
+    }
     routes(config, reader);
     keys(config, reader);
     bots(config, reader);

@@ -169,7 +169,9 @@ fn masked(text: &str) -> String {
     let values = SECRET_KEYS.into_iter().flat_map(after).filter_map(value);
     let users = after("://").filter_map(|start| Some(start..start + text[start..].rfind('@')?));
     let keys = after("tg_").map(|start| start..start + text[start..].bytes().take_while(u8::is_ascii_hexdigit).count());
-    values.chain(users).chain(keys.filter(|key| key.len() >= 16)).for_each(|range| hidden[range].fill(true));
+    for range in values.chain(users).chain(keys.filter(|key| key.len() >= 16)) {
+        hidden[range].fill(true);
+    }
     text.char_indices().map(|(at, c)| if hidden[at] { '*' } else { c }).collect()
 }
 

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::task::AbortHandle;
 
@@ -70,6 +70,11 @@ impl ConnectionHandle {
     pub fn set(&self, state: ConnectionState) {
         let since = if state == ConnectionState::Busy { 0 } else { self.clock.now() };
         self.state.store(since << 3 | state as u64, Relaxed);
+    }
+
+    /// For a caller who has just read the clock.
+    pub fn set_idle(&self, now: Instant) {
+        self.state.store(self.clock.at(now) << 3 | ConnectionState::Idle as u64, Relaxed);
     }
 
     pub fn set_stuck(&self, stuck: bool) {

@@ -120,6 +120,14 @@ impl Http2 {
         Ok(head)
     }
 
+    /// A response that has broken off is reset when this is dropped, and the h2 crate then discards what it
+    /// has not sent yet. So the connection is first given a turn.
+    pub async fn finish(&mut self) {
+        if matches!(self.response, Progress::Open(_)) {
+            tokio::task::yield_now().await;
+        }
+    }
+
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ClientError>> {
         let (stream, ends_with_data) = match &mut self.response {
             Progress::NotBegun | Progress::Ended => return Poll::Ready(Ok(())),

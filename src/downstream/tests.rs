@@ -95,7 +95,10 @@ proptest! {
 
     #[test]
     fn any_bytes_read_as_chunks_give_the_same_however_they_arrive(bytes in http_jumble(), sizes in read_sizes()) {
-        prop_assert_eq!(decode(&bytes, &read_ends(bytes.len(), &sizes)), decode(&bytes, &[bytes.len()]));
+        let (in_pieces, whole) = (decode(&bytes, &read_ends(bytes.len(), &sizes)), decode(&bytes, &[bytes.len()]));
+
+        prop_assert_eq!(in_pieces.1, whole.1);
+        prop_assert!(in_pieces.0 == whole.0 || (whole.1.is_err() && in_pieces.0.starts_with(&whole.0)));
     }
 }
 

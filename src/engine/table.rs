@@ -84,13 +84,9 @@ impl<V: Entry> Table<V> {
     /// Visits every entry that still means something, one shard at a time.
     pub fn visit(&self, now: Micros, mut visitor: impl FnMut(&V)) {
         for shard in &self.shards {
-            shard
-                .0
-                .lock()
-                .entries
-                .iter()
-                .filter(|(_, value)| value.worth(now) > 0.0)
-                .for_each(|(_, value)| visitor(value));
+            for (_, value) in shard.0.lock().entries.iter().filter(|(_, value)| value.worth(now) > 0.0) {
+                visitor(value);
+            }
         }
     }
 

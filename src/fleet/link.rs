@@ -54,7 +54,9 @@ impl Link {
         let command = |name: &str, body: &str| {
             let mut command = redis::cmd(name);
             command.arg(body).arg(keys.len()).arg(keys);
-            arguments.iter().for_each(|argument| _ = command.arg(&argument[..]));
+            for argument in arguments.iter() {
+                command.arg(&argument[..]);
+            }
             command
         };
         match self.run(&command("EVALSHA", &script.hash)).await {

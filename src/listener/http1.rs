@@ -1,16 +1,18 @@
 //! The loop of an HTTP/1 connection: it reads each head under its deadlines, and hands the request to the pipeline.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Buf;
 
 use crate::alarm::Alarm;
+use crate::config::Connections;
 use crate::downstream::{
     BadRequest, BufferedStream, Closing, ConnectionHandle, ConnectionInfo, ConnectionState, Http1, Transport,
     http1_head,
 };
 use crate::message::split_once;
+use crate::node::ConfigSnapshot;
 use crate::proxy::Proxy;
 use crate::telemetry::CloseReason;
 
@@ -45,14 +47,9 @@ struct Limits {
 
 pub async fn serve(proxy: &Proxy, info: &ConnectionInfo, transport: Transport, handle: &Arc<ConnectionHandle>) -> End {
     let mut reader = HeadReader { stream: BufferedStream::new(transport), handle, alarm: Alarm::default() };
+    let mut limits = reader.limits_of(&proxy.node().snapshot().config.connections);
     let mut is_first = true;
     let closing = loop {
-        let limits = proxy.node().with_snapshot(|snapshot| {
-            let limits = &snapshot.config.connections;
-            reader.stream.socket().min_read_rate = limits.into();
-            let max_bytes = limits.max_header_size.0 as usize;
-            Limits { idle_timeout: *limits.idle_timeout, header_timeout: *limits.header_timeout, max_bytes }
-        });
         let len = match reader.next_head(&limits, is_first).await {
             Ok(len) => len,
             Err(NoRequest::Closed) => break Closing::Drop,
@@ -67,8 +64,12 @@ pub async fn serve(proxy: &Proxy, info: &ConnectionInfo, transport: Transport, h
             return End::Http2Preface(reader.stream.into_transport());
         }
         handle.set(ConnectionState::Busy);
-        // Boxed, so that an idle connection holds no room for a request.
-        if let Some(closing) = Box::pin(serve_request(proxy, info, &mut reader.stream, handle, len)).await {
+        let snapshot = proxy.node().snapshot();
+        limits = reader.limits_of(&snapshot.config.connections);
+        // Boxed, so that an idle connection holds no room for a request. This way it is not copied there.
+        let request =
+            Box::write(Box::new_uninit(), serve_request(proxy, snapshot, info, &mut reader.stream, handle, len));
+        if let Some(closing) = Box::into_pin(request).await {
             break closing;
         }
     };
@@ -81,6 +82,7 @@ pub async fn serve(proxy: &Proxy, info: &ConnectionInfo, transport: Transport, h
 /// `None` if the connection can take another request.
 async fn serve_request(
     proxy: &Proxy,
+    snapshot: Arc<ConfigSnapshot>,
     info: &ConnectionInfo,
     stream: &mut BufferedStream,
     handle: &Arc<ConnectionHandle>,
@@ -92,7 +94,7 @@ async fn serve_request(
         Err(bad) => return Some(Box::pin(reject(proxy, stream, handle, bad)).await),
     };
     let mut client = Http1::new(stream, handle, Some(&head));
-    proxy.handle(info, &head, &mut client).await;
+    proxy.handle(snapshot, info, &head, &mut client).await;
     client.closing()
 }
 
@@ -108,6 +110,13 @@ async fn reject(
 }
 
 impl HeadReader<'_> {
+    /// Applies the least reading rate, and returns the limits on the next head.
+    fn limits_of(&mut self, config: &Connections) -> Limits {
+        self.stream.socket().min_read_rate = config.into();
+        let max_bytes = config.max_header_size.0 as usize;
+        Limits { idle_timeout: *config.idle_timeout, header_timeout: *config.header_timeout, max_bytes }
+    }
+
     /// Returns the length of the head that the unread bytes then start with.
     async fn next_head(&mut self, limits: &Limits, is_first: bool) -> Result<usize, NoRequest> {
         let HeadReader { stream, handle, alarm } = self;
@@ -116,8 +125,9 @@ impl HeadReader<'_> {
             // Pipelined requests must not keep the thread to themselves.
             tokio::task::consume_budget().await;
         } else if !is_first {
-            handle.set(ConnectionState::Idle);
-            let start = alarm.within(limits.idle_timeout, await_start(stream, limits.max_bytes)).await;
+            let now = Instant::now();
+            handle.set_idle(now);
+            let start = alarm.within_from(Some(now), limits.idle_timeout, await_start(stream, limits.max_bytes)).await;
             start.ok_or(NoRequest::Silent(CloseReason::Idle))??;
         }
         if let Some(len) = head_len(&stream.unread, 0, limits.max_bytes)? {

@@ -84,12 +84,13 @@ pub async fn serve(proxy: &Arc<Proxy>, info: ConnectionInfo, transport: Transpor
 
 async fn serve_stream(shared: Arc<Shared>, parts: Parts, mut client: Http2) {
     let Shared { proxy, info, malformed } = &*shared;
-    let max_bytes = proxy.node().with_snapshot(|snapshot| snapshot.config.connections.max_header_size.0 as usize);
-    match client.read_head(&parts, max_bytes) {
-        Ok(head) => proxy.handle(info, &head, &mut client).await,
+    let snapshot = proxy.node().snapshot();
+    match client.read_head(&parts, snapshot.config.connections.max_header_size.0 as usize) {
+        Ok(head) => proxy.handle(snapshot, info, &head, &mut client).await,
         Err(BadRequest::Malformed) if malformed.fetch_add(1, Relaxed) >= MAX_MALFORMED => client.connection().close(),
         Err(bad) => Box::pin(proxy.reject(bad, &mut client)).await,
     }
+    client.finish().await;
 }
 
 fn settings(limits: &Connections) -> h2::server::Builder {

@@ -131,17 +131,20 @@ impl Next {
                     return Err(FramingError::InvalidChunk);
                 }
                 Ok(Status::Complete((len, 0))) => (len, Next::Trailer(0)),
-                Ok(Status::Complete((len, size))) if size <= i64::MAX as u64 => (len, Next::Data(size)),
+                Ok(Status::Complete((len, size))) if size.checked_add(len as u64 + 2).is_some() => {
+                    (len, Next::Data(size))
+                }
                 Ok(Status::Partial) if rest.len() <= MAX_SIZE_LINE_BYTES => return Ok(Status::Partial),
                 _ => return Err(FramingError::InvalidChunk),
             },
             Next::Data(left) => match at_most(left, rest.len()) {
-                len if len as u64 == left => (len, Next::DataEnd),
+                // A chunk of the wrong size has framing in its data, so that is not passed on.
+                len if len as u64 == left => Next::DataEnd.read(&rest[len..], strict).map(|_| (len, Next::DataEnd))?,
                 len => (len, Next::Data(left - len as u64)),
             },
             Next::DataEnd => match rest {
                 [b'\r', b'\n', ..] => (2, Next::Size),
-                [b'\r'] => return Ok(Status::Partial),
+                [] | [b'\r'] => return Ok(Status::Partial),
                 _ => return Err(FramingError::InvalidChunk),
             },
             Next::Trailer(before) => {

@@ -53,6 +53,9 @@ impl OriginBudget {
             Admission::Refused => None,
             Admission::Wait(turn) => {
                 let _queued = Queued(self, turn);
+                if patience.is_zero() {
+                    return None;
+                }
                 Box::pin(tokio::time::timeout(patience, turn_comes?)).await.ok()?.ok()
             }
         }

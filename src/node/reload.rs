@@ -85,10 +85,9 @@ impl Reloader {
         if snapshot.config.shield.mode != old.config.shield.mode {
             self.shield_controller.set_mode(snapshot.config.shield.mode).await;
         }
-        old.pools
-            .iter()
-            .filter(|pool| !snapshot.pools.iter().any(|kept| Arc::ptr_eq(pool, kept)))
-            .for_each(|pool| pool.retire());
+        for pool in old.pools.iter().filter(|pool| !snapshot.pools.iter().any(|kept| Arc::ptr_eq(pool, kept))) {
+            pool.retire();
+        }
         Ok(Reloaded { warnings, needs_restart })
     }
 }

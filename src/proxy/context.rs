@@ -75,6 +75,8 @@ pub struct Outcome {
     pub error: Option<&'static str>,
     pub reached_origin: bool,
     pub is_counted: bool,
+    /// Set where that spares a look at the clock.
+    pub ended: Option<Micros>,
 }
 
 impl<'a> RequestContext<'a> {

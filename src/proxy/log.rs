@@ -26,7 +26,7 @@ impl Drop for LogOnDrop<'_> {
                 node.enforcer.release_reservations(snapshot, ctx.verdict_mut(), NO_ANSWER);
             }
         }
-        let duration = node.clock.now().saturating_sub(ctx.started());
+        let duration = ctx.outcome().ended.unwrap_or_else(|| node.clock.now()).saturating_sub(ctx.started());
         snapshot.route_metrics(ctx.who().route()).observe(duration as f64 / 1e6);
         let outcome = ctx.outcome();
         tracing::debug!(parent: &ctx.span(), status = outcome.status, bytes = outcome.bytes, error = outcome.error, micros = duration, "done");

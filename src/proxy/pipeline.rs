@@ -14,7 +14,7 @@ use super::semaphore::Semaphores;
 use super::steps::{admission, cache, identify, limits, route, shield};
 use crate::downstream::{BadRequest, ConnectionInfo, Downstream, RequestHead};
 use crate::engine::Request;
-use crate::node::Node;
+use crate::node::{ConfigSnapshot, Node};
 
 /// One worker thread's proxy.
 pub struct Proxy {
@@ -25,14 +25,18 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    /// Takes one request from its head to its answer.
-    pub async fn handle(&self, connection: &ConnectionInfo, head: &RequestHead<'_>, client: &mut impl Downstream) {
+    /// Takes one request from its head to its answer, under the configuration that it began with.
+    pub async fn handle(
+        &self,
+        snapshot: Arc<ConfigSnapshot>,
+        connection: &ConnectionInfo,
+        head: &RequestHead<'_>,
+        client: &mut impl Downstream,
+    ) {
         let Some(request) = Request::new(connection.peer, head.method, head.target, &head.headers) else {
             return Box::pin(self.reject(BadRequest::Malformed, client)).await;
         };
         {
-            // A request keeps the configuration that it began with.
-            let snapshot = self.node.snapshot();
             let ctx = &mut *LogOnDrop(identify::identify(&self.node, &snapshot, connection, head, &request));
             let span = ctx.span();
             let pipeline = async {

@@ -98,10 +98,12 @@ impl Run {
     pub(super) fn outcome(&self) -> Outcome {
         let refused = || self.clients.values().filter_map(|seen| seen.refused.as_deref());
         let mut peaks: BTreeMap<(usize, usize), Vec<u32>> = BTreeMap::new();
-        self.needs
-            .values()
-            .for_each(|need| peaks.entry((need.budget.limit, need.budget.size)).or_default().push(need.peak));
-        peaks.values_mut().for_each(|peaks| peaks.sort_unstable());
+        for need in self.needs.values() {
+            peaks.entry((need.budget.limit, need.budget.size)).or_default().push(need.peak);
+        }
+        for peaks in peaks.values_mut() {
+            peaks.sort_unstable();
+        }
         let limits = self.policy.limits.iter().enumerate().map(|(index, limit)| LimitRow {
             name: limit.name.to_string(),
             dry_run: limit.dry_run,

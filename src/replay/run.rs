@@ -153,7 +153,9 @@ impl Run {
                 .take()
                 .or_else(|| who.bot.map(|(crawler, _)| self.policy.crawlers.all[crawler].name.clone()))
                 .or_else(|| claim(logged.field(Field::UserAgent)));
-            verdict.refusals.iter().for_each(|(limit, _)| self.refusals[*limit] += 1);
+            for (limit, _) in &verdict.refusals {
+                self.refusals[*limit] += 1;
+            }
         }
         verdict.decision
     }

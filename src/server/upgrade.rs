@@ -76,11 +76,9 @@ impl Inheritance {
     pub fn accept(mut self, node: Arc<Node>) -> io::Result<()> {
         self.channel.get_mut().write_all(READY)?;
         let adopt = move || {
-            self.channel
-                .lines()
-                .map_while(Result::ok)
-                .filter_map(|line| serde_json::from_str(&line).ok())
-                .for_each(|ban| node.bans.adopt(ban))
+            for ban in self.channel.lines().map_while(Result::ok).filter_map(|line| serde_json::from_str(&line).ok()) {
+                node.bans.adopt(ban);
+            }
         };
         std::thread::Builder::new().name("upgrade".to_owned()).spawn(adopt).map(drop)
     }

@@ -37,7 +37,7 @@ pub struct Connection {
     /// Read from the origin and not yet used.
     pub unread: BytesMut,
     alarm: Alarm,
-    /// Its endpoint's `reuse_key`.
+    /// Its endpoint's `pool_key`.
     key: u64,
     /// Set once it has served a request.
     idle_until: Option<Micros>,
@@ -53,7 +53,8 @@ impl Connections {
 
     /// The connection to `endpoint` that was used last, or a new one.
     pub async fn to(&self, endpoint: &Endpoint, now: Micros) -> Result<Connection> {
-        while let Some(mut connection) = self.take(endpoint.reuse_key) {
+        let key = endpoint.pool_key();
+        while let Some(mut connection) = self.take(key) {
             if connection.is_usable(now) {
                 let _ = connection.unread.try_reclaim(BUFFER_BYTES);
                 return Ok(connection);
@@ -61,7 +62,7 @@ impl Connections {
         }
         let stream = Box::pin(self.connector.new_stream(&endpoint.peer)).await.map_err(|error| error.into_up())?;
         let (unread, alarm) = Default::default();
-        Ok(Connection { stream, unread, alarm, key: endpoint.reuse_key, idle_until: None })
+        Ok(Connection { stream, unread, alarm, key, idle_until: None })
     }
 
     /// Takes back a connection whose answer has been read whole. Bytes beyond that would pass for the

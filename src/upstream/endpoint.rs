@@ -30,8 +30,7 @@ pub struct Endpoint {
     pub address: Address,
     pub health: Arc<Health>,
     pub(super) peer: HttpPeer,
-    /// Endpoints with the same key can share connections.
-    pub(super) reuse_key: u64,
+    reuse_key: u64,
     /// The `timeout` in the server's last `Keep-Alive`, in seconds.
     keep_alive_hint: AtomicU64,
 }
@@ -96,14 +95,21 @@ impl Endpoint {
         }))
     }
 
-    /// For Pingora's proxy, which fixes how long it keeps a connection before it has seen the response. So
-    /// each `Keep-Alive` timeout has a pool of its own, and a connection kept for too long is never taken.
     pub fn peer(&self) -> HttpPeer {
         let mut peer = self.peer.clone();
-        let idle_timeout = self.idle_timeout();
-        peer.options.idle_timeout = Some(idle_timeout);
-        peer.group_key ^= idle_timeout.as_millis() as u64;
+        peer.options.idle_timeout = Some(self.idle_timeout());
+        peer.group_key = self.pool_key();
         peer
+    }
+
+    /// Requests with the same key can share connections. Pingora fixes how long it keeps one before it has
+    /// seen the response. So each `Keep-Alive` timeout has a pool of its own, and a connection kept for too
+    /// long is never taken.
+    pub(super) fn pool_key(&self) -> u64 {
+        match self.idle_timeout().as_millis() {
+            0 => fastrand::u64(..),
+            millis => self.reuse_key ^ millis as u64,
+        }
     }
 
     /// Notes how long the server says that it keeps an unused connection.

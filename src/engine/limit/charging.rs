@@ -220,7 +220,9 @@ impl Limiter {
             if charges.iter().map(|charge| charge.budget.limit(policy)).any(|limit| limit.global && limit.needs_redis) {
                 (verdict.decision, verdict.retry_at) = (Decision::Shed, now + SECOND);
             }
-            charges.iter_mut().for_each(|charge| charge.global = None);
+            for charge in charges.iter_mut() {
+                charge.global = None;
+            }
             return self.finish(policy, verdict, &charges, at, now);
         };
         let mut answers = answers.iter();
@@ -349,7 +351,9 @@ impl Limiter {
                 Credit::Granted => {}
                 Credit::RunningLow => credit = Credit::RunningLow,
                 Credit::Exhausted => {
-                    global().take(drawn).for_each(|charge| self.unsynced.undo(charge.slot, charge.cost));
+                    for charge in global().take(drawn) {
+                        self.unsynced.undo(charge.slot, charge.cost);
+                    }
                     return Credit::Exhausted;
                 }
             }
@@ -361,9 +365,9 @@ impl Limiter {
     /// gives it back for any other.
     fn finish(&self, policy: &Policy, mut verdict: Verdict, spent: &[Charge], at: Micros, now: Micros) -> Verdict {
         if verdict.decision != Decision::Allowed {
-            spent.iter().for_each(|charge| {
-                self.buckets.refund(charge.slot, &charge.budget.size(policy).quota, charge.cost, at, now, false)
-            });
+            for charge in spent.iter() {
+                self.buckets.refund(charge.slot, &charge.budget.size(policy).quota, charge.cost, at, now, false);
+            }
             return verdict;
         }
         let mut nearest = None;

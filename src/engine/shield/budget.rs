@@ -227,7 +227,9 @@ impl<W> ConcurrencyLimiter<W> {
             None => flight.uploading && now > flight.started + STREAM_AFTER,
         };
         let over: Vec<usize> = self.flights.iter().filter(|(_, flight)| is_over(flight)).map(|(key, _)| key).collect();
-        over.into_iter().for_each(|key| self.land(key));
+        for key in over {
+            self.land(key);
+        }
         self.routes.retain(|_, route| {
             route.in_flight > 0 || !route.queue.is_empty() || now < route.last_asked + ROUTE_KEPT_FOR
         });

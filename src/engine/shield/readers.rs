@@ -131,7 +131,9 @@ impl Readers {
     }
 
     pub fn flood_ended(&self, at: Micros) {
-        self.floods.write().iter_mut().for_each(|(_, until)| *until = at.min(*until));
+        for (_, until) in self.floods.write().iter_mut() {
+            *until = at.min(*until);
+        }
     }
 
     /// Counts a request, and returns the holder's usage before it and whether it is within the quota.

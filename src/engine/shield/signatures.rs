@@ -80,7 +80,9 @@ impl Traits {
     }
 
     fn masked(mut self, mask: u8) -> Self {
-        self.0.iter_mut().enumerate().filter(|(bit, _)| mask & (1 << bit) == 0).for_each(|(_, value)| *value = 0);
+        for (_, value) in self.0.iter_mut().enumerate().filter(|(bit, _)| mask & (1 << bit) == 0) {
+            *value = 0;
+        }
         self
     }
 }

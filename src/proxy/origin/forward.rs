@@ -60,7 +60,11 @@ impl Origins {
         let forwarded = match body {
             RequestBody::Whole(body) if is_plain && upstream.relay => {
                 attempts.count(Via::Relay);
-                Box::pin(relay(&self.relay_connections, request, &body, &mut attempts, &mut writer)).await
+                Box::into_pin(Box::write(
+                    Box::new_uninit(),
+                    relay(&self.relay_connections, request, &body, &mut attempts, &mut writer),
+                ))
+                .await
             }
             body => {
                 attempts.count(Via::Pingora);

@@ -43,7 +43,11 @@ pub fn refusal(ctx: &RequestContext<'_>, status: u16, wait: u64) -> (&'static [u
     }
     match custom {
         Some(_) => drop(serde_json::to_writer(&mut body, message)),
-        None => [r#"""#, message, r#"""#].into_iter().for_each(|part| body.extend_from_slice(part.as_bytes())),
+        None => {
+            body.push(b'"');
+            body.extend_from_slice(message.as_bytes());
+            body.push(b'"');
+        }
     }
     body.extend_from_slice(br#","retry_after_seconds":"#);
     body.extend_from_slice(itoa::Buffer::new().format(wait).as_bytes());

@@ -30,6 +30,9 @@ pub async fn send(ctx: &mut RequestContext<'_>, client: &mut impl Downstream, an
         Answer::Stored(object) => write_stored(&mut writer, &object, now),
         own => write_own(&mut writer, own, now),
     }
+    if !writer.client.is_backlogged() {
+        writer.ctx.outcome_mut().ended = Some(now);
+    }
     if let Err(error) = writer.end(None).await {
         ctx.outcome_mut().error = Some(error.into_str());
     }
@@ -115,11 +118,11 @@ fn write_own(writer: &mut ResponseWriter<'_, '_, impl Downstream>, answer: Answe
     if !(300..400).contains(&status) {
         put("Cache-Control", b"no-store");
     }
-    log::answered(writer.ctx, status);
 
     let (status, body) = match content {
         // A gRPC status travels in a 200 that ends with its head. The log keeps the HTTP status.
         _ if status >= 400 && grpc::is_call(writer.ctx) => {
+            log::answered(writer.ctx, status);
             (message, pushback) =
                 (own::status_text(status, writer.ctx.id()), wait.saturating_mul(1000).min(i32::MAX as u64).to_string());
             put("Content-Type", b"application/grpc");
