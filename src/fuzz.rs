@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use crate::cache::{CacheKey, Purge, Site};
 use crate::config::{self, Config, Rate};
 use crate::downstream::http1_head;
-use crate::engine::shield::{Keys, Shield, is_page_request, read_hello};
+use crate::engine::shield::{Keys, Shield, Visitor, claims_to_be_a_browser, is_page_request, read_hello};
 use crate::engine::{Engine, Policy, RedisState, Request, SECOND};
 use crate::listener::{Scanner, parse_proxy_header};
 use crate::proxy::read_response;
@@ -61,11 +61,13 @@ fn connection(bytes: &[u8]) -> Option<()> {
     let head = http1_head::parse(&bytes[..http1_head::end(bytes, 0)?]).ok()?;
     let request = Request::new(Ipv4Addr::LOCALHOST.into(), head.method, head.target, &head.headers)?;
     is_page_request(&request);
+    claims_to_be_a_browser(&request);
     for (config, policy, engine, shield) in NODES.iter() {
         let who = policy.identify(&request);
         engine.decide(policy, &request, &who, RedisState::Alone, NOW);
-        shield.rank(policy, &request, &who, None, NOW);
-        shield.redeem(&policy.shield, &request, who.client, NOW);
+        let visitor = Visitor { policy, request: &request, who: &who, ja4: None };
+        shield.challenge(&visitor, &shield.rank(&visitor, NOW), 0, NOW);
+        shield.redeem(&visitor, NOW);
         CacheKey::new(&request, Site { is_proxied: true, ..Site::default() }, config.routes.last()?.cache_options())
             .vary(&["cookie".to_owned(), "accept-encoding".to_owned()], &head.headers);
     }

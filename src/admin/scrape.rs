@@ -30,8 +30,8 @@ pub fn scrape(node: &Node) -> String {
             metrics.upstream_healthy.with_label_values(&[pool.name.as_str(), &server.url.to_string()]).set(well.into());
         }
     }
-    for (pool, budget) in snapshot.pools.iter().zip(&snapshot.budgets) {
-        let (name, state) = ([pool.name.as_str()], budget.state());
+    for (pool, state) in snapshot.pools.iter().zip(node.budget_states(&snapshot)) {
+        let name = [pool.name.as_str()];
         metrics.origin_budget.with_label_values(&name).set(state.limit.unwrap_or(0) as i64);
         metrics.origin_in_flight.with_label_values(&name).set(state.in_flight as i64);
         metrics.origin_waiting.with_label_values(&name).set(state.waiting as i64);

@@ -103,7 +103,7 @@ pub fn status(node: &Node) -> Status {
                 .map(|result| (result.into_str().to_owned(), metrics.cache(*result).get()))
                 .collect(),
         },
-        upstreams: upstreams(&snapshot, now),
+        upstreams: upstreams(node, &snapshot, now),
     }
 }
 
@@ -130,7 +130,7 @@ fn routes(snapshot: &ConfigSnapshot) -> Vec<RouteStatus> {
         .collect()
 }
 
-fn upstreams(snapshot: &ConfigSnapshot, now: u64) -> Vec<UpstreamStatus> {
+fn upstreams(node: &Node, snapshot: &ConfigSnapshot, now: u64) -> Vec<UpstreamStatus> {
     let upstream =
         |(pool, budget): (&std::sync::Arc<crate::upstream::Pool>, crate::node::BudgetState)| UpstreamStatus {
             name: pool.name.to_string(),
@@ -144,5 +144,5 @@ fn upstreams(snapshot: &ConfigSnapshot, now: u64) -> Vec<UpstreamStatus> {
                 .map(|server| ServerStatus { url: server.url.to_string(), healthy: server.is_well(now) })
                 .collect(),
         };
-    snapshot.pools.iter().zip(snapshot.budgets.iter().map(|budget| budget.state())).map(upstream).collect()
+    snapshot.pools.iter().zip(node.budget_states(snapshot)).map(upstream).collect()
 }

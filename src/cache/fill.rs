@@ -65,6 +65,11 @@ impl Fill {
         }
     }
 
+    /// Whether the origin's head has come.
+    pub fn has_begun(&self) -> bool {
+        self.state.lock().draft.is_some()
+    }
+
     /// Returns once the response is stored, or is not going to be.
     pub async fn ended(&self) {
         loop {

@@ -8,6 +8,7 @@ use pingora::cache::cache_control::CacheControl;
 
 use crate::config::RouteCache;
 use crate::engine::{Micros, SECOND, micros};
+use crate::message::VOUCH_HEADER;
 
 /// The statuses that a route's `ttl` applies to.
 const CACHEABLE_BY_DEFAULT: [u16; 8] = [200, 203, 204, 300, 301, 308, 404, 410];
@@ -71,7 +72,11 @@ impl CachePolicy {
         now: Micros,
     ) -> Option<Self> {
         let is_stream = headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
-        if !is_about_the_resource(status) || headers.contains_key(SET_COOKIE) || is_stream {
+        if !is_about_the_resource(status)
+            || headers.contains_key(SET_COOKIE)
+            || headers.contains_key(VOUCH_HEADER)
+            || is_stream
+        {
             return None;
         }
         let targeted = CacheControl::from_headers_named("cdn-cache-control", headers)

@@ -82,8 +82,8 @@ section! {
         relay: bool = "true",
         /// The most requests that this node has in flight to it. Default: what the shield finds, or no cap.
         max_concurrent: Option<Count>,
-        /// How long a further request waits for a place before it gets a 503.
-        max_wait: Duration = "1s",
+        /// How long a further request waits for a place before it gets a 503. Default: 1s, or with the shield on three times its route's usual time if that is longer.
+        max_wait: Option<Duration>,
         /// How a server is chosen.
         balance: Balance = "round_robin",
         /// For `consistent_hash`: what is hashed, in the words of a limit's `key`. Default: the path.

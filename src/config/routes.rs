@@ -25,6 +25,8 @@ section! {
         cache: Option<RouteCache>,
         /// Whether the shield may answer a browser's page request here with a challenge.
         challenge: bool = "true",
+        /// For long polls and streams: its requests take no place in the origin's budget, and are bounded for each client.
+        long_lived: bool = "false",
         /// The largest request body. Default: `connections.max_body_size`.
         max_body_size: Option<Size>,
         /// Changes to the headers that the origin gets.

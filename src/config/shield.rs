@@ -11,15 +11,15 @@ section! {
         mode: ShieldMode = "disabled",
         /// What cookies are signed with: the first signs, and all are accepted. Default: one shared through Redis, or kept in `state_dir`.
         secrets: Vec<At<Secret>>,
-        /// Under pressure, the requests for which one cookie, pass or address keeps its place ahead of strangers.
+        /// Under pressure, the requests for which one cookie or address keeps its place ahead of strangers.
         reader_rate: Rate = "5/s",
         /// How many such requests it may make at once.
         reader_burst: Count = "100",
         /// The reader cookies that one address is handed.
         cookies_per_address: Rate = "8/h",
-        /// The passes that one address may earn.
-        passes_per_address: Rate = "60/h",
-        /// The work of a challenge. Each step doubles it.
+        /// The passes that one address may earn. Default: no cap, since the work rises with a network's excess.
+        passes_per_address: Option<Rate>,
+        /// The least work of a challenge. Each step doubles it.
         challenge_bits: Count<4, 24> = "17",
     }
 }

@@ -14,7 +14,7 @@ use http::request::Parts;
 use http::{HeaderMap, Response, StatusCode, Version};
 use parking_lot::Mutex;
 use prometheus::IntCounter;
-use tokio::time::{Sleep, sleep};
+use tokio::time::{Sleep, sleep, timeout};
 
 use super::client::{ClientError, Downstream, GATHER_BYTES, ResponseStart};
 use super::connection::{ConnectionHandle, ConnectionState, MinReadRate};
@@ -26,6 +26,7 @@ use crate::message::{Chunk, Header};
 const PIECE_BYTES: usize = 64 << 10;
 const MAX_QUEUED_PIECES: usize = 16;
 const USUAL_FIELDS: usize = 16;
+const LINGER: Duration = Duration::from_millis(500);
 
 /// What the streams of one connection share.
 pub struct Http2Connection {
@@ -71,6 +72,7 @@ pub struct Http2 {
     stalled: Option<Pin<Box<Sleep>>>,
     owes_continue: bool,
     tarpitted: bool,
+    lingers: bool,
 }
 
 enum Progress {
@@ -87,7 +89,17 @@ impl Http2 {
     pub fn new(connection: Arc<Http2Connection>, body: RecvStream, respond: SendResponse<Bytes>) -> Self {
         connection.recount(|streams| streams.open += 1);
         let (queued, stalled, owes_continue, tarpitted) = Default::default();
-        Http2 { connection, body, respond, response: Progress::NotBegun, queued, stalled, owes_continue, tarpitted }
+        Http2 {
+            connection,
+            body,
+            respond,
+            response: Progress::NotBegun,
+            queued,
+            stalled,
+            owes_continue,
+            tarpitted,
+            lingers: true,
+        }
     }
 
     /// `max_bytes` bounds what the head would take in HTTP/1.
@@ -122,9 +134,21 @@ impl Http2 {
 
     /// A response that has broken off is reset when this is dropped, and the h2 crate then discards what it
     /// has not sent yet. So the connection is first given a turn.
+    ///
+    /// A request that is still arriving is reset too (RFC 9113 §8.1), and curl drops a response that comes
+    /// together with that reset. So the client gets a moment to stop by itself.
     pub async fn finish(&mut self) {
-        if matches!(self.response, Progress::Open(_)) {
-            tokio::task::yield_now().await;
+        match self.response {
+            Progress::Open(_) => tokio::task::yield_now().await,
+            Progress::Ended if self.lingers && !self.body.is_end_stream() => {
+                let discard = async {
+                    while let Some(Ok(data)) = self.body.data().await {
+                        let _ = self.body.flow_control().release_capacity(data.len());
+                    }
+                };
+                let _ = Box::pin(timeout(LINGER, discard)).await;
+            }
+            _ => {}
         }
     }
 
@@ -212,7 +236,7 @@ impl Downstream for Http2 {
         Poll::Ready(Ok(Chunk { data, is_last: self.body.is_end_stream() }))
     }
 
-    /// The h2 crate does this when the stream is dropped, and tells the client to stop (RFC 9113 §8.1).
+    /// `finish` does this.
     fn discard_body(&mut self) {}
 
     fn write_interim(&mut self, status: u16, _: &str, fields: impl FnOnce(&mut HeaderMap)) {
@@ -269,7 +293,9 @@ impl Downstream for Http2 {
 
     fn close_after_response(&mut self) {}
 
-    fn close_without_lingering(&mut self) {}
+    fn close_without_lingering(&mut self) {
+        self.lingers = false;
+    }
 }
 
 impl Drop for Http2 {

@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 
 use super::link::{Dialer, Link, within};
 use super::publish::{BANS_IN_A_CALL, Notice, PATIENCE, Standing, shift_ban, shift_tally};
-use super::{Fleet, FleetEvent, purges};
+use super::{Fleet, FleetEvent, purges, shield};
 use crate::cache::Purge;
 use crate::config::ShieldMode;
 use crate::engine::Ban;
@@ -60,21 +60,23 @@ struct Follower<'a> {
     read: &'a Mutex<Option<Bookmark>>,
 }
 
-/// The last notice and purge that were read, and when the streams last were. It outlives a connection.
+/// The last notice, purge and report that were read, and when the streams last were. It outlives a connection.
 #[derive(Clone)]
 struct Bookmark {
     notice: String,
     purge: String,
+    report: String,
     at: Instant,
 }
 
 impl Follower<'_> {
     /// Returns when it must catch up again.
     async fn follow(&self) -> RedisResult<()> {
-        let streams = ["bans:feed", "notices", purges::STREAM].map(|name| self.fleet.keys.shared(name));
+        let streams =
+            ["bans:feed", "notices", purges::STREAM, shield::REPORTS].map(|name| self.fleet.keys.shared(name));
         // The cursors come first, so that nothing falls between the snapshot and the stream.
-        let Bookmark { notice, purge, .. } = self.resume(&streams[1], &streams[2]).await?;
-        let mut cursors = [self.end_of(&streams[0]).await?, notice, purge];
+        let Bookmark { notice, purge, report, .. } = self.resume(&streams[1], &streams[2]).await?;
+        let mut cursors = [self.end_of(&streams[0]).await?, notice, purge, report];
         let mut standing = self.catch_up().await?;
         self.fleet.caught_up.notify_one();
         let mut checked = Instant::now();
@@ -95,12 +97,13 @@ impl Follower<'_> {
                         0 if !self.take_bans(&entry, &mut standing).await => return Ok(()),
                         1 => self.take_notice(&entry).await,
                         2 => self.take_purge(&entry).await,
+                        3 => self.take_report(&entry).await,
                         _ => {}
                     }
                     cursors[index] = entry.id;
                 }
             }
-            self.mark(cursors[1].clone(), cursors[2].clone());
+            self.mark(cursors[1].clone(), cursors[2].clone(), cursors[3].clone());
             if checked.elapsed() >= BLOCK / 2 {
                 let epoch: Option<String> =
                     self.ask(redis::cmd("HGET").arg(self.fleet.keys.shared("bans")).arg("#epoch")).await?;
@@ -194,10 +197,20 @@ impl Follower<'_> {
         }
     }
 
+    async fn take_report(&self, entry: &StreamId) {
+        // An entry's id starts with its time in milliseconds, on Redis's clock.
+        let millis = entry.id.split('-').next().and_then(|millis| millis.parse::<u64>().ok());
+        if let Some(((node, report), millis)) = json(entry).filter(|(sender, _)| *sender != self.fleet.id).zip(millis) {
+            let sent = millis.saturating_mul(1000).saturating_add_signed(-self.fleet.skew.load(Relaxed));
+            let _ = self.events.send(FleetEvent::Report { node, report, sent }).await;
+        }
+    }
+
     /// Where to read on from. A node that may have missed some purges purges everything.
     async fn resume(&self, notices: &str, purges: &str) -> RedisResult<Bookmark> {
         let Some(last) = self.read.lock().clone() else {
-            return Ok(self.mark(self.end_of(notices).await?, self.end_of(purges).await?));
+            // A node that starts learns its readers from the reports that Redis still has.
+            return Ok(self.mark(self.end_of(notices).await?, self.end_of(purges).await?, "0-0".to_owned()));
         };
         let mut unread = redis::cmd("XREVRANGE");
         unread.arg(purges).arg("+").arg(&last.purge).arg("COUNT").arg(purges::KEPT);
@@ -207,11 +220,11 @@ impl Follower<'_> {
         }
         let end = self.end_of(purges).await?;
         let _ = self.events.send(FleetEvent::Purge(Purge::everything())).await;
-        Ok(self.mark(last.notice, end))
+        Ok(self.mark(last.notice, end, last.report))
     }
 
-    fn mark(&self, notice: String, purge: String) -> Bookmark {
-        self.read.lock().insert(Bookmark { notice, purge, at: Instant::now() }).clone()
+    fn mark(&self, notice: String, purge: String, report: String) -> Bookmark {
+        self.read.lock().insert(Bookmark { notice, purge, report, at: Instant::now() }).clone()
     }
 
     async fn end_of(&self, stream: &str) -> RedisResult<String> {

@@ -48,6 +48,12 @@ pub enum FleetEvent {
     Violations(Vec<Tally>),
     Purge(crate::cache::Purge),
     Signature(crate::engine::shield::Signature),
+    /// `sent` is on this node's clock.
+    Report {
+        node: u64,
+        report: Box<crate::engine::shield::Report>,
+        sent: crate::engine::Micros,
+    },
     ShieldMode(crate::config::ShieldMode),
     SecretsRotated,
 }

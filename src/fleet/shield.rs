@@ -1,4 +1,4 @@
-//! What the fleet's shields share: secrets, signatures, the operator's mode, and spent solutions.
+//! What the fleet's shields share: secrets, signatures, readers, the operator's mode, and spent solutions.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,9 +7,14 @@ use super::Fleet;
 use super::link::{Lua, within};
 use super::publish::{Notice, PATIENCE};
 use crate::config::Algorithm;
-use crate::engine::shield::{Kind, Signature, Token};
+use crate::engine::shield::{Kind, Report, Signature, Token};
 use crate::engine::{Digest, Mode, Quota, RedisCharge, TierQuota};
 use crate::state::secrets::Secrets;
+
+/// The stream of the nodes' reports. It keeps about this many, for this long after the last.
+pub const REPORTS: &str = "shield";
+const REPORTS_KEPT: usize = 300;
+const REPORTS_KEPT_FOR_MS: u64 = 600_000;
 
 impl Fleet {
     /// The fleet's secrets, which are `own` unless it has others. `None` while Redis is out of reach.
@@ -24,6 +29,13 @@ impl Fleet {
     pub async fn share_signature(&self, mut signature: Signature) {
         signature.until = signature.until.saturating_add_signed(self.skew.load(Relaxed));
         self.tell_fleet(&Notice::Signature(signature)).await;
+    }
+
+    /// A report that cannot be sent is dropped: the readers in it will come again.
+    pub async fn share_report(&self, report: &Report) {
+        if let Some(link) = self.link() {
+            let _ = self.append(&link, REPORTS, report, REPORTS_KEPT, REPORTS_KEPT_FOR_MS).await;
+        }
     }
 
     /// False if the other nodes could not be told.

@@ -3,7 +3,9 @@
 use super::fields::split_once;
 
 pub const READER_COOKIE: &str = "tanggul_reader";
+pub const VOUCHED_COOKIE: &str = "tanggul_vouched";
 pub const PASS_COOKIE: &str = "tanggul_pass";
+pub const TICKET_COOKIE: &str = "tanggul_wait";
 
 /// `Cookie` lines as one, without the shield's cookies.
 pub fn without_own_cookies<'a>(lines: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
@@ -14,5 +16,5 @@ pub fn without_own_cookies<'a>(lines: impl Iterator<Item = &'a [u8]>) -> Vec<u8>
 }
 
 pub fn is_own_cookie(name: &[u8]) -> bool {
-    name == READER_COOKIE.as_bytes() || name == PASS_COOKIE.as_bytes()
+    [READER_COOKIE, VOUCHED_COOKIE, PASS_COOKIE, TICKET_COOKIE].iter().any(|own| own.as_bytes() == name)
 }

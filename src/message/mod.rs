@@ -14,3 +14,6 @@ pub use fields::{
     is_hop_by_hop, is_token, reads_as, split_once, strip_prefix_any_case, with_http_date,
 };
 pub use target::{is_valid_host, split_absolute, split_port};
+
+/// By this response header an origin tells the shield that a reader is logged in.
+pub const VOUCH_HEADER: &str = "tanggul-vouch";

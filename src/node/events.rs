@@ -8,6 +8,7 @@ use super::bans::BanManager;
 use super::purge::Purger;
 use super::services::Services;
 use super::shield::ShieldController;
+use super::shield_keeper::ShieldKeeper;
 use crate::engine::shield::Shield;
 use crate::fleet::FleetEvent;
 
@@ -16,6 +17,7 @@ pub struct EventHandler {
     pub bans: Arc<BanManager>,
     pub shield: Arc<Shield>,
     pub shield_controller: Arc<ShieldController>,
+    pub shield_keeper: Arc<ShieldKeeper>,
     pub purger: Purger,
 }
 
@@ -26,6 +28,7 @@ impl EventHandler {
             match event {
                 FleetEvent::Ban(ban) => self.bans.record(&ban),
                 FleetEvent::Signature(signature) => self.shield.adopt(&signature, clock.now()),
+                FleetEvent::Report { node, report, sent } => self.shield_keeper.hear(node, &report, sent),
                 FleetEvent::SecretsRotated => self.shield_controller.agree_on_secrets().await,
                 FleetEvent::ShieldMode(mode) => {
                     tracing::info!(target: "tanggul::audit", "an operator on another node set the shield to {}", mode.into_str());

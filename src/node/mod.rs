@@ -12,6 +12,7 @@ mod quotas;
 mod reload;
 mod services;
 mod shield;
+mod shield_keeper;
 mod snapshot;
 
 use std::path::PathBuf;
@@ -23,7 +24,7 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use self::bans::BanManager;
-pub use self::budget::{BudgetState, Permit};
+pub use self::budget::{BudgetState, Permit, PermitHandle};
 use self::enforcer::Enforcer;
 use self::events::EventHandler;
 use self::purge::Purger;
@@ -32,16 +33,18 @@ pub use self::quotas::{KeyEntry, QuotaEntry};
 use self::reload::Reloader;
 use self::services::Services;
 use self::shield::ShieldController;
+use self::shield_keeper::ShieldKeeper;
 pub use self::snapshot::ConfigSnapshot;
 use crate::cache::{Cache, SetupError};
 use crate::clock::Clock;
-use crate::config::{CertificateError, Config};
+use crate::config::{CertificateError, Config, ShieldMode};
 use crate::engine::shield::{Keys, Shield};
 use crate::engine::{Engine, Policy, RedisState};
 use crate::fleet::Fleet;
 use crate::state::StateError;
 use crate::state::journal::Journal;
 use crate::state::secrets::Secrets;
+use crate::state::shield::ShieldState;
 use crate::telemetry::{Metrics, OpenError, Recent, TopClients};
 use crate::tls::Certificates;
 
@@ -70,6 +73,7 @@ pub struct Node {
     pub cache: &'static Cache,
     pub shield: Arc<Shield>,
     pub shield_controller: Arc<ShieldController>,
+    pub shield_keeper: Arc<ShieldKeeper>,
     pub enforcer: Enforcer,
     pub bans: Arc<BanManager>,
     pub quotas: QuotaReader,
@@ -82,11 +86,13 @@ pub struct Node {
 }
 
 impl Node {
-    /// Call it on the control runtime. `inherited` is the journal of the process that this one replaces.
+    /// Call it on the control runtime. `inherited` is the journal of the process that this one replaces, and
+    /// `learned` what its shield knew.
     pub async fn start(
         config: Config,
         config_path: Option<PathBuf>,
         inherited: &[u8],
+        learned: Option<ShieldState>,
         metrics: Arc<Metrics>,
     ) -> Result<Arc<Self>, StartError> {
         let clock = Clock::start();
@@ -99,7 +105,11 @@ impl Node {
             .map(|(address, loaded)| (address, Certificates::new(loaded)))
             .collect();
         let snapshot = ConfigSnapshot::build(config.clone(), Policy::new(&config), None, &metrics, clock).await?;
-        let secrets = config.state_dir.as_deref().map_or_else(Secrets::generate, Secrets::open)?;
+        let secrets = match (&config.state_dir, learned.as_ref().and_then(|learned| learned.secrets.clone())) {
+            (Some(folder), _) => Secrets::open(folder)?,
+            (None, Some(inherited)) => inherited,
+            (None, None) => Secrets::generate()?,
+        };
         let (events, inbox) = mpsc::channel(MAX_QUEUED_EVENTS + config.bans.max_tracked.get());
         let fleet = match &config.redis {
             Some(redis) => Some(
@@ -124,7 +134,10 @@ impl Node {
         };
         let cache = Cache::leak(&config.cache, clock)?;
         let shield = Arc::new(Shield::new(Keys::new(&secrets.secrets)));
-        let shield_controller = ShieldController::start(services.clone(), shield.clone(), secrets).await;
+        let learned = learned.or_else(|| ShieldState::open(config.state_dir.as_ref()?));
+        let mode = shield_keeper::restore(&services, &shield, learned);
+        let shield_controller = ShieldController::start(services.clone(), shield.clone(), secrets, mode).await;
+        let shield_keeper = ShieldKeeper::start(services.clone(), shield.clone(), shield_controller.clone());
         let bans = Arc::new(BanManager::new(services.clone(), journal));
         let purger = Purger { services: services.clone(), cache };
         let events = EventHandler {
@@ -132,6 +145,7 @@ impl Node {
             bans: bans.clone(),
             shield: shield.clone(),
             shield_controller: shield_controller.clone(),
+            shield_keeper: shield_keeper.clone(),
             purger: purger.clone(),
         };
         tokio::spawn(events.run(inbox));
@@ -158,6 +172,7 @@ impl Node {
             cache,
             shield,
             shield_controller,
+            shield_keeper,
             bans,
             purger,
             reloader,
@@ -172,6 +187,12 @@ impl Node {
     /// A quick look, which spares the shared count that `snapshot` must raise.
     pub fn with_snapshot<R>(&self, look: impl FnOnce(&ConfigSnapshot) -> R) -> R {
         look(&self.services.config.load())
+    }
+
+    /// Each upstream's, in the snapshot's order.
+    pub fn budget_states(&self, snapshot: &ConfigSnapshot) -> Vec<BudgetState> {
+        let is_watched = self.shield_controller.mode() != ShieldMode::Disabled;
+        snapshot.budgets.iter().map(|budget| budget.state(is_watched)).collect()
     }
 
     pub fn redis_state(&self) -> RedisState {
@@ -194,6 +215,7 @@ impl Node {
         if let Some(journal) = &self.bans.journal {
             journal.release();
         }
+        self.shield_keeper.save();
         if let Some(log) = &self.snapshot().access_log {
             log.finish();
         }

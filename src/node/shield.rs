@@ -2,16 +2,18 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use strum::VariantArray;
+use tokio::sync::Notify;
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::services::Services;
 use super::snapshot::ConfigSnapshot;
 use crate::config::ShieldMode;
+use crate::engine::micros;
 use crate::engine::shield::{Event, Keys, Rules, Shield, Strain, TICK, Token};
 use crate::fleet::Notice;
 use crate::state::StateError;
@@ -31,17 +33,30 @@ pub struct ShieldController {
     services: Services,
     shield: Arc<Shield>,
     mode: AtomicU8,
+    has_been_on: AtomicBool,
+    ordered: Notify,
     /// What the shield signs with, unless the configuration has secrets.
     secrets: Mutex<Secrets>,
     state_dir: Option<PathBuf>,
 }
 
 impl ShieldController {
-    pub(super) async fn start(services: Services, shield: Arc<Shield>, secrets: Secrets) -> Arc<Self> {
-        let config = &services.snapshot().config;
-        let (mode, secrets, state_dir) = (AtomicU8::new(0), Mutex::new(secrets), config.state_dir.clone());
-        let controller = Arc::new(ShieldController { services, shield, mode, secrets, state_dir });
-        controller.set_mode(config.shield.mode).await;
+    pub(super) async fn start(
+        services: Services,
+        shield: Arc<Shield>,
+        secrets: Secrets,
+        mode: ShieldMode,
+    ) -> Arc<Self> {
+        let controller = Arc::new(ShieldController {
+            state_dir: services.snapshot().config.state_dir.clone(),
+            has_been_on: AtomicBool::new(services.snapshot().config.shield.mode != ShieldMode::Disabled),
+            mode: AtomicU8::new(mode as u8),
+            ordered: Notify::new(),
+            secrets: Mutex::new(secrets),
+            services,
+            shield,
+        });
+        controller.set_mode(mode).await;
         tokio::spawn(controller.clone().keep_secrets_agreed());
         tokio::spawn(controller.clone().keep_ticking());
         controller
@@ -51,7 +66,20 @@ impl ShieldController {
         ShieldMode::VARIANTS[usize::from(self.mode.load(Relaxed))]
     }
 
-    /// An operator's order, which stands until a restart or until the file's mode changes. Returns
+    pub(super) fn secrets(&self) -> Secrets {
+        self.secrets.lock().clone()
+    }
+
+    pub(super) fn has_been_on(&self) -> bool {
+        self.has_been_on.load(Relaxed)
+    }
+
+    /// Returns when the mode has changed.
+    pub(super) async fn ordered(&self) {
+        self.ordered.notified().await;
+    }
+
+    /// An operator's order, which stands until the next or until the file's mode changes. Returns
     /// whether the other nodes were told, or `None` if there is no fleet.
     pub async fn order(&self, mode: ShieldMode) -> Option<bool> {
         tracing::info!(target: "tanggul::audit", "operator set the shield to {}", mode.into_str());
@@ -83,7 +111,10 @@ impl ShieldController {
     }
 
     pub(super) async fn set_mode(&self, mode: ShieldMode) {
-        self.mode.store(mode as u8, Relaxed);
+        self.has_been_on.fetch_or(mode != ShieldMode::Disabled, Relaxed);
+        if self.mode.swap(mode as u8, Relaxed) != mode as u8 {
+            self.ordered.notify_one();
+        }
         self.apply_settings(&self.services.snapshot());
         self.tick(Strain::default());
         self.agree_on_secrets().await;
@@ -93,6 +124,7 @@ impl ShieldController {
         for (pool, budget) in snapshot.pools.iter().zip(&snapshot.budgets) {
             budget.set_rules(Rules {
                 max_concurrent: pool.config.max_concurrent.map(|max| max.get()),
+                max_wait: pool.config.max_wait.map(micros),
                 adaptive: self.mode().acts(),
                 has_several_routes: snapshot
                     .config
@@ -134,14 +166,15 @@ impl ShieldController {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
-            // An operator's `always` is no flood, so what is usual for the origin is still learned.
-            let calm = !self.shield.is_under_pressure();
-            let each = self.services.snapshot().budgets.iter().map(|budget| budget.tick(calm)).collect::<Vec<_>>();
-            self.tick(Strain {
-                demand: each.iter().map(|strain| strain.demand).sum(),
-                strained: each.iter().any(|strain| strain.strained),
-                backlog_ticks: each.iter().map(|strain| strain.backlog_ticks).max().unwrap_or(0),
-            });
+            let outlook = self.shield.outlook(self.mode(), self.services.clock.now());
+            self.tick(
+                self.services
+                    .snapshot()
+                    .budgets
+                    .iter()
+                    .map(|budget| budget.tick(outlook))
+                    .fold(Strain::default(), Strain::and),
+            );
         }
     }
 

@@ -5,11 +5,14 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::budget::OriginBudget;
 use super::key_use::KeyUse;
 use crate::clock::Clock;
 use crate::config::{Config, Route, RouteCache};
 use crate::dns::Resolver;
+use crate::engine::shield::Target;
 use crate::engine::{BotStatus, Micros, Policy};
 use crate::telemetry::{AccessLog, LimitMetrics, Metrics, OpenError, RouteMetrics};
 use crate::upstream::Pool;
@@ -121,10 +124,16 @@ impl ConfigSnapshot {
         &self.pools[self.route_pools[route]]
     }
 
-    /// The budget of a route's upstream, and the number by which it knows the route across reloads.
-    pub fn budget(&self, route: usize) -> (&Arc<OriginBudget>, u64) {
+    /// The budget of a route's upstream, and the numbers by which it knows the route and the path across reloads.
+    pub fn budget(&self, route: usize, path: &[u8]) -> (&Arc<OriginBudget>, Target) {
         let name = self.policy.routes[route].name.as_str();
-        (&self.budgets[self.route_pools[route]], xxhash_rust::xxh3::xxh3_64(name.as_bytes()))
+        (&self.budgets[self.route_pools[route]], Target { route: xxh3_64(name.as_bytes()), path: xxh3_64(path) })
+    }
+
+    /// The budget of this upstream, if it serves the route with this number.
+    pub(super) fn budget_of_route(&self, upstream: &str, number: u64) -> Option<&Arc<OriginBudget>> {
+        let routes = (0..self.route_pools.len()).filter(|route| self.pool(*route).name.as_str() == upstream);
+        routes.map(|route| self.budget(route, b"")).find(|(_, target)| target.route == number).map(|(budget, _)| budget)
     }
 
     pub fn route_metrics(&self, route: Option<usize>) -> &RouteMetrics {

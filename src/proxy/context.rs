@@ -6,8 +6,8 @@ use super::request_id::RequestId;
 use crate::cache::CacheOutcome;
 use crate::config::Route;
 use crate::downstream::{ConnectionInfo, RequestHead};
-use crate::engine::shield::Rank;
-use crate::engine::{Decision, Identity, Micros, Request, Source, Verdict};
+use crate::engine::shield::{Kind, Standing, Visitor};
+use crate::engine::{Decision, Identity, Micros, Request, SECOND, Source, Verdict};
 use crate::node::{ConfigSnapshot, Node};
 
 pub struct RequestContext<'a> {
@@ -40,13 +40,6 @@ pub struct PublicUrl<'a> {
     pub scheme_is_forwarded: bool,
     /// The host in `Forwarded`, which overrules any `X-Forwarded-Host`.
     pub forwarded_host: Option<&'a [u8]>,
-}
-
-/// What the shield made of a request while it was raised.
-#[derive(Clone, Copy)]
-pub struct Standing {
-    pub rank: Rank,
-    pub may_be_challenged: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -142,6 +135,13 @@ impl<'a> RequestContext<'a> {
         &mut self.verdict
     }
 
+    pub fn visitor(&self) -> Visitor<'_> {
+        // Behind a proxy, the handshake was the proxy's.
+        let ja4 = self.connection().ja4.as_deref().filter(|_| !self.is_from_proxy());
+        Visitor { policy: &self.snapshot().policy, request: self.request(), who: self.who(), ja4 }
+    }
+
+    /// `None` unless the request had to compete for the origin.
     pub fn standing(&self) -> Option<Standing> {
         self.standing
     }
@@ -155,8 +155,15 @@ impl<'a> RequestContext<'a> {
         self.cookie.as_deref()
     }
 
-    pub fn set_cookie(&mut self, cookie: Option<String>) {
-        self.cookie = cookie;
+    pub fn set_cookie(&mut self, kind: Kind, value: &str) {
+        let (seconds, secure) = (kind.lifetime() / SECOND, if self.url().is_https { "; Secure" } else { "" });
+        self.cookie = kind
+            .cookie()
+            .map(|name| format!("{name}={value}; Max-Age={seconds}; Path=/; HttpOnly; SameSite=Lax{secure}"));
+    }
+
+    pub fn clear_cookie(&mut self) {
+        self.cookie = None;
     }
 
     /// `None` if the cache has no part in this request.

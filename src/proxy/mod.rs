@@ -5,6 +5,7 @@ mod context;
 mod log;
 mod origin;
 mod pipeline;
+mod referer;
 mod request_id;
 mod response;
 mod semaphore;

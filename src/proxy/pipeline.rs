@@ -48,6 +48,7 @@ impl Proxy {
                     shield::observe(ctx);
                     let miss = cache::look_up(ctx, client, route, &self.origins).await?;
                     let body = origin::receive_body(ctx, client, route, &self.semaphores).await?;
+                    let _open = admission::admit_long_lived(ctx, route, &self.semaphores)?;
                     let permit = admission::admit(ctx, client, route, miss.as_ref()).await?;
                     self.origins.forward(ctx, client, route, body, miss, permit).await
                 };

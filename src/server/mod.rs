@@ -54,12 +54,12 @@ pub fn run(config: Config, config_path: Option<PathBuf>, ready: impl FnOnce(&Add
     let result = control.block_on(async {
         let signals = Signals::listen().map_err(cannot("listen for signals"))?;
         let mut inheritance = Inheritance::receive().map_err(cannot("take over from the running process"))?;
-        let (inherited, bans) = inheritance
+        let (inherited, bans, learned) = inheritance
             .as_mut()
-            .map(|own| (std::mem::take(&mut own.listeners), std::mem::take(&mut own.bans)))
+            .map(|own| (std::mem::take(&mut own.listeners), std::mem::take(&mut own.bans), own.shield.take()))
             .unwrap_or_default();
         let listeners = bind_all(&config, inherited)?;
-        let node = Node::start(config, config_path, &bans, metrics).await?;
+        let node = Node::start(config, config_path, &bans, learned, metrics).await?;
         let (running, addresses) =
             Running::start(node.clone(), listeners, descriptors).map_err(cannot("start serving"))?;
         system::notify(&format!("MAINPID={}\nREADY=1", std::process::id()));

@@ -1,7 +1,7 @@
 //! Replaces the running binary without closing a listener or losing a ban.
 //!
 //! The old process starts the new one with a Unix socket as its standard input, and sends over it
-//! the listeners, a line that describes them, and its bans. When the new one is serving it says so,
+//! the listeners, a line that describes them, its bans, and what its shield has learned. When the new one is serving it says so,
 //! and the old one drains. If it never says so, the old one goes on as before.
 
 use std::io::{self, BufRead, BufReader, BufWriter, IoSlice, IoSliceMut, Read, Write};
@@ -20,8 +20,12 @@ use rustix::net::{
 
 use crate::node::Node;
 use crate::state::journal;
+use crate::state::shield::ShieldState;
 
 const VARIABLE: &str = "TANGGUL_UPGRADING";
+/// The variable's value when the shield's line follows the bans. A release that sends none has `1`, and one that
+/// expects none skips the line.
+const WITH_SHIELD: &str = "shield";
 /// The version of this exchange, and its first byte.
 const VERSION: u8 = 1;
 const READY: &[u8] = b"ready\n";
@@ -36,6 +40,7 @@ pub type Bound = (SocketAddr, TcpListener);
 pub struct Inheritance {
     pub listeners: Vec<Bound>,
     pub bans: Vec<u8>,
+    pub shield: Option<ShieldState>,
     channel: BufReader<UnixStream>,
 }
 
@@ -48,9 +53,7 @@ pub struct Successor {
 impl Inheritance {
     /// `None` unless this process was started by an upgrade.
     pub fn receive() -> io::Result<Option<Self>> {
-        if std::env::var_os(VARIABLE).is_none() {
-            return Ok(None);
-        }
+        let Some(contents) = std::env::var_os(VARIABLE) else { return Ok(None) };
         let channel = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_LISTENERS))];
         let (mut ancillary, mut version) = (RecvAncillaryBuffer::new(&mut space), [0]);
@@ -68,8 +71,15 @@ impl Inheritance {
         channel.read_line(&mut line)?;
         let (addresses, ban_bytes): (Vec<SocketAddr>, u64) = serde_json::from_str(&line)?;
         channel.by_ref().take(ban_bytes).read_to_end(&mut bans)?;
+        let mut shield = None;
+        if contents == WITH_SHIELD {
+            let mut line = Vec::new();
+            channel.read_until(b'\n', &mut line)?;
+            shield =
+                ShieldState::parse(&line).inspect_err(|error| tracing::warn!("the shield learns anew: {error}")).ok();
+        }
         let listeners = addresses.into_iter().zip(sockets.into_iter().map(TcpListener::from)).collect();
-        Ok(Some(Inheritance { listeners, bans, channel }))
+        Ok(Some(Inheritance { listeners, bans, shield, channel }))
     }
 
     /// Tells the old process to drain, and takes in the bans that it issues until it ends.
@@ -91,7 +101,7 @@ impl Successor {
         let mut arguments = std::env::args_os();
         let program = arguments.next().ok_or(io::ErrorKind::NotFound)?;
         let mut child =
-            Command::new(program).args(arguments).env(VARIABLE, "1").stdin(OwnedFd::from(theirs)).spawn()?;
+            Command::new(program).args(arguments).env(VARIABLE, WITH_SHIELD).stdin(OwnedFd::from(theirs)).spawn()?;
         let mut successor = Successor { id: child.id(), channel };
         if let Err(error) = successor.hand_over(listeners, node) {
             // A moment for it to say why, if it is ending by itself.
@@ -117,7 +127,10 @@ impl Successor {
         let addresses: Vec<SocketAddr> = listeners.iter().map(|(address, _)| *address).collect();
         writeln!(self.channel, "{}", serde_json::to_string(&(addresses, bans.len()))?)?;
         self.channel.write_all(&bans)?;
-        self.channel.read_exact(&mut [0; READY.len()])
+        node.shield_keeper.hand_over().write(&self.channel)?;
+        self.channel.read_exact(&mut [0; READY.len()])?;
+        node.shield_keeper.stop_saving();
+        Ok(())
     }
 
     /// Sends the bans again, for those that were issued since the hand-over.

@@ -3,5 +3,6 @@
 mod error;
 pub mod journal;
 pub mod secrets;
+pub mod shield;
 
 pub use error::StateError;

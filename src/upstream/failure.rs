@@ -43,6 +43,7 @@ pub fn describe(error: &Error) -> String {
     match error.root_cause().downcast_ref::<h2::Error>() {
         Some(cause) if cause.is_library() && cause.is_go_away() => format!("{kind} ({cause}): does it speak HTTP/2?"),
         Some(cause) => format!("{kind} ({cause})"),
+        None if *error.etype() == ErrorType::InvalidHTTPHeader => format!("{kind}: does it speak HTTP/1.1?"),
         None => kind.to_owned(),
     }
 }

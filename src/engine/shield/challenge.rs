@@ -1,72 +1,50 @@
-//! Which requests may be challenged, and the checking of solutions.
+//! Sets challenges, and checks their solutions.
 
 use ipnet::IpNet;
 
-use super::readers::{Holder, Readers};
-use super::tokens::{Keys, Kind, PUZZLES, Token, solves};
-use crate::config;
-use crate::engine::request::Request;
-use crate::engine::table::{Entry, Table};
+use super::allowances::Allowance;
+use super::ranking::Standing;
+use super::tokens::{Kind, PUZZLES, Token, solves};
+use super::{Shield, Visitor};
 use crate::engine::time::Micros;
-use crate::message::path::{segments, unescaped};
 
 /// Where the challenge page sends its solution.
 pub const SOLUTION_PATH: &[u8] = b"/.tanggul/pass";
-/// Programs read these, whatever they claim to accept.
-const PROGRAM_SEGMENTS: [&[u8]; 8] =
-    [b"api", b"feed", b"feeds", b"rss", b"atom", b"graphql", b"wp-json", b".well-known"];
-const PROGRAM_ENDINGS: [&[u8]; 6] = [b".txt", b".xml", b".rss", b".atom", b".json", b".ics"];
-const MAX_REDEEMED: usize = 131_072;
+/// The work doubles when a network's excess passes this many recent requests, and with each doubling after that.
+const FREE_EXCESS: f32 = 200.0;
+const MAX_EXTRA_BITS: u32 = 3;
 
-/// A challenge that has been redeemed, kept until it would have expired. In a full table the oldest go first,
-/// so that filling it shuts nobody out.
-struct Redeemed(Micros);
-
-impl Entry for Redeemed {
-    fn worth(&self, now: Micros) -> f32 {
-        self.0.saturating_sub(now) as f32
-    }
+/// What a browser that is turned away can do to get in.
+pub struct Challenge {
+    /// The puzzle and its difficulty. `None` if the browser has a good pass already.
+    pub puzzle: Option<(String, u32)>,
+    pub ticket: String,
+    /// From 1.
+    pub place: u32,
 }
 
-/// Whether a person's browser is asking for a page to show.
-pub fn is_page_request(request: &Request<'_>) -> bool {
-    if request.method != "GET"
-        || !request.prefers_html()
-        || request.header("sec-fetch-dest").is_some_and(|wanted| !matches!(wanted, b"document" | b"iframe"))
-    {
-        return false;
-    }
-    let path = unescaped(&request.path);
-    !(segments(&path).any(|segment| PROGRAM_SEGMENTS.contains(&segment))
-        || PROGRAM_ENDINGS.iter().any(|ending| path.ends_with(ending))
-        || request.parameter("feed").is_some()
-        || request.header("authorization").is_some())
-}
-
-pub struct Challenges {
-    redeemed: Table<Redeemed>,
-}
-
-impl Challenges {
-    pub fn new() -> Self {
-        Challenges { redeemed: Table::new(MAX_REDEEMED) }
+impl Shield {
+    /// `random` is any number that is not used twice.
+    pub fn challenge(&self, visitor: &Visitor<'_>, standing: &Standing, random: u64, now: Micros) -> Challenge {
+        let (keys, new) = (self.keys.load(), Token { id: random, issued: now });
+        let extra_bits = ((2.0 * standing.excess / FREE_EXCESS).max(1.0).log2() as u32).min(MAX_EXTRA_BITS);
+        let (bits, ticket) = (visitor.policy.shield.challenge_bits.0 + extra_bits, standing.ticket.unwrap_or(new));
+        Challenge {
+            puzzle: (!standing.has_pass).then(|| (keys.sign(Kind::Challenge(visitor.who.client, bits), new), bits)),
+            ticket: keys.sign(Kind::Ticket, ticket),
+            place: self.line.lock().place(ticket.issued, now),
+        }
     }
 
-    /// Checks a solution, for one HMAC and at most eight hashes. Returns the token of the pass that it
-    /// earns, which has the challenge's id: redeemed twice, it would still be one pass with one quota.
-    pub fn redeem(
-        &self,
-        keys: &Keys,
-        readers: &Readers,
-        rules: &config::Shield,
-        request: &Request<'_>,
-        client: IpNet,
-        now: Micros,
-    ) -> Option<Token> {
-        let (text, nonces, bits) =
-            (request.parameter("challenge")?, request.parameter("nonces")?, rules.challenge_bits.0);
-        let kind = Kind::Challenge(client, bits);
-        let (challenge, _) = keys.verify(kind, text.as_bytes(), now)?;
+    /// Checks a solution, for at most four HMACs and eight hashes. Returns the token of the pass that it earns,
+    /// which has the challenge's id: redeemed twice, it would still be one pass.
+    pub fn redeem(&self, Visitor { policy, request, who, .. }: &Visitor<'_>, now: Micros) -> Option<Token> {
+        let (text, nonces, keys) = (request.parameter("challenge")?, request.parameter("nonces")?, self.keys.load());
+        // A browser's address may have changed since the challenge was set, so its page names the one that pays.
+        let client: IpNet = request.parameter("client").map_or(Some(who.client), |client| client.parse().ok())?;
+        let least = policy.shield.challenge_bits.0;
+        let (challenge, bits) = (least..=least + MAX_EXTRA_BITS)
+            .find_map(|bits| Some((keys.verify(Kind::Challenge(client, bits), text.as_bytes(), now)?.0, bits)))?;
         let mut bytes = [0; 32];
         hex::decode_to_slice(text.as_bytes(), &mut bytes).ok()?;
         let mut nonces = nonces.split('.').map(str::parse);
@@ -76,18 +54,12 @@ impl Challenges {
         }
 
         let slot = xxhash_rust::xxh3::xxh3_64(&bytes);
-        let rate = rules.passes_per_address;
-        if self.redeemed.with(slot, |_| ()).is_some()
-            || !readers.spend(&Holder::PassesFor(client), rate, rate.count, now).1
-        {
+        let has_too_many =
+            |rate: crate::config::Rate| !self.allowances.take(&Allowance::PassesFor(client), rate, rate.count, now);
+        if self.redeemed.contains(slot) || policy.shield.passes_per_address.is_some_and(has_too_many) {
             return None;
         }
-        let first = self.redeemed.upsert(
-            slot,
-            now,
-            || Redeemed(0),
-            |redeemed| std::mem::replace(&mut redeemed.0, challenge.issued + kind.lifetime()) == 0,
-        )?;
-        first.then_some(Token { id: challenge.id, issued: now })
+        let expires = challenge.issued + Kind::Challenge(client, bits).lifetime();
+        self.redeemed.insert(slot, expires, now).then_some(Token { id: challenge.id, issued: now })
     }
 }

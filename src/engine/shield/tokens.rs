@@ -7,6 +7,7 @@ use subtle::ConstantTimeEq;
 
 use crate::engine::digest::sha256;
 use crate::engine::time::{Micros, SECOND};
+use crate::message::cookies::{PASS_COOKIE, READER_COOKIE, TICKET_COOKIE, VOUCHED_COOKIE};
 
 /// A challenge is this many small puzzles, so that its time varies less than one large one's would.
 pub const PUZZLES: usize = 8;
@@ -17,7 +18,11 @@ const CLOCK_SLACK: Micros = 60 * SECOND;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Reader,
+    /// Of a reader whom the origin vouches for.
+    Vouched,
     Pass,
+    /// Of a browser that waits its turn.
+    Ticket,
     /// Good only for the client that it was set, and at that difficulty.
     Challenge(IpNet, u32),
 }
@@ -26,8 +31,21 @@ impl Kind {
     pub fn lifetime(self) -> Micros {
         match self {
             Kind::Reader => 30 * 86_400 * SECOND,
+            Kind::Vouched => 7 * 86_400 * SECOND,
             Kind::Pass => 3600 * SECOND,
+            Kind::Ticket => 1800 * SECOND,
             Kind::Challenge(..) => 300 * SECOND,
+        }
+    }
+
+    /// The name of the cookie that holds it.
+    pub fn cookie(self) -> Option<&'static str> {
+        match self {
+            Kind::Reader => Some(READER_COOKIE),
+            Kind::Vouched => Some(VOUCHED_COOKIE),
+            Kind::Pass => Some(PASS_COOKIE),
+            Kind::Ticket => Some(TICKET_COOKIE),
+            Kind::Challenge(..) => None,
         }
     }
 }
@@ -55,6 +73,12 @@ impl Keys {
         self.0.first().map(|key| hex::encode([&body[..], &tag(key, kind, &body)].concat())).unwrap_or_default()
     }
 
+    /// An id that stands for `name`, which cannot be told from it.
+    pub fn pseudonym(&self, name: &[u8]) -> u64 {
+        let of = |key| hmac::sign(key, &[b"account ", &sha256(name)[..]].concat());
+        self.0.first().map_or(0, |key| u64::from_be_bytes(of(key).as_ref().as_chunks().0[0]))
+    }
+
     /// The token, and whether it was signed with the present key.
     pub fn verify(&self, kind: Kind, text: &[u8], now: Micros) -> Option<(Token, bool)> {
         let mut bytes = [0; 32];
@@ -74,7 +98,9 @@ fn tag(key: &hmac::Key, kind: Kind, body: &[u8]) -> [u8; 16] {
     context.update(body);
     match kind {
         Kind::Reader => context.update(b"reader"),
+        Kind::Vouched => context.update(b"vouched"),
         Kind::Pass => context.update(b"pass"),
+        Kind::Ticket => context.update(b"ticket"),
         Kind::Challenge(client, bits) => context.update(format!("challenge {client} {bits}").as_bytes()),
     }
     context.sign().as_ref().as_chunks().0[0]

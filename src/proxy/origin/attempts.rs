@@ -74,7 +74,10 @@ impl Attempts {
             return false;
         }
         // RFC 9113 §8.7: an HTTP/2 server can say that it has not acted on a request.
-        let was_declined = *error.etype() == ErrorType::H2Error && error.retry == RetryType::Decided(true);
+        let is_after_goaway =
+            |cause: &h2::Error| cause.is_go_away() && cause.is_remote() && cause.reason() == Some(h2::Reason::NO_ERROR);
+        let was_declined = (*error.etype() == ErrorType::H2Error && error.retry == RetryType::Decided(true))
+            || error.root_cause().downcast_ref().is_some_and(is_after_goaway);
         let broke = matches!(
             error.etype(),
             ErrorType::ConnectionClosed | ErrorType::ReadError | ErrorType::WriteError | ErrorType::H2Error
@@ -87,11 +90,11 @@ impl Attempts {
         self.give_up_on_endpoint() && may_retry
     }
 
-    /// Notes the origin's final head. `is_timed` is false where the client had a hand in how long it took.
-    pub fn answered(&self, status: u16, keep_alive: Option<u64>, is_timed: bool) {
+    /// Notes the origin's final head.
+    pub fn answered(&self, status: u16, keep_alive: Option<u64>) {
         tracing::debug!(status, "the origin answered");
         if let Some(permit) = &self.permit {
-            permit.answered(matches!(status, 502..=504), is_timed);
+            permit.answered(matches!(status, 502..=504));
         }
         if let (Some(endpoint), Some(seconds)) = (&self.endpoint, keep_alive) {
             endpoint.note_keep_alive(seconds);
@@ -104,7 +107,7 @@ impl Attempts {
             return;
         }
         if let Some(permit) = self.permit.take() {
-            permit.answered(true, false);
+            permit.answered(true);
         }
         let server = self.endpoint.as_ref().map(|endpoint| tracing::field::display(&endpoint.address));
         tracing::warn!(upstream = self.pool.name.as_str(), server, "the origin failed: {}", describe(error));

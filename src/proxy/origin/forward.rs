@@ -56,7 +56,8 @@ impl Origins {
         ctx.outcome_mut().reached_origin = true;
 
         let mut writer = ResponseWriter::new(ctx, client);
-        // Both are boxed, so that a request which is answered earlier carries no room for them.
+        // Both are boxed, so that a request which is answered earlier carries no room for them. The relay's box
+        // is made first, which spares a copy of its future.
         let forwarded = match body {
             RequestBody::Whole(body) if is_plain && upstream.relay => {
                 attempts.count(Via::Relay);

@@ -13,6 +13,7 @@ use super::request::UpstreamRequest;
 use super::response::{self, Asked};
 use crate::downstream::{ClientError, Downstream};
 use crate::message::{BodyDecoder, FramingError};
+use crate::node::{Permit, PermitHandle};
 use crate::proxy::response::ResponseWriter;
 use crate::upstream::{Connection, Connections, Endpoint};
 
@@ -76,15 +77,22 @@ async fn exchange(
                 writer.interim(&origin.head);
                 return Head::Interim;
             }
-            attempts.answered(origin.head.status, origin.keep_alive, true);
+            attempts.answered(origin.head.status, origin.keep_alive);
             writer.head(&origin.head, writer.ctx.node().clock.now());
             Head::Final(origin.body, origin.is_reusable)
         };
         match response::read(&mut connection.unread, asked, pass_on)? {
             Some(Head::Final(body, is_reusable)) => break (body, is_reusable),
             Some(Head::Interim) => {}
-            None if read_more(&mut connection, endpoint, writer.client).await? => {}
-            None => return Err(FramingError::Truncated.into()),
+            None => match read_more(&mut connection, endpoint, writer.client).await {
+                Ok(true) => {}
+                Ok(false) => return Err(FramingError::Truncated.into()),
+                Err(Fault::Client(error)) => {
+                    Box::pin(await_unwanted_head(connection, endpoint, asked, attempts)).await;
+                    return Err(Fault::Client(error));
+                }
+                Err(fault) => return Err(fault),
+            },
         }
     };
     while !body.is_done() {
@@ -100,6 +108,18 @@ async fn exchange(
         connections.keep(connection, endpoint);
     }
     Ok(())
+}
+
+/// The client has left, but the budget may want to know how long the origin takes.
+async fn await_unwanted_head(mut connection: Connection, endpoint: &Endpoint, asked: &Asked, attempts: &Attempts) {
+    let Some(permit) = attempts.permit.as_ref().map(Permit::handle).filter(PermitHandle::outlasts_its_client) else {
+        return;
+    };
+    tokio::select! {
+        _ = connection.fill(endpoint) => {}
+        () = permit.overdue() => return,
+    }
+    let _ = response::read(&mut connection.unread, asked, |origin| attempts.answered(origin.head.status, None));
 }
 
 enum Head {

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::net::IpAddr;
 
 use bytes::Bytes;
+use http::header::{COOKIE, HOST};
 use http::{HeaderValue, Version};
 use percent_encoding::percent_encode_byte;
 use pingora::http::RequestHeader;
@@ -18,6 +19,7 @@ use crate::engine::Source;
 use crate::message::cookies::without_own_cookies;
 use crate::message::{FieldSink, Header, field_lines, is_any_of, is_forwarding, is_hop_by_hop, reads_as};
 use crate::proxy::context::RequestContext;
+use crate::proxy::referer;
 use crate::upstream::Pool;
 
 /// The most that the `http` crate's `Uri`, and so Pingora, can hold.
@@ -163,25 +165,32 @@ impl Filter<'_, '_> {
 
         // HTTP/2 splits cookies over several fields (RFC 9113 §8.2.3), and the shield's own are none of the origin's business.
         let cookies = || request.header_lines("cookie");
-        let rewrites_cookies =
-            cookies().enumerate().any(|(at, line)| at > 0 || memchr::memmem::find(line, b"tanggul_").is_some());
+        let added = || self.edits.written().filter(|(name, _)| name.value == COOKIE).map(|(_, value)| value.as_bytes());
+        let rewrites_cookies = added().next().is_some()
+            || cookies().enumerate().any(|(at, line)| at > 0 || memchr::memmem::find(line, b"tanggul_").is_some());
         for field in request.headers.iter().filter(|field| self.copies(field.name)) {
-            if !(rewrites_cookies && field.name.eq_ignore_ascii_case("cookie")) {
-                out.put(field.name, field.value.trim_ascii());
+            match field.name.eq_ignore_ascii_case("referer").then(|| referer::first(request)).flatten() {
+                Some(first) if first.is_empty() => {}
+                Some(first) => out.put(field.name, &first),
+                None if rewrites_cookies && field.name.eq_ignore_ascii_case("cookie") => {}
+                None => out.put(field.name, field.value.trim_ascii()),
             }
         }
 
+        if rewrites_cookies {
+            // RFC 6265 §5.4: there is one line at most.
+            let is_passed = !self.is_named_by_connection("cookie") && !self.edits.takes("cookie");
+            let own = without_own_cookies(cookies().filter(|_| is_passed));
+            let lines: Vec<_> = [&own[..]].into_iter().chain(added()).filter(|line| !line.is_empty()).collect();
+            if !lines.is_empty() {
+                out.put("Cookie", &lines.join(&b"; "[..]));
+            }
+        }
         let mut put = |name: &str, value: &[u8]| {
             if !self.edits.takes(name) {
                 out.put(name, value);
             }
         };
-        if rewrites_cookies && !self.is_named_by_connection("cookie") {
-            let line = without_own_cookies(cookies());
-            if !line.is_empty() {
-                put("Cookie", &line);
-            }
-        }
         if self.is_for_cache {
             put("Accept-Encoding", accepted_codings(request.headers).as_bytes());
         }
@@ -202,7 +211,7 @@ impl Filter<'_, '_> {
             put("X-Forwarded-Host", host);
         }
         put("X-Request-Id", ctx.id().as_bytes());
-        for (name, value) in self.edits.written().filter(|(name, _)| name.value != http::header::HOST) {
+        for (name, value) in self.edits.written().filter(|(name, _)| name.value != HOST && name.value != COOKIE) {
             out.put(name.as_str(), value.as_bytes());
         }
     }

@@ -6,7 +6,7 @@ use super::head::{ResponseHead, Source};
 use super::{location, rate_limit};
 use crate::config::HeaderEdits;
 use crate::engine::Micros;
-use crate::message::{FieldSink, Header, is_hop_by_hop, with_http_date};
+use crate::message::{FieldSink, Header, VOUCH_HEADER, is_hop_by_hop, with_http_date};
 use crate::proxy::context::{CacheRole, CacheState, RequestContext};
 use crate::telemetry::CacheResult;
 
@@ -30,6 +30,7 @@ pub fn apply(ctx: &RequestContext<'_>, head: &ResponseHead<'_>, now: Micros, out
         let is_from_cache = ctx.cache().is_some_and(|cache| cache.outcome.age.is_some());
         let is_replaced = |name: &str| {
             name.eq_ignore_ascii_case("x-request-id")
+                || name.eq_ignore_ascii_case(VOUCH_HEADER)
                 || (puts_rate_limit && rate_limit::puts(ctx, name))
                 || (is_from_cache && name.eq_ignore_ascii_case("age"))
                 || (name.eq_ignore_ascii_case("trailer") && !takes_trailers(ctx, head))

@@ -1,6 +1,6 @@
 //! Tanggul's own answers, as a gRPC client understands them.
 
-use http::Version;
+use http::{HeaderMap, HeaderName, HeaderValue, Version};
 
 use crate::message::strip_prefix_any_case;
 use crate::proxy::context::RequestContext;
@@ -11,6 +11,14 @@ pub fn is_call(ctx: &RequestContext<'_>) -> bool {
         && (ctx.request().header("content-type"))
             .and_then(|kind| strip_prefix_any_case(kind, "application/grpc"))
             .is_some_and(|rest| matches!(rest, [] | [b'+' | b';', ..]))
+}
+
+/// Ends a call whose response has begun, as a refusal with this status would.
+pub fn trailers(status: u16) -> HeaderMap {
+    HeaderValue::from_bytes(code(status))
+        .map(|code| (HeaderName::from_static("grpc-status"), code))
+        .into_iter()
+        .collect()
 }
 
 /// The `grpc-status` that stands for an HTTP status. Left to itself, a client would read a 429 as

@@ -12,8 +12,10 @@ pub fn made_public(ctx: &RequestContext<'_>, field: &Header<'_>) -> Option<Vec<u
         return public_url(ctx, field.value);
     }
     if field.name.eq_ignore_ascii_case("refresh") {
-        // As in `5; url=http://inner.test/`.
-        let (start, url) = field.value.split_at(memchr::memchr(b'=', field.value)? + 1);
+        // As in `5; url=http://inner.test/`, where the URL may be quoted.
+        let after = memchr::memchr(b'=', field.value)? + 1;
+        let (start, url) =
+            field.value.split_at(after + field.value[after..].iter().take_while(|b| b" '\"".contains(b)).count());
         return Some([start, &public_url(ctx, url)?].concat());
     }
     None

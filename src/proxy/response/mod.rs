@@ -10,9 +10,11 @@ mod own;
 mod rate_limit;
 mod selection;
 mod send;
+mod vouch;
 mod writer;
 
 pub use filters::cors_origin;
+pub use grpc::trailers as grpc_trailers;
 pub use head::{ResponseHead, Source};
 pub use invalidation::invalidate;
 pub use selection::is_selective;

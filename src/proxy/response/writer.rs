@@ -3,10 +3,10 @@
 use bytes::Bytes;
 use http::HeaderMap;
 
-use super::filters;
 use super::head::{ResponseHead, Source};
 use super::invalidation::invalidate;
 use super::selection::{Cutter, Selection};
+use super::{filters, vouch};
 use crate::downstream::{ClientError, Downstream, ResponseStart};
 use crate::engine::Micros;
 use crate::proxy::context::{CacheRole, RequestContext};
@@ -43,6 +43,9 @@ impl<'w, 'a, D: Downstream> ResponseWriter<'w, 'a, D> {
     }
 
     pub fn head(&mut self, head: &ResponseHead<'_>, now: Micros) {
+        if head.source == Source::Origin {
+            vouch::note(self.ctx, head);
+        }
         match self.ctx.cache().filter(|_| head.source == Source::Origin).map(|cache| cache.role) {
             Some(CacheRole::Invalidates) if (200..400).contains(&head.status) => invalidate(self.ctx, head.fields),
             Some(CacheRole::Answers) => {

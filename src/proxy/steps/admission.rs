@@ -3,52 +3,78 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::shield;
+use super::challenge;
 use crate::cache::{CacheOutcome, Lookup, Object};
 use crate::config::ShieldMode;
 use crate::downstream::Downstream;
-use crate::engine::shield::{Class, PUZZLES, Rank};
-use crate::engine::{Decision, Micros, SECOND};
-use crate::html;
+use crate::engine::shield::{Rank, Tier};
+use crate::engine::{Decision, Listed, Micros, SECOND};
 use crate::node::Permit;
 use crate::proxy::answer::{Answer, Step};
 use crate::proxy::context::RequestContext;
 use crate::proxy::log;
+use crate::proxy::semaphore::{KeyedPermit, Semaphores};
 use crate::telemetry::{CacheResult, ShieldOutcome};
 
-const PAGE: &str = include_str!("challenge.html");
-/// Under pressure a stranger waits no longer than this, since a challenge would be quicker.
-const STRANGERS_WAIT: Duration = Duration::from_millis(400);
 const RETRY_AFTER: Micros = 3 * SECOND;
 /// An expired copy is not given out in place of a refusal once it is older than this.
 const MAX_STALENESS: Micros = 86_400 * SECOND;
+/// The requests on `long_lived` routes that one client may have open, and one API key.
+const MAX_LONG_LIVED: usize = 64;
+const MAX_LONG_LIVED_OF_A_KEY: usize = 1024;
 
-/// Passes on the request's place in the budget, or `None` if its origin has no budget.
+/// Passes on the client's place for a request on a `long_lived` route, which takes none in the origin's budget.
+pub fn admit_long_lived(
+    ctx: &mut RequestContext<'_>,
+    route: usize,
+    semaphores: &Semaphores,
+) -> Step<Option<KeyedPermit>> {
+    let who = ctx.who();
+    if !ctx.snapshot().route(route).long_lived || who.listed == Some(Listed::Allow) {
+        return Continue(None);
+    }
+    let most = if who.key.is_some() { MAX_LONG_LIVED_OF_A_KEY } else { MAX_LONG_LIVED };
+    match semaphores.long_lived.try_acquire(who.key.ok_or(who.client), most) {
+        Some(permit) => Continue(Some(permit)),
+        None => Break(turn_away(ctx, None)),
+    }
+}
+
+/// Passes on the request's place in the budget, or `None` if it needs none.
 pub async fn admit(
     ctx: &mut RequestContext<'_>,
     client: &mut impl Downstream,
     route: usize,
     miss: Option<&Lookup>,
 ) -> Step<Option<Permit>> {
-    shield::rank(ctx);
-    let (mode, expired) = (ctx.node().shield_controller.mode(), miss.and_then(Lookup::expired));
     if !has_budget(ctx, route) {
         log::count_decision(ctx);
         return Continue(None);
     }
+    let (shield, mode) = (&ctx.node().shield, ctx.node().shield_controller.mode());
+    let ((budget, target), expired) =
+        (ctx.snapshot().budget(route, &ctx.request().path), miss.and_then(Lookup::expired));
+    if !shield.is_raised()
+        && let Some(permit) = budget.try_acquire(target)
+    {
+        log::count_decision(ctx);
+        return Continue(Some(permit));
+    }
+
+    if shield.is_raised() || mode.acts() {
+        ctx.set_standing(shield.rank(&ctx.visitor(), ctx.started()));
+    }
     let standing = ctx.standing().filter(|_| mode.acts());
-    if mode == ShieldMode::Always && standing.is_some_and(|standing| standing.may_be_challenged) {
+    let rank = standing.map_or(Rank::STRANGER, |standing| standing.rank);
+    if mode == ShieldMode::Always && rank.is_stranger() && challenge::is_possible(ctx) {
         return Break(turn_away(ctx, expired));
     }
-    let rank = promoted(ctx, standing.map_or(Rank::STRANGER, |standing| standing.rank), expired);
-    let max_wait = ctx.snapshot().pool(route).config.max_wait;
-    let patience =
-        if standing.is_some() && rank.class >= Class::Stranger { max_wait.min(STRANGERS_WAIT) } else { max_wait };
-    let (budget, route_id) = ctx.snapshot().budget(route);
-    match client.unless_closed(budget.acquire(route_id, rank, standing.is_some(), patience)).await {
+    match client.unless_closed(budget.acquire(target, promoted(ctx, rank, expired))).await {
         Ok(Some(permit)) => {
+            if let Some(standing) = standing {
+                shield.charge(&standing, || budget.usual_time(target.route));
+            }
             count(ctx, ShieldOutcome::Admitted);
             log::count_decision(ctx);
             Continue(Some(permit))
@@ -64,33 +90,24 @@ pub fn admit_refresh(
     route: usize,
     stale: &Arc<Object>,
 ) -> impl Future<Output = ControlFlow<(), Option<Permit>>> + use<> {
-    let (snapshot, has_budget, rank) =
-        (ctx.snapshot().clone(), has_budget(ctx, route), promoted(ctx, Rank::STRANGER, Some(stale)));
+    let (budget, target) = ctx.snapshot().budget(route, &ctx.request().path);
+    let (budget, rank) = (has_budget(ctx, route).then(|| budget.clone()), promoted(ctx, Rank::STRANGER, Some(stale)));
     async move {
-        if !has_budget {
-            return Continue(None);
-        }
-        let (budget, route_id) = snapshot.budget(route);
-        let permit = budget.acquire(route_id, rank, false, snapshot.pool(route).config.max_wait).await;
-        if permit.is_some() { Continue(permit) } else { Break(()) }
+        let Some(budget) = budget else { return Continue(None) };
+        budget.acquire(target, rank).await.map_or(Break(()), |permit| Continue(Some(permit)))
     }
 }
 
 fn has_budget(ctx: &RequestContext<'_>, route: usize) -> bool {
-    ctx.node().shield_controller.mode() != ShieldMode::Disabled
-        || ctx.snapshot().pool(route).config.max_concurrent.is_some()
+    !ctx.snapshot().route(route).long_lived
+        && (ctx.node().shield_controller.mode() != ShieldMode::Disabled
+            || ctx.snapshot().pool(route).config.max_concurrent.is_some())
 }
 
-/// Renewing a stored response serves everyone who will ask for it, so it goes before strangers.
+/// Renewing a stored response serves everyone who will ask for it, so it goes before newcomers.
 fn promoted(ctx: &RequestContext<'_>, rank: Rank, expired: Option<&Arc<Object>>) -> Rank {
-    let node = ctx.node();
-    if expired.is_some_and(|object| object.policy.may_be_stale)
-        && node.shield_controller.mode().acts()
-        && node.shield.is_raised()
-    {
-        return rank.min(Rank { class: Class::Vouched, usage: u16::MAX });
-    }
-    rank
+    let renews = expired.is_some_and(|object| object.policy.may_be_stale);
+    if renews && ctx.node().shield_controller.mode().acts() { rank.min(Rank::RENEWAL) } else { rank }
 }
 
 fn turn_away(ctx: &mut RequestContext<'_>, expired: Option<&Arc<Object>>) -> Answer {
@@ -104,26 +121,16 @@ fn turn_away(ctx: &mut RequestContext<'_>, expired: Option<&Arc<Object>>) -> Ans
         count(ctx, ShieldOutcome::Stale);
         return Answer::Stored(object.clone());
     }
-    let (decision, outcome, answer) = if acts && ctx.standing().is_some_and(|standing| standing.may_be_challenged) {
-        (Decision::Challenged, ShieldOutcome::Challenged, Answer::Page { status: 503, html: challenge_page(ctx, now) })
-    } else {
-        (Decision::Shed, ShieldOutcome::Shed, Answer::Refusal)
+    ctx.clear_cookie();
+    let newcomer = ctx.standing().filter(|standing| acts && standing.rank.tier == Tier::Newcomer);
+    let (decision, outcome, answer) = match newcomer.filter(|_| challenge::is_possible(ctx)) {
+        Some(standing) => (Decision::Challenged, ShieldOutcome::Challenged, challenge::page(ctx, &standing, now)),
+        None => (Decision::Shed, ShieldOutcome::Shed, Answer::Refusal),
     };
     let verdict = ctx.verdict_mut();
     (verdict.decision, verdict.retry_at) = (decision, now + RETRY_AFTER);
-    ctx.set_cookie(None);
     count(ctx, outcome);
     answer
-}
-
-fn challenge_page(ctx: &RequestContext<'_>, now: Micros) -> String {
-    let rules = &ctx.snapshot().policy.shield;
-    let challenge = ctx.node().shield.challenge(rules, ctx.who().client, fastrand::u64(..), now);
-    let (bits, puzzles) = (rules.challenge_bits.0.to_string(), PUZZLES.to_string());
-    html::fill(
-        PAGE,
-        &[("challenge", &challenge), ("bits", &bits), ("puzzles", &puzzles), ("request_id", ctx.id().as_str())],
-    )
 }
 
 fn count(ctx: &RequestContext<'_>, outcome: ShieldOutcome) {

@@ -56,8 +56,9 @@ pub async fn look_up(
             }
             return Break(Answer::Stored(object));
         }
-        // A fill would fetch the whole body, to no purpose.
-        let passes = request.method == "HEAD" || (lookup.is_unlikely_to_be_stored() && is_selective(request));
+        // A fill would fetch the whole body, to no purpose. An expired copy is worth renewing, or may stand in.
+        let passes = (request.method == "HEAD" && lookup.expired().is_none())
+            || (lookup.is_unlikely_to_be_stored() && is_selective(request));
         let expired = lookup.expired().is_some() && !passes;
         state.outcome.result = if expired { CacheResult::Expired } else { CacheResult::Miss };
         state.role = if passes { CacheRole::Passes } else { CacheRole::Answers };

@@ -2,6 +2,7 @@
 
 pub mod admission;
 pub mod cache;
+mod challenge;
 pub mod identify;
 pub mod limits;
 pub mod route;

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use super::{shield, usage};
+use super::{challenge, usage};
 use crate::config::ShieldMode;
 use crate::downstream::Downstream;
 use crate::engine::Request;
@@ -73,7 +73,7 @@ pub async fn dispatch(
         Destination::NoRoute => Answer::Status(404),
         Destination::Redirect(port) => redirect_to_https(ctx.request(), port),
         Destination::Usage => Box::pin(usage::answer(ctx)).await,
-        Destination::Solution => Box::pin(shield::redeem(ctx)).await,
+        Destination::Solution => Box::pin(challenge::redeem(ctx)).await,
     })
 }
 

@@ -149,3 +149,13 @@ fn another_request_takes_over_the_fill_of_a_client_that_vanishes() {
     });
     latch.open();
 }
+
+#[test]
+fn curl_gets_a_refusal_that_comes_during_its_upload() {
+    let node = secure_node(&Origin::ok(), "routes: [{upstream: site, cache: true, max_body_size: 1KiB}]");
+    std::fs::write(node.path("upload"), vec![b'x'; 300_000]).unwrap();
+
+    for _ in 0..5 {
+        assert_eq!(fetch(&node, "/", &["--data-binary", &format!("@{}", node.path("upload").display())]).status, 413);
+    }
+}

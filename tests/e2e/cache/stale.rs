@@ -170,3 +170,14 @@ fn nothing_stale_is_served_past_its_window_or_against_the_origins_word() {
         assert_eq!(node.get("/").statuses(2), [200, 503], "{headers}");
     }
 }
+
+#[test]
+fn a_head_request_gets_the_stale_copy_that_a_get_would() {
+    let origin = once(COVERS_ERRORS, |_| reply(500, "", "broken"));
+    let node = Node::start(&origin, "routes: [{upstream: site, cache: true}]");
+    node.get("/").send();
+
+    let response = node.request("HEAD", "/").send();
+
+    assert_eq!((response.status, response.number("content-length"), origin.count()), (200, 3, 2));
+}

@@ -109,3 +109,10 @@ fn tangguls_other_answers_have_their_own_codes() {
     rig.origin.wait();
     assert_eq!(rig.call("Unary")["code"], "UNAVAILABLE");
 }
+
+#[test]
+fn a_stream_that_sends_too_much_after_its_first_answer_is_resource_exhausted() {
+    let rig = Rig::start(PLAIN, "routes: [{upstream: site, max_body_size: 8B}]");
+
+    assert_eq!(rig.outcome("Chat"), json!(["RESOURCE_EXHAUSTED", ["A"]]));
+}

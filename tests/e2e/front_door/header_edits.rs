@@ -166,3 +166,16 @@ fn of_the_origins_quota_and_ours_the_stricter_stands(via: Via) {
     assert_eq!([laxer.all("x-ratelimit-remaining"), laxer.all("x-ratelimit-limit")], [["28"], ["30"]]);
     assert_eq!((ietf.all("ratelimit"), ietf.header("x-ratelimit-remaining")), (vec![r#""day";r=0;t=3600"#], None));
 }
+
+#[test_matrix([Via::Relay, Via::Pingora])]
+fn an_added_cookie_joins_the_clients_line_and_a_quoted_refresh_is_made_public(via: Via) {
+    let origin = Origin::new(|_| Reply::new(200, "ok").header("Refresh", "0; URL='http://inner.test/a'"));
+    let edits = "{set: {Host: inner.test}, add: {Cookie: z=1}}";
+    let node = start_via(via, &origin, &format!("routes: [{{upstream: site, request_headers: {edits}}}]"));
+
+    let response = node.get("/").header("Cookie", "a=1").send();
+
+    let cookies: Vec<_> = origin.last().headers.into_iter().filter(|(name, _)| name == "cookie").collect();
+    assert_eq!(cookies, [("cookie".to_owned(), "a=1; z=1".to_owned())]);
+    assert_eq!(response.header("refresh"), Some("0; URL='http://localhost/a'"));
+}

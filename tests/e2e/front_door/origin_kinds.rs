@@ -63,6 +63,18 @@ fn before_http2(origin: &Http2Origin, more: &str) -> Node {
 }
 
 #[test]
+fn an_http2_origins_early_answer_reaches_the_client_and_a_post_outlasts_its_goaway() {
+    let origin = Http2Origin::start();
+    let node = before_http2(&origin, "");
+    let client = Http2::open(node.listeners[TLS]);
+
+    for _ in 0..20 {
+        assert_eq!(client.send(http2::request("POST", "/early"), &pattern(200_000)).status, 413);
+        assert_eq!(node.request("POST", "/last").body("a").statuses(2), [200; 2]);
+    }
+}
+
+#[test]
 fn an_http2_origin_serves_both_protocols_on_one_connection() {
     let origin = Http2Origin::start();
     let node = before_http2(&origin, "");

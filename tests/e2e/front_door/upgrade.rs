@@ -10,15 +10,7 @@ use tempfile::TempDir;
 
 use super::setup::*;
 use crate::support::http2::{self, Http2};
-use crate::support::{Node, Origin, eventually, tanggul};
-
-/// Returns the id of the new process.
-fn upgrade(node: &Node) -> i32 {
-    node.process.signal(Signal::USR2);
-    node.await_log(" has taken over");
-    let output = node.process.output();
-    output.split_once(" has taken over").unwrap().0.rsplit(' ').next().unwrap().parse().unwrap()
-}
+use crate::support::{Origin, eventually, tanggul};
 
 #[test]
 fn an_upgrade_keeps_connections_and_bans_and_reads_the_file_again() {
@@ -30,7 +22,7 @@ fn an_upgrade_keeps_connections_and_bans_and_reads_the_file_again() {
     ban(&node, "127.0.0.9");
     node.write_config(&config("bans: {action: reject}\naccess: {deny: [127.0.0.8]}"));
 
-    upgrade(&node);
+    node.upgrade();
 
     pause(500);
     holding.release();
@@ -63,7 +55,7 @@ fn the_new_process_can_be_upgraded_in_turn_with_its_bans_on_disk() {
     let origin = Origin::ok();
     let node = start(&origin, "state_dir: state\nbans: {action: reject}");
     ban(&node, "127.0.0.8");
-    let second = upgrade(&node);
+    let second = node.upgrade();
     node.process.wait();
     ban(&node, "127.0.0.9");
 
@@ -94,7 +86,7 @@ fn after_a_failed_upgrade_the_old_process_goes_on_and_can_try_again() {
     fails(2);
 
     symlink(env!("CARGO_BIN_EXE_tanggul"), &binary).unwrap();
-    upgrade(&node);
+    node.upgrade();
     assert!(node.process.wait().success());
     assert_eq!(node.get("/").status(), 200);
 }
@@ -104,7 +96,7 @@ fn sigterm_makes_a_replaced_process_drain() {
     let holding = Holding::start();
     let node = start(&holding.origin, "");
     let (mut waiting, mut busy) = (idle(&node, "127.0.0.1"), holding.hold(&node));
-    upgrade(&node);
+    node.upgrade();
 
     node.process.signal(Signal::TERM);
 
@@ -130,7 +122,7 @@ fn systemd_hears_of_the_start_the_new_main_process_and_the_stop() {
     let node = start_with(command, &origin, "");
     assert_eq!(next_message(), format!("MAINPID={}\nREADY=1", node.process.id));
 
-    let successor = upgrade(&node);
+    let successor = node.upgrade();
     assert_eq!(next_message(), format!("MAINPID={successor}\nREADY=1"));
 
     kill_process(Pid::from_raw(successor).unwrap(), Signal::TERM).unwrap();

@@ -88,3 +88,43 @@ fn a_challenge_is_never_stored_and_a_route_can_do_without() {
     assert_eq!(node.get("/cached").status(), 200);
     assert_eq!(page(&node, "/embed", "127.0.0.2").status(), 200);
 }
+
+#[test]
+fn programs_that_never_claimed_to_be_a_browser_are_served_while_there_is_room() {
+    let site = Site::start();
+    let node = site.node(EASY);
+
+    for (agent, accept) in [
+        ("Mozilla/5.0", "application/rss+xml, text/html;q=0.5"),
+        ("facebookexternalhit/1.1", "text/html"),
+        ("WhatsApp/2.23", "text/html"),
+        ("Mozilla/5.0 (compatible; Discordbot/2.0; +https://discordapp.com)", "text/html"),
+        ("curl/8.5.0", "text/html"),
+    ] {
+        assert_eq!(node.get("/rss.php").header("User-Agent", agent).header("Accept", accept).status(), 200, "{agent}");
+    }
+}
+
+#[test]
+fn the_61st_reader_behind_one_address_gets_in() {
+    let site = Site::start();
+    let node = site.node(EASY);
+
+    for _ in 0..61 {
+        let pass = cookie_of(&node.request("POST", &solve(&node, "127.0.0.2")).from("127.0.0.2").send());
+
+        assert_eq!(page(&node, "/", "127.0.0.2").header("Cookie", &pass).status(), 200);
+    }
+}
+
+#[test]
+fn a_pass_serves_three_addresses_and_no_pool() {
+    let site = Site::start();
+    let node = site.node(EASY);
+    let pass = cookie_of(&node.request("POST", &solve(&node, "127.0.0.2")).from("127.0.0.2").send());
+
+    let statuses =
+        [2, 3, 4, 5, 2].map(|host| page(&node, "/", &format!("127.0.0.{host}")).header("Cookie", &pass).status());
+
+    assert_eq!(statuses, [200, 200, 200, 503, 200]);
+}

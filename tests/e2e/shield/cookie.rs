@@ -68,3 +68,17 @@ fn it_is_not_stored_with_a_page_and_does_not_keep_its_holder_from_the_cache() {
     assert_eq!((holder.status, holder.header("set-cookie")), (200, None));
     assert_eq!(site.origin.count(), 1);
 }
+
+#[test]
+fn a_reader_whom_the_origin_vouches_for_is_known_at_once_and_the_page_is_not_shared() {
+    let site = Site::start();
+    let node = site.node("shield: {mode: always}");
+
+    let [first, second] = ["127.0.0.2", "127.0.0.3"].map(|from| node.get("/account").from(from).send());
+
+    assert_eq!((first.header("tanggul-vouch"), site.origin.count()), (None, 2));
+    assert!(cookie_of(&first).starts_with("tanggul_vouched=") && second.header("set-cookie").is_some());
+    assert_eq!(page(&node, "/", "127.0.0.4").header("Cookie", &cookie_of(&first)).status(), 200);
+    assert_eq!(node.metric(r#"tanggul_shield_requests_total{class="known"}"#), 1.0);
+    assert_eq!(page(&node, "/", "127.0.0.4").header("Tanggul-Vouch", "1").status(), 503);
+}

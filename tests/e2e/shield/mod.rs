@@ -1,8 +1,11 @@
 //! The shield and the origin's budget.
 
+mod browsers;
 mod budget;
 mod challenge;
 mod cookie;
+mod long_requests;
+mod memory;
 mod modes;
 mod pressure;
 mod secrets;
@@ -16,7 +19,7 @@ use crate::support::{Node, Origin, RedisServer, Reply, Request, Response};
 const ROUTES: &str = "routes: [{name: site, upstream: site, cache: true}]";
 
 /// An origin that answers `/hold` only once it is opened. `/cached` may be cached for an hour, and
-/// `/stale` for a second.
+/// `/stale` for a second. `/account` vouches for its reader.
 struct Site {
     origin: Origin,
     is_open: Arc<(Mutex<bool>, Condvar)>,
@@ -31,11 +34,16 @@ impl Site {
                 drop(gate.1.wait_while(gate.0.lock().unwrap(), |is_open| !*is_open));
             }
             let terms = match request.target.as_str() {
-                "/cached" => "max-age=3600",
+                "/cached" | "/account" => "max-age=3600",
                 "/stale" => "max-age=1, stale-while-revalidate=0, stale-if-error=0",
                 _ => "no-store",
             };
-            let reply = Reply::new(200, "<h1>News</h1>").header("Content-Type", "text/html");
+            let long = "<h1>News</h1><div style='height: 5000px'></div><p id='part-7'>Part 7</p>";
+            let mut reply = Reply::new(200, if request.target.starts_with("/long") { long } else { "<h1>News</h1>" })
+                .header("Content-Type", "text/html");
+            if request.target == "/account" {
+                reply = reply.header("Tanggul-Vouch", "reader-17");
+            }
             reply.header("Cache-Control", terms).header("ETag", "\"1\"")
         });
         Site { origin, is_open }
@@ -95,7 +103,7 @@ fn press(node: &Node) {
 
 /// A browser's request for a page.
 fn page(node: &Node, target: &str, from: &str) -> Request {
-    node.get(target).from(from).header("Accept", "text/html")
+    node.get(target).from(from).header("User-Agent", "Mozilla/5.0").header("Accept", "text/html")
 }
 
 /// The cookie that a response sets, as a browser would send it back.

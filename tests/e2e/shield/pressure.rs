@@ -20,7 +20,7 @@ fn readers_from_before_keep_their_place_while_a_stranger_is_challenged() {
     let stranger = page(&node, "/c", "127.0.0.4").send();
     site.open();
 
-    assert!(is_challenge(&stranger) && stranger.header("set-cookie").is_none());
+    assert!(is_challenge(&stranger) && cookie_of(&stranger).starts_with("tanggul_wait="));
     assert_eq!([by_address, by_cookie].map(|reader| reader.join().unwrap()), [200, 200]);
     node.await_log("the shield is raised");
     assert_eq!(node.metric(r#"tanggul_shield_requests_total{class="known",outcome="admitted"}"#), 2.0);

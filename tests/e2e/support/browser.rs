@@ -39,9 +39,16 @@ pub struct Browser {
 impl Browser {
     /// `CHROMIUM` names the program if it is not `chromium` on the path.
     pub fn start() -> Self {
+        Browser::with_preferences(json!({}))
+    }
+
+    /// With these in its profile, as if they had been chosen in its settings.
+    pub fn with_preferences(preferences: Json) -> Self {
         let (ours, theirs) = UnixStream::pair().unwrap();
         ours.set_read_timeout(Some(Duration::from_secs(90))).unwrap();
         let profile = TempDir::new().unwrap();
+        std::fs::create_dir(profile.path().join("Default")).unwrap();
+        std::fs::write(profile.path().join("Default/Preferences"), preferences.to_string()).unwrap();
         // Chromium wants the pipe on descriptors 3 and 4.
         let child = Command::new("sh")
             .args(["-c", r#"exec "${CHROMIUM:-chromium}" "$@" 3<&0 4<&0 </dev/null"#, "sh"])

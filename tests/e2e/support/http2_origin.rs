@@ -12,7 +12,7 @@ use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 
 /// It echoes each body, cacheably and with the trailer `x-sum`. Its fields `x-uri` and `x-client` say what it
-/// was asked, and for whom.
+/// was asked, and for whom. It answers `/early` with 413 before the body, and `/last` is a connection's last request.
 pub struct Http2Origin {
     pub address: SocketAddr,
     connections: Arc<AtomicUsize>,
@@ -36,6 +36,9 @@ impl Http2Origin {
                     let Ok(mut connection) = h2::server::handshake(stream).await else { return };
                     while let Some(Ok((request, respond))) = connection.accept().await {
                         served.fetch_add(1, SeqCst);
+                        if request.uri().path() == "/last" {
+                            connection.graceful_shutdown();
+                        }
                         tokio::spawn(echo(request, respond));
                     }
                 });
@@ -55,6 +58,9 @@ impl Http2Origin {
 
 async fn echo(request: Request<RecvStream>, mut respond: SendResponse<Bytes>) -> Result<(), h2::Error> {
     let (head, mut body) = request.into_parts();
+    if head.uri.path() == "/early" {
+        return respond.send_response(http::Response::builder().status(413).body(()).unwrap(), true).map(drop);
+    }
     let mut response = http::Response::builder()
         .header("cache-control", "max-age=600")
         .header("trailer", "x-sum")

@@ -157,6 +157,14 @@ impl Node {
         self.await_metric("tanggul_reloads_total", before + 1.0);
     }
 
+    /// Sends SIGUSR2, and returns the id of the process that takes over.
+    pub fn upgrade(&self) -> i32 {
+        self.process.signal(Signal::USR2);
+        self.await_log(" has taken over");
+        let output = self.process.output();
+        output.split_once(" has taken over").unwrap().0.rsplit(' ').next().unwrap().parse().unwrap()
+    }
+
     /// Runs a command that takes `--admin`.
     pub fn command(&self, arguments: &[&str]) -> Output {
         tanggul().args(arguments).args(["--admin", &format!("http://{}", self.admin)]).output().unwrap()

@@ -1,17 +1,18 @@
 //! Traffic that looks alarming and must change nothing.
 
-use super::crowds::{Cookies, Crowd, Look, ONSET, Origin, Shape};
-use super::simulator::{Fate, Run, Scenario, assert_all};
+use super::crowds::{Cookies, Crowd, Look, ONSET, Shape};
+use super::origin::Origin;
+use super::scenario::{Fate, Outcome, Scenario, assert_all};
 
 /// An origin that nothing here can fill.
 const ROOMY: Origin = Origin { workers: 5000, ..Origin::USUAL };
 
 fn readers_and(others: &[Crowd], origin: Origin, seconds: f64) -> Scenario {
     let crowds = [&[Crowd::readers(100.0, Cookies::Kept)], others].concat();
-    Scenario { origin, max_concurrent: None, crowds, seconds }
+    Scenario::new(origin, crowds, seconds)
 }
 
-fn nothing_changed(run: &Run) -> bool {
+fn nothing_changed(run: &Outcome) -> bool {
     run.rises.is_empty() && run.turned_away() == 0
 }
 

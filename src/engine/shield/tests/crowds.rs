@@ -1,5 +1,6 @@
-//! The clients and origins of a simulation. Times are in seconds from its start.
+//! The clients of a simulation. Times are in seconds from its start.
 
+use std::net::Ipv4Addr;
 use std::ops::Range;
 
 /// Floods begin here, after the least calm that the shield is promised to need.
@@ -26,6 +27,15 @@ pub enum Look {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Networks {
+    /// The site's region: 24 networks of /16, in six of /8.
+    Home,
+    Everywhere,
+    /// Four networks of /16 elsewhere.
+    Hosting,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cookies {
     Ignored,
     Kept,
@@ -35,45 +45,71 @@ pub enum Cookies {
     Harvested(u32),
 }
 
+/// What a client does with the challenge page.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Challenged {
+    Leaves,
+    /// It has no JavaScript.
+    Waits,
+    /// It takes this long at the least difficulty.
+    Solves(f64),
+}
+
+pub const IN_A_BROWSER: Challenged = Challenged::Solves(1.1);
+pub const NATIVELY: Challenged = Challenged::Solves(0.05);
+
 #[derive(Clone, Debug)]
 pub struct Crowd {
-    /// They take turns.
+    /// Crowds with the same number are the same clients. They take turns.
+    pub number: Option<u32>,
     pub clients: u32,
     /// Requests a second, in all.
     pub rate: f64,
     pub during: Range<f64>,
     pub shape: Shape,
     pub look: Look,
+    pub networks: Networks,
     pub cookies: Cookies,
+    /// `/cached` never needs the origin, `/quick` needs none of its workers, and `/poll` is held for 20 s without one.
     pub path: &'static str,
-    pub solves: bool,
-    /// They leave as soon as the origin has their request.
-    pub hangs_up: bool,
+    pub challenged: Challenged,
+    /// They leave when the origin has had their request for this long.
+    pub leaves_after: Option<f64>,
 }
 
 impl Crowd {
     /// Each asks once in two seconds, from the start.
     pub fn readers(rate: f64, cookies: Cookies) -> Self {
-        Crowd { clients: rate as u32 * 2, during: 0.0..f64::MAX, cookies, solves: false, ..Crowd::first_timers(rate) }
+        let clients = (rate * 2.0).ceil() as u32;
+        Crowd { clients, during: 0.0..f64::MAX, cookies, challenged: Challenged::Leaves, ..Crowd::first_timers(rate) }
     }
 
     pub fn first_timers(rate: f64) -> Self {
-        Crowd { clients: 1 << 19, cookies: Cookies::Kept, solves: true, ..Crowd::bots(rate, Look::Browser) }
+        Crowd { clients: 1 << 19, cookies: Cookies::Kept, challenged: IN_A_BROWSER, ..Crowd::bots(rate, Look::Browser) }
     }
 
-    /// Each asks once in five seconds. Those that copy a browser keep cookies too.
+    /// Each asks once in five seconds, from the readers' own networks. Those that copy a browser keep cookies too.
     pub fn bots(rate: f64, look: Look) -> Self {
         Crowd {
-            clients: rate as u32 * 5,
+            number: None,
+            clients: (rate * 5.0).ceil() as u32,
             rate,
             during: ONSET..f64::MAX,
             shape: Shape::Sudden,
             look,
+            networks: Networks::Home,
             cookies: if look == Look::Browser { Cookies::Kept } else { Cookies::Ignored },
             path: "/article",
-            solves: false,
-            hangs_up: false,
+            challenged: Challenged::Leaves,
+            leaves_after: None,
         }
+    }
+
+    /// These bots, and the same clients asking this often each for a cached page before they begin.
+    pub fn with_scouts(self, visits: f64) -> [Crowd; 2] {
+        let (calm, bots) = (self.during.start, Crowd { number: Some(99), ..self });
+        let rate = f64::from(bots.clients) * visits / calm;
+        [bots.clone(), Crowd { rate, during: 0.0..calm, shape: Shape::Sudden, path: "/cached", ..bots }]
     }
 
     /// The share of its full rate at a time.
@@ -86,6 +122,15 @@ impl Crowd {
         }
     }
 
+    pub fn address(&self, client: u32) -> Ipv4Addr {
+        let [a, b, c, d, ..] = xxhash_rust::xxh3::xxh3_64(&client.to_le_bytes()).to_le_bytes();
+        match self.networks {
+            Networks::Home => Ipv4Addr::new(110 + a % 6, 64 + b % 4, c, d),
+            Networks::Everywhere => Ipv4Addr::new(1 + a % 223, b, c, d),
+            Networks::Hosting => Ipv4Addr::new(45 + a % 2, 10 + b % 2, c, d),
+        }
+    }
+
     pub fn headers(&self, client: u32, time: f64) -> Vec<(&'static str, &'static str)> {
         const ODD: [&str; 8] = ["Pragma", "DNT", "TE", "From", "Priority", "Save-Data", "Via-Relay", "X-Wave"];
         let (agent, last) = match self.look {
@@ -94,31 +139,5 @@ impl Crowd {
             Look::Shifting(every) => (BROWSERS[0], ODD[(time / every) as usize % ODD.len()]),
         };
         vec![("User-Agent", agent), super::HTML, (last, "1")]
-    }
-}
-
-/// Workers behind a first-in, first-out queue. A search takes ten times as long as a page.
-#[derive(Clone, Copy, Debug)]
-pub struct Origin {
-    pub workers: usize,
-    /// The mean for a page.
-    pub latency: f64,
-    /// The sigma of its log-normal spread.
-    pub spread: f64,
-    /// Without a queue it answers 503 when every worker is busy.
-    pub queues: bool,
-    /// From this time on it is this many times slower.
-    pub slows: (f64, f64),
-}
-
-impl Origin {
-    /// Carries 320 requests a second.
-    pub const USUAL: Origin = Origin { workers: 16, latency: 0.05, spread: 0.1, queues: true, slows: (0.0, 1.0) };
-
-    pub fn time_for(&self, path: &str, time: f64, random: &mut fastrand::Rng) -> f64 {
-        let normal = (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (std::f64::consts::TAU * random.f64()).cos();
-        let spread = (self.spread * normal - self.spread * self.spread / 2.0).exp();
-        let slowness = if time >= self.slows.0 { self.slows.1 } else { 1.0 };
-        self.latency * spread * slowness * if path == "/search" { 10.0 } else { 1.0 }
     }
 }

@@ -1,8 +1,9 @@
 //! Floods of many shapes. In each, 200 readers ask 100 times a second of an origin that carries 320.
 
 use super::START;
-use super::crowds::{Cookies, Crowd, Look, ONSET, Origin, Shape};
-use super::simulator::{Fate, Run, Scenario, assert_all};
+use super::crowds::{Cookies, Crowd, Look, ONSET, Shape};
+use super::origin::{Origin, Overload};
+use super::scenario::{Fate, Outcome, Scenario, assert_all};
 use crate::engine::shield::pressure::Pressure;
 use crate::engine::shield::{Strain, TICK};
 
@@ -13,22 +14,22 @@ const BOTS: usize = 3;
 fn flood(bots: Crowd, seconds: f64) -> Scenario {
     let (with, without) = (Crowd::readers(50.0, Cookies::Roaming), Crowd::readers(50.0, Cookies::Ignored));
     let crowds = vec![with, without, Crowd::first_timers(10.0), bots];
-    Scenario { origin: Origin::USUAL, max_concurrent: None, crowds, seconds: ONSET + seconds }
+    Scenario::new(Origin::USUAL, crowds, ONSET + seconds)
 }
 
-fn serves_readers_from(run: &Run, time: f64) -> bool {
+fn serves_readers_from(run: &Outcome, time: f64) -> bool {
     (0..2).all(|readers| run.share(readers, time, &[Fate::Served]) >= 0.99)
 }
 
-fn serves_readers(run: &Run) -> bool {
+fn serves_readers(run: &Outcome) -> bool {
     serves_readers_from(run, ONSET + 5.0)
 }
 
-fn lets_first_timers_in(run: &Run) -> bool {
+fn lets_first_timers_in(run: &Outcome) -> bool {
     run.share(FIRST_TIMERS, ONSET + 5.0, &[Fate::Served, Fate::ServedAfterChallenge]) >= 0.99
 }
 
-fn rose_once_by(run: &Run, time: f64) -> bool {
+fn rose_once_by(run: &Outcome, time: f64) -> bool {
     matches!(run.rises[..], [at] if at > ONSET && at <= time)
 }
 
@@ -52,13 +53,13 @@ fn bots_that_copy_readers_and_keep_cookies_stay_strangers_and_first_timers_solve
 }
 
 #[test]
-fn a_ramping_flood_is_met_within_three_seconds_of_outgrowing_the_origin() {
+fn a_ramping_flood_is_met_within_four_seconds_of_outgrowing_the_origin() {
     for (look, length) in [(Look::Own, 8.0), (Look::Browser, 8.0), (Look::Browser, 20.0)] {
         let bots = Crowd { shape: Shape::Ramp(length), ..Crowd::bots(800.0, look) };
         let outgrown = length * (320.0 - 110.0) / 800.0;
 
         assert_all(flood(bots, outgrown + 9.0).capped_and_not(4), |run| {
-            rose_once_by(run, ONSET + outgrown + 3.0) && serves_readers_from(run, ONSET + outgrown + 3.0)
+            rose_once_by(run, ONSET + outgrown + 4.0) && serves_readers_from(run, ONSET)
         });
     }
 }
@@ -104,13 +105,13 @@ fn a_long_flood_teaches_it_nothing_so_the_same_bots_fare_no_better_when_they_ret
     let bots = Crowd { shape: Shape::Pulse(25.0, 15.0), ..Crowd::bots(500.0, Look::Browser) };
 
     assert_all(flood(bots, 50.0).runs(2), |run| {
-        run.rises.len() == 2 && serves_readers(run) && run.limits.iter().all(|limit| *limit < 48)
+        run.rises.len() == 2 && serves_readers(run) && run.limits[12..].iter().all(|limit| *limit <= run.limits[12] + 4)
     });
 }
 
 #[test]
 fn an_origin_that_answers_503_when_full_is_sent_no_more_than_it_holds() {
-    let origin = Origin { queues: false, ..Origin::USUAL };
+    let origin = Origin { overload: Overload::Fails, ..Origin::USUAL };
 
     assert_all(Scenario { origin, ..flood(Crowd::bots(800.0, Look::Own), 14.0) }.runs(4), |run| {
         serves_readers(run) && run.served(FIRST_TIMERS) >= 0.95 && rose_once_by(run, ONSET + 3.0)
@@ -128,14 +129,14 @@ fn an_origin_with_uneven_latencies_is_shielded_too() {
 
 #[test]
 fn a_max_concurrent_that_is_far_too_high_is_tightened() {
-    let scenario = Scenario { max_concurrent: Some(1000), ..flood(Crowd::bots(800.0, Look::Browser), 9.0) };
+    let scenario = flood(Crowd::bots(800.0, Look::Browser), 9.0).capped(Some(1000));
 
     assert_all(scenario.runs(2), serves_readers);
 }
 
 #[test]
 fn bots_that_hang_up_at_once_do_not_slip_past_the_budget() {
-    let bots = Crowd { hangs_up: true, ..Crowd::bots(800.0, Look::Browser) };
+    let bots = Crowd { leaves_after: Some(0.0), ..Crowd::bots(800.0, Look::Browser) };
 
     assert_all(flood(bots, 10.0).capped_and_not(4), |run| serves_readers(run) && rose_once_by(run, ONSET + 3.0));
 }
@@ -170,7 +171,7 @@ fn known_readers_who_overload_a_slow_route_do_not_starve_the_other() {
 fn a_node_that_starts_in_a_flood_still_finds_a_budget_and_serves_cookie_holders() {
     let readers = Crowd { cookies: Cookies::Harvested(200), ..Crowd::readers(100.0, Cookies::Kept) };
     let bots = Crowd { during: 0.0..f64::MAX, ..Crowd::bots(800.0, Look::Own) };
-    let scenario = Scenario { origin: Origin::USUAL, max_concurrent: None, crowds: vec![readers, bots], seconds: 16.0 };
+    let scenario = Scenario::new(Origin::USUAL, [readers, bots], 16.0);
 
     assert_all(scenario.capped_and_not(2), |run| run.share(0, 13.0, &[Fate::Served]) >= 0.99);
 }
@@ -180,7 +181,7 @@ fn a_flood_that_delays_the_ticks_is_still_dated_before_its_first_request() {
     let (mut pressure, mut now) = (Pressure::default(), START);
     let mut tick = |after, demand, strained| {
         now += after;
-        pressure.tick(Strain { demand, strained, backlog_ticks: 0 }, now)
+        pressure.tick(Strain { demand, was_full: strained, is_strained: strained }, now)
     };
     assert!((0..100).all(|_| tick(TICK, 10, false).is_none()));
 

@@ -1,10 +1,15 @@
 //! The shield in virtual time.
 
 mod calm;
+mod cases;
 mod crowds;
+mod families;
 mod floods;
 mod ja4;
+mod memory;
+mod origin;
 mod ranks;
+mod scenario;
 mod simulator;
 mod solutions;
 mod tokens;
@@ -12,8 +17,9 @@ mod tokens;
 use std::net::{IpAddr, Ipv4Addr};
 
 use super::tokens::solves;
-use super::{Keys, PUZZLES, Shield, Token};
-use crate::engine::{Identity, Micros, Policy, Request, SECOND};
+use super::{Class, Keys, PUZZLES, Rank, Shield, Strain, Token, Visitor};
+use crate::config::ShieldMode;
+use crate::engine::{Micros, Policy, Request, SECOND};
 use crate::message::Header;
 
 /// When every test begins.
@@ -35,20 +41,44 @@ impl Site {
     }
 
     /// Shows `look` a GET from the client with this number.
-    fn with<R>(
+    fn with<R>(&self, client: u32, target: &str, headers: &[(&str, &str)], look: impl FnOnce(&Visitor<'_>) -> R) -> R {
+        self.with_address(address(client), target, headers, look)
+    }
+
+    fn with_address<R>(
         &self,
-        client: u32,
+        address: IpAddr,
         target: &str,
         headers: &[(&str, &str)],
-        look: impl FnOnce(&Request<'_>, &Identity) -> R,
+        look: impl FnOnce(&Visitor<'_>) -> R,
     ) -> R {
         let headers: Vec<_> = headers.iter().map(|(name, value)| Header { name, value: value.as_bytes() }).collect();
-        let request = Request::new(address(client), "GET", target.as_bytes(), &headers).unwrap();
-        look(&request, &self.policy.identify(&request))
+        let request = Request::new(address, "GET", target.as_bytes(), &headers).unwrap();
+        look(&Visitor { policy: &self.policy, request: &request, who: &self.policy.identify(&request), ja4: None })
+    }
+
+    /// A page request in calm, and the `Cookie` header that it earns.
+    fn visit(&self, client: u32, now: Micros) -> Option<String> {
+        let cookie = self.with(client, "/", &[HTML], |visitor| self.shield.observe(visitor, Some(now), now))?;
+        Some(format!("tanggul_reader={cookie}"))
+    }
+
+    fn set(&self, mode: ShieldMode, now: Micros) {
+        self.shield.tick(Strain::default(), mode, now);
+    }
+
+    fn rank(&self, client: u32, headers: &[(&str, &str)], now: Micros) -> Rank {
+        self.with(client, "/", headers, |visitor| self.shield.rank(visitor, now).rank)
+    }
+
+    fn class(&self, client: u32, headers: &[(&str, &str)], now: Micros) -> Class {
+        self.rank(client, headers, now).class
     }
 
     fn challenge(&self, client: u32, id: u64, now: Micros) -> String {
-        self.shield.challenge(&self.policy.shield, address(client).into(), id, now)
+        self.with(client, "/", &[], |visitor| {
+            self.shield.challenge(visitor, &self.shield.rank(visitor, now), id, now).puzzle.unwrap().0
+        })
     }
 
     /// The nonces that a browser would find.
@@ -59,8 +89,8 @@ impl Site {
     }
 
     fn redeem(&self, client: u32, challenge: &str, nonces: &str, now: Micros) -> Option<Token> {
-        self.with(client, &format!("/.tanggul/pass?challenge={challenge}&nonces={nonces}"), &[], |request, who| {
-            self.shield.redeem(&self.policy.shield, request, who.client, now)
+        self.with(client, &format!("/.tanggul/pass?challenge={challenge}&nonces={nonces}"), &[], |visitor| {
+            self.shield.redeem(visitor, now)
         })
     }
 }

@@ -1,30 +1,13 @@
 //! Who is handed a cookie, and who goes before whom.
 
-use super::{HTML, START, Site};
+use super::{START, Site};
 use crate::config::ShieldMode;
-use crate::engine::shield::{Admission, Class, ConcurrencyLimiter, Rank, Rules, Strain};
+use crate::engine::shield::signatures::explain;
+use crate::engine::shield::traits::{Sample, Traits};
+use crate::engine::shield::{Admission, Class, ConcurrencyLimiter, Kind, Rank, Rules, Target, Tier, Token, Visitor};
 use crate::engine::{Micros, SECOND, sha256};
 
 const RAISED: Micros = START + 60 * SECOND;
-
-impl Site {
-    /// A page request in calm, and the `Cookie` header that it earns.
-    fn visit(&self, client: u32, now: Micros) -> Option<String> {
-        self.with(client, "/", &[HTML], |request, who| {
-            self.shield.observe(&self.policy, request, who, None, now);
-            let cookie = self.shield.reader_cookie(&self.policy, request, who, now, now)?;
-            Some(format!("tanggul_reader={cookie}"))
-        })
-    }
-
-    fn set(&self, mode: ShieldMode, now: Micros) {
-        self.shield.tick(Strain::default(), mode, now);
-    }
-
-    fn class(&self, client: u32, headers: &[(&str, &str)], now: Micros) -> Class {
-        self.with(client, "/", headers, |request, who| self.shield.rank(&self.policy, request, who, None, now).0.class)
-    }
-}
 
 #[test]
 fn keys_allowed_networks_cookies_and_addresses_from_before_are_known_and_nobody_else() {
@@ -75,43 +58,94 @@ fn an_address_is_handed_only_so_many_cookies() {
 }
 
 #[test]
-fn places_go_by_class_then_to_whoever_has_asked_least_and_a_suspect_does_not_wait() {
-    let mut budget = ConcurrencyLimiter::default();
+fn standing_grows_with_returns_and_with_the_time_that_they_span() {
+    let (site, raised) = (Site::new(""), START + 4000 * SECOND);
+    // Each client's visits, and the seconds between them.
+    for (client, visits, gap) in [(1, 12, 300), (2, 12, 2), (3, 3, 2), (4, 50, 0)] {
+        for visit in 0..visits {
+            site.visit(client, START + visit * gap * SECOND);
+        }
+    }
+    site.set(ShieldMode::Always, raised);
+
+    let ranks = [1, 2, 3, 4, 5].map(|client| site.rank(client, &[], raised));
+
+    assert!(ranks.is_sorted_by(|a, b| a < b), "{ranks:?}");
+    assert_eq!(ranks.map(|rank| rank.tier == Tier::Reader), [true, true, true, true, false]);
+}
+
+#[test]
+fn one_visit_is_spent_in_a_few_requests() {
+    let site = Site::new("");
+    site.visit(1, START);
+    site.set(ShieldMode::Always, RAISED);
+
+    assert_eq!((0..100).filter(|_| site.class(1, &[], RAISED) == Class::Known).count(), 7);
+}
+
+#[test]
+fn a_pass_buys_four_seconds_of_the_origins_time() {
+    let site = Site::new("");
+    let pass = format!("tanggul_pass={}", site.shield.keys.load().sign(Kind::Pass, Token { id: 1, issued: START }));
+    let is_honoured = |_: &u32| {
+        let standing = site.with(1, "/", &[("Cookie", &pass)], |visitor| site.shield.rank(visitor, START));
+        site.shield.charge(&standing, || Some(0.25));
+        standing.rank.class == Class::Vouched
+    };
+
+    assert_eq!((0..100).filter(is_honoured).count(), 16);
+}
+
+#[test]
+fn the_price_of_a_pass_rises_with_its_networks_excess() {
+    let site = Site::new("");
+    let bits = |client| {
+        site.with(client, "/", &[], |visitor| {
+            site.shield.challenge(visitor, &site.shield.rank(visitor, START), 1, START).puzzle.unwrap().1
+        })
+    };
+
+    let prices: Vec<u32> = (0..2000).map(|_| bits(1)).collect();
+
+    assert!(prices.is_sorted());
+    assert_eq!([prices[0], prices[1999], bits(1 << 20)], [17, 20, 17]);
+}
+
+#[test]
+fn places_go_by_tier_then_by_merit_and_a_suspect_does_not_wait() {
+    let (mut budget, target) = (ConcurrencyLimiter::default(), Target::default());
     budget.rules = Rules { max_concurrent: Some(1), ..Rules::default() };
-    let Admission::Now(mut slot) = budget.request(0, Rank::STRANGER, true, || "first", START) else { panic!() };
-    let mut ask = |name, class, usage| budget.request(0, Rank { class, usage }, true, || name, START);
-    ask("stranger", Class::Stranger, 0);
-    ask("vouched", Class::Vouched, 0);
-    ask("eager", Class::Known, 9);
-    ask("modest", Class::Known, 1);
-    assert_eq!(ask("suspect", Class::Suspect, 0), Admission::Refused);
+    let Admission::Now(mut slot) = budget.request(target, Rank::STRANGER, || "first", START) else { panic!() };
+    let mut ask = |name, tier, class, merit| budget.request(target, Rank::new(tier, class, merit), || name, START);
+    ask("stranger", Tier::Newcomer, Class::Stranger, 9.0);
+    ask("crawler", Tier::Service, Class::Vouched, 0.0);
+    ask("new reader", Tier::Reader, Class::Known, 0.0);
+    ask("old reader", Tier::Reader, Class::Known, 4.0);
+    assert_eq!(ask("suspect", Tier::Newcomer, Class::Suspect, -6.0), Admission::Refused);
 
     let mut order = Vec::new();
     while budget.in_flight() > 0 {
-        budget.answered(slot, false, true, START);
+        budget.answered(slot, false, START, |_, _| unreachable!());
         budget.release(slot, START, |name, next| {
             order.push(name);
             slot = next;
         });
     }
 
-    assert_eq!(order, ["modest", "eager", "vouched", "stranger"]);
+    assert_eq!(order, ["old reader", "new reader", "crawler", "stranger"]);
 }
 
 #[test]
 fn a_shared_signature_makes_suspects_until_it_expires() {
-    use crate::engine::shield::signatures::{Baseline, Sample, Traits};
-    let (site, mut baseline) = (Site::new(""), Baseline::default());
-    let sample = |client, ja4| site.with(client, "/", &[], |request, who| Sample::of(&site.policy, request, who, ja4));
-    for client in 0..300 {
-        baseline.note(site.with(client, "/", &[], |request, who| Traits::of(&site.policy, request, who, None)), START);
-    }
-    baseline.flood_began(RAISED);
-    let flood: Vec<Sample> = (1000..1100).map(|client| sample(client, Some("t12i_odd"))).collect();
-    let [signature] = &baseline.explain(&flood, 0.9, &[], RAISED)[..] else { panic!("not one signature") };
+    let site = Site::new("");
+    let usual: Vec<Traits> = (0..30).map(|client| site.with(client, "/", &[], Traits::of)).collect();
+    let sample =
+        |client| site.with(client, "/", &[], |visitor| Sample::of(&Visitor { ja4: Some("t12i_odd"), ..*visitor }));
+    let flood: Vec<Sample> = (1000..1100).map(sample).collect();
+    let [signature] = &explain(&usual, &flood, 0.9, &[], RAISED)[..] else { panic!("not one signature") };
     let class = |ja4, now| {
         site.set(ShieldMode::Always, now);
-        site.with(5000, "/", &[], |request, who| site.shield.rank(&site.policy, request, who, ja4, now).0.class)
+        site.with(5000, "/", &[], |visitor| site.shield.rank(&Visitor { ja4, ..*visitor }, now).rank.class)
     };
 
     site.shield.adopt(signature, RAISED);

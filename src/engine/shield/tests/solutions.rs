@@ -71,7 +71,7 @@ fn an_address_earns_only_so_many_passes() {
 #[test]
 fn only_a_browsers_request_for_a_page_may_be_challenged() {
     let site = Site::new("");
-    let is_page = |target, headers: &[_]| site.with(1, target, headers, |request, _| is_page_request(request));
+    let is_page = |target, headers: &[_]| site.with(1, target, headers, |visitor| is_page_request(visitor.request));
 
     for target in ["/", "/articles/rapid-feedback?page=2"] {
         assert!(is_page(target, &[HTML, ("Sec-Fetch-Dest", "document")]), "{target}");

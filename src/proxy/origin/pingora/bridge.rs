@@ -20,7 +20,7 @@ use crate::downstream::Downstream;
 use crate::message::{Chunk, decimal, fields_of, is_any_of};
 use crate::proxy::origin::failure::Failure;
 use crate::proxy::origin::upload::Upload;
-use crate::proxy::response::{ResponseHead, ResponseWriter, Source};
+use crate::proxy::response::{ResponseHead, ResponseWriter, Source, grpc_trailers};
 
 pub struct Bridge {
     from_origin: FromOrigin,
@@ -58,7 +58,11 @@ impl Bridge {
     pub async fn run(mut self, writer: &mut ResponseWriter<'_, '_, impl Downstream>) -> Result<(), Failure> {
         let has_upload = self.to_origin.upload.is_some();
         let trailers = loop {
-            match self.next_part(writer.client).await?.ok_or(Failure::Internal(ErrorType::InternalError))? {
+            let part = self.next_part(writer.client).await;
+            if self.is_grpc && matches!(part, Err(Failure::BodyTooLarge)) && writer.ctx.outcome().status.is_some() {
+                writer.end(Some(grpc_trailers(413))).await?;
+            }
+            match part?.ok_or(Failure::Internal(ErrorType::InternalError))? {
                 Part::Head(head, has_body) => self.write_head(&head, has_body, writer),
                 Part::Body(data) => writer.body(data),
                 Part::Checkpoint(_) => {}

@@ -112,11 +112,11 @@ impl ProxyHttp for Hooks {
     }
 
     async fn upstream_request_filter(&self, session: &mut Session, _: &mut RequestHeader, ctx: &mut Ctx) -> Result<()> {
-        let call = &mut context(ctx)?.call;
+        let HookContext { call, is_uploading, .. } = context(ctx)?;
         if let Some(cache) = &mut call.cache {
             cache.on_request();
         }
-        if let Some(permit) = call.attempts.permit.as_ref().filter(|_| !session.is_body_done()) {
+        if let Some(permit) = call.attempts.permit.as_ref().filter(|_| *is_uploading && !session.is_body_done()) {
             permit.uploading(true);
         }
         Ok(())
@@ -142,12 +142,12 @@ impl ProxyHttp for Hooks {
         response: &mut ResponseHeader,
         ctx: &mut Ctx,
     ) -> Result<()> {
-        let HookContext { call, asked, is_uploading, .. } = context(ctx)?;
+        let HookContext { call, asked, .. } = context(ctx)?;
         let (status, mut fields) = (response.status.as_u16(), fields_of(response));
         let origin = OriginHead::new(status, "", response.version == Version::HTTP_10, &mut fields, asked)?;
         let (length, is_final) = (origin.head.length, status >= 200 || status == 101);
         if is_final {
-            call.attempts.answered(status, origin.keep_alive, !*is_uploading && status != 101);
+            call.attempts.answered(status, origin.keep_alive);
             // A tunnel is no work of the kind that the budget counts.
             if !origin.head.has_body || status == 101 {
                 call.attempts.permit = None;

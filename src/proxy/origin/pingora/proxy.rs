@@ -21,7 +21,7 @@ use super::session::BridgeSession;
 use crate::cache::Fill;
 use crate::downstream::Downstream;
 use crate::message::Chunk;
-use crate::node::Permit;
+use crate::node::{Permit, PermitHandle};
 use crate::proxy::origin::attempts::MAX_ATTEMPTS;
 use crate::proxy::origin::failure::Failure;
 use crate::proxy::origin::request::UpstreamRequest;
@@ -88,13 +88,14 @@ impl PingoraProxy {
 
         let (shared, listener, fill) =
             (self.0.clone(), response.clone(), call.cache.as_ref().map(|cache| cache.fill().clone()));
+        let permit = call.attempts.permit.as_ref().map(Permit::handle);
         let session =
             session(call, request, Channels { first, body, response }, (!bridge_keeps_time).then_some(read_timeout))?;
         let task = async move {
             tokio::select! {
                 biased;
                 _ = shared.proxy.process_new_http(session, &shared.never) => {}
-                () = shared.until_needless(listener, fill) => {}
+                () = shared.until_needless(listener, fill, permit) => {}
             }
         };
         tokio::spawn(task.in_current_span());
@@ -114,6 +115,7 @@ impl PingoraProxy {
         let (shared, place) = (self.0.clone(), self.0.semaphores.background.try_acquire(MAX_IN_BACKGROUND)?);
         Some(async move {
             let (_place, Continue(permit)) = (place, admission.await) else { return };
+            let handle = permit.as_ref().map(Permit::handle);
             call.attempts.permit = permit;
             call.attempts.count(Via::Pingora);
             let (read_timeout, fill) = (
@@ -130,21 +132,43 @@ impl PingoraProxy {
                 biased;
                 _ = shared.proxy.process_new_http(session, &shared.never) => {}
                 () = until_ended(fill) => {}
+                () = abandon_when_overdue(handle) => {}
             }
         })
     }
 }
 
 impl Shared {
-    /// Returns when the client has gone, and there is no fill to complete for others.
-    async fn until_needless(&self, listener: mpsc::UnboundedSender<Part>, fill: Option<Arc<Fill>>) {
+    /// Returns when the client has gone, and there is no fill to complete for others. A fill whose answer
+    /// is overdue is given up too, so that those who wait for it can try another server.
+    async fn until_needless(
+        &self,
+        listener: mpsc::UnboundedSender<Part>,
+        fill: Option<Arc<Fill>>,
+        permit: Option<PermitHandle>,
+    ) {
         listener.closed().await;
-        if fill.is_some()
-            && let Some(_place) = self.semaphores.background.try_acquire(MAX_IN_BACKGROUND)
+        let place = fill.as_ref().and_then(|_| self.semaphores.background.try_acquire(MAX_IN_BACKGROUND));
+        let fill = fill.filter(|_| place.is_some());
+        if let Some(permit) = permit.filter(|permit| fill.is_some() || permit.outlasts_its_client())
+            && !fill.as_ref().is_some_and(|fill| fill.has_begun())
         {
-            until_ended(fill).await;
+            Box::pin(permit.overdue()).await;
+            if !fill.as_ref().is_some_and(|fill| fill.has_begun()) {
+                return;
+            }
         }
+        until_ended(fill).await;
     }
+}
+
+/// Never returns. A slow refresh goes on, but not in a place that a reader needs.
+async fn abandon_when_overdue(permit: Option<PermitHandle>) {
+    if let Some(permit) = permit {
+        permit.overdue().await;
+        permit.abandon();
+    }
+    std::future::pending().await
 }
 
 async fn until_ended(fill: Option<Arc<Fill>>) {
@@ -161,6 +185,7 @@ fn session(
 ) -> Result<ServerSession, Failure> {
     let Channels { first, body, response } = channels;
     let mut header = request.take_header().map_err(|error| Failure::from(&*error))?;
+    let is_http2 = request.asked.is_http2;
     let ctx = HookContext {
         call,
         asked: request.asked,
@@ -170,5 +195,6 @@ fn session(
         response: response.clone(),
     };
     header.extensions_mut().insert(Handover(Arc::new(Mutex::new(Some(Box::new(ctx))))));
-    Ok(ServerSession::new_custom(Box::new(BridgeSession::new(header, first, body, response))))
+    let session = BridgeSession::new(header, first, body, response);
+    Ok(ServerSession::new_custom(Box::new(if is_http2 { session.with_body_unread() } else { session })))
 }

@@ -32,6 +32,8 @@ pub struct BridgeSession {
     request: RequestHeader,
     /// All of the request's body that has been read. `None` once that is too much to keep.
     retry_buffer: Option<Vec<Bytes>>,
+    /// The start of the body, if it is not in `retry_buffer` yet.
+    unread: Option<Chunk>,
     body: Option<mpsc::Receiver<Chunk>>,
     body_read: usize,
     is_body_done: bool,
@@ -55,6 +57,7 @@ impl BridgeSession {
     ) -> Self {
         BridgeSession {
             request,
+            unread: None,
             body,
             body_read: first.data.len(),
             is_body_done: first.is_last,
@@ -68,6 +71,16 @@ impl BridgeSession {
             has_ended: false,
             is_upgraded: false,
         }
+    }
+
+    /// Has Pingora read the start of the body as it does the rest. Over HTTP/2 it gives up when it cannot send what is
+    /// in the retry buffer, though the origin may only have answered early (RFC 9113 §8.1).
+    pub fn with_body_unread(mut self) -> Self {
+        if let Some(data) = self.retry_buffer.as_mut().and_then(Vec::pop) {
+            self.unread = Some(Chunk { data, is_last: std::mem::take(&mut self.is_body_done) });
+            self.body_read = 0;
+        }
+        self
     }
 
     /// Whether anyone is listening makes no difference here: `PingoraProxy` ends a task that nobody needs.
@@ -131,9 +144,12 @@ impl Session for BridgeSession {
     }
 
     async fn read_body_bytes(&mut self) -> Result<Option<Bytes>> {
-        let Some(body) = self.body.as_mut().filter(|_| !self.is_body_done) else { return Ok(None) };
-        // An error and not the body's end, or the origin would take half an upload for a whole one.
-        let Chunk { data, is_last } = body.recv().await.ok_or_else(|| Error::new_down(ErrorType::ConnectionClosed))?;
+        let Chunk { data, is_last } = match (self.unread.take(), self.body.as_mut().filter(|_| !self.is_body_done)) {
+            (Some(first), _) => first,
+            // An error and not the body's end, or the origin would take half an upload for a whole one.
+            (None, Some(body)) => body.recv().await.ok_or_else(|| Error::new_down(ErrorType::ConnectionClosed))?,
+            (None, None) => return Ok(None),
+        };
         self.is_body_done = is_last;
         self.body_read += data.len();
         match &mut self.retry_buffer {
