@@ -35,6 +35,11 @@ pub struct Capacity {
 }
 
 impl Capacity {
+    /// Of a route that has only carried its usual work, at this pace.
+    pub fn of(usual_work: f64, usual: f64) -> Self {
+        Capacity { rate: usual_work / usual, usual_work, calm_for: USUAL_MEMORY, ..Capacity::default() }
+    }
+
     pub fn rate(&self) -> f64 {
         self.rate
     }

@@ -58,6 +58,10 @@ impl Ceiling {
         }
     }
 
+    pub fn hold_until(&mut self, time: Micros) {
+        self.cut_at = time;
+    }
+
     pub fn is_failing(&self) -> bool {
         self.evidence >= TELLING
     }

@@ -5,15 +5,12 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::capacity::Capacity;
-use super::ceiling::Ceiling;
-use super::demand::Demand;
-use super::pace::Pace;
-use super::slowdown::Slowdown;
+use super::learned::Learned;
+use super::stragglers::{self, Stragglers};
+use super::timing::{Answer, SLOWEST_LIKELY, Timing};
 use crate::engine::shield::rank::{Rank, Tier};
-use crate::engine::shield::tick::{TICK_SECONDS, after, since};
+use crate::engine::shield::tick::{TICK, TICK_SECONDS, after, since};
 use crate::engine::time::Micros;
 
 /// A request is overdue at twice its usual time and this many seconds more.
@@ -22,21 +19,9 @@ const OVERDUE_MARGIN: f64 = 0.05;
 const UNKNOWN_PACE: f64 = 0.1;
 /// The most that the origin's queue is taken to hold, in seconds. An abandoned request counts no longer.
 const LONGEST_QUEUE: f64 = 3.0;
-/// A pace beyond this that was first seen in a flood is taken to be mostly queue.
-const SLOWEST_LIKELY: f64 = 2.5;
-const CLEARLY_SLOWER: f64 = 0.15;
+/// In seconds: how late the origin may be in a surge while readers keep their usual rate.
+const BEARABLE_LATENESS: f64 = 0.5;
 const MAX_PROBES: f64 = 4.0;
-
-/// What a route has learned. It outlives the process.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Learned {
-    pace: Pace,
-    /// The pace was seen without a queue. One that was first seen in a flood may be mostly queue.
-    is_measured: bool,
-    capacity: Capacity,
-    ceiling: Ceiling,
-    demand: Demand,
-}
 
 /// What the whole upstream tells a lane.
 #[derive(Clone, Copy)]
@@ -80,7 +65,6 @@ pub struct Counted {
     strangers: usize,
     /// `Conditions::load` at that time.
     load: usize,
-    /// It was sent before the pace was settled. Taking only the first answers would favour the quickest.
     is_early: bool,
 }
 
@@ -99,17 +83,16 @@ pub struct Lane {
     pub learned: Learned,
     /// By number, which is the order of sending.
     counted: BTreeMap<u64, Counted>,
+    stragglers: Stragglers<Counted>,
     readers: usize,
     probes: usize,
     pub spares: usize,
     /// For strangers, and for likely readers. The fraction is a place that is used only for that part of the time.
     limits: [f64; 2],
     fraction_free_at: [Micros; 2],
-    /// Strangers are held back until the pace is measured.
-    is_draining: bool,
     /// What the process before this one is taken to have in flight still.
     inherited: f64,
-    slowdown: Slowdown,
+    timing: Timing,
     load: usize,
     pub overtaker: Overtaker,
     last_answer: Micros,
@@ -137,8 +120,10 @@ impl Lane {
     }
 
     /// Takes over from a process that had `load` in flight.
-    pub fn restore(&mut self, learned: Learned, load: usize) {
+    pub fn restore(&mut self, learned: Learned, load: usize, now: Micros) {
         (self.learned, self.inherited) = (learned, load as f64);
+        // That process also sends the requests that were waiting, so failures mean nothing until it is done.
+        self.learned.ceiling.hold_until(after(now, 1.0 + 3.0 * self.pace().unwrap_or(0.0)));
     }
 
     pub fn capacity(&self) -> &Capacity {
@@ -163,10 +148,17 @@ impl Lane {
         let ceiling = self.learned.ceiling.places(rank.is_likely_a_reader());
         let (limit, fraction_free_at) =
             (self.limit_for(rank), self.fraction_free_at[usize::from(rank.is_likely_a_reader())]);
+        if !is_reader && self.stragglers.are_too_many(&self.learned.stragglers) && self.is_surging(1.0) {
+            return None;
+        }
+        let usual_work = self.capacity().usual_work();
         let is_within_usual = is_reader
-            && self.pace().is_some()
-            && (self.readers as f64) < self.usual_room()
-            && ceiling.is_none_or(|ceiling| count < ceiling.max(self.capacity().usual_work()));
+            && self.pace().is_some_and(|usual| {
+                let lateness =
+                    if self.is_surging(1.0) { self.capacity().lateness().clamp(0.0, BEARABLE_LATENESS) } else { 0.0 };
+                (self.readers as f64) < self.learned.usual_room() + (usual_work * lateness / usual).floor()
+            })
+            && ceiling.is_none_or(|ceiling| count < ceiling.max(usual_work + usual_work.sqrt() / 2.0));
         if count + 1.0 <= limit || (count < limit && now >= fraction_free_at) || is_within_usual {
             return Some(Place::Earned);
         }
@@ -192,21 +184,22 @@ impl Lane {
     pub fn count(&mut self, number: u64, place: Place, rank: Rank, path: u64, now: Micros) {
         let (others, strangers) = (self.counted.len(), self.counted.len() - self.readers);
         let (is_reader, fraction) = (rank.tier == Tier::Reader, self.limit_for(rank) - others as f64);
-        if !is_reader && fraction > 0.0 && fraction < 1.0 {
+        if is_reader {
+            self.stragglers.note_reader();
+        } else if fraction > 0.0 && fraction < 1.0 {
             let held_for = self.pace().unwrap_or(0.0) + self.capacity().lateness().max(0.0);
             self.fraction_free_at[usize::from(rank.is_likely_a_reader())] = after(now, held_for / fraction.max(0.05));
         }
-        self.readers += usize::from(is_reader);
-        self.probes += usize::from(place == Place::Probe);
-        self.spares += usize::from(place == Place::Spare);
-        let (load, is_early) = (self.load, !self.learned.pace.is_settled());
-        self.counted.insert(
+        let (load, is_early) =
+            (self.load, self.pace().is_none() || (!self.learned.pace.is_settled() && now > self.last_full + TICK));
+        self.insert(
             number,
             Counted { sent: now, path, place, is_reader, is_abandoned: false, others, strangers, load, is_early },
         );
     }
 
     pub fn uncount(&mut self, number: u64) -> Option<Counted> {
+        self.stragglers.remove(number);
         let request = self.counted.remove(&number)?;
         self.readers -= usize::from(request.is_reader);
         self.probes -= usize::from(request.place == Place::Probe);
@@ -233,19 +226,32 @@ impl Lane {
 
     pub fn answered(&mut self, number: u64, sent: Micros, now: Micros) {
         let seconds = since(sent, now);
+        let is_calm = !self.is_surging(seconds) && self.last_full < sent;
+        self.stragglers.answered(number, seconds, &mut self.learned.stragglers, is_calm);
+        if self.learned.quick_pace().is_none_or(|quick| seconds < 2.0 * quick + OVERDUE_MARGIN) {
+            self.stragglers.note_quick_answer(now);
+        }
         let Some(request) = self.uncount(number) else {
             if self.pace().is_none() {
                 self.learned.pace.learn(seconds);
             }
             return;
         };
-        let shows_pace = self.learn_pace(&request, seconds);
+        let answer = Answer {
+            number,
+            seconds,
+            others: (request.others + self.inherited.ceil() as usize, self.counted.len()),
+            met_strangers: request.strangers > 0,
+            was_full: self.last_full >= request.sent,
+            is_early: request.is_early,
+        };
+        let shows_pace = self.timing.learn(&mut self.learned, &answer);
         let Learned { pace, capacity, ceiling, .. } = &mut self.learned;
         let weight = pace.weight_of(seconds);
         capacity.note_lateness(if shows_pace { 0.0 } else { seconds - pace.seconds().unwrap_or(seconds) }, weight);
         ceiling.answered(request.others, self.last_full >= sent);
         if weight >= 1.0 {
-            self.slowdown.note(seconds, (request.load, self.load));
+            self.timing.slowdown.note(seconds, (request.load, self.load));
         }
         (self.answers, self.last_answer) = (self.answers + weight, now);
         if weight >= 1.0 && number > self.overtaker.0 {
@@ -256,31 +262,19 @@ impl Lane {
     /// `elsewhere` is the upstream's last overtaker, which stands in while the route has had no answer.
     pub fn tick(&mut self, elsewhere: Overtaker, is_overloaded: bool, now: Micros) {
         self.forget_overtaken(if self.pace().is_some() { self.overtaker } else { elsewhere }, now);
+        self.watch_stragglers(now);
         self.inherited = (self.inherited - (self.capacity().rate() * TICK_SECONDS).max(0.05)).max(0.0);
         let (was_full, answers) = (std::mem::take(&mut self.was_full), std::mem::take(&mut self.answers));
         let (usual, oldest) = (self.pace(), self.counted.values().next().map(|oldest| oldest.sent));
-        let Learned { pace, capacity, ceiling, demand, is_measured } = &mut self.learned;
+        let Learned { capacity, ceiling, demand, .. } = &mut self.learned;
         demand.tick(usual.unwrap_or(UNKNOWN_PACE), !was_full && !ceiling.is_failing());
         ceiling.tick(demand);
-        if let Some(usual) = usual {
+        if let Some(usual) = usual.filter(|_| self.inherited == 0.0) {
             let silence = oldest.map_or(0.0, |oldest| since(oldest.max(self.last_answer), now));
-            if self.inherited == 0.0 {
-                capacity.tick(
-                    answers,
-                    usual,
-                    was_full,
-                    was_full
-                        && silence > 3.0 * usual + if demand.has_surged_within(silence) { 1.0 } else { SLOWEST_LIKELY },
-                );
-            }
-            let is_urgent = capacity.rate() < capacity.usual_work() / usual;
-            if let Some(seconds) = self.slowdown.tick(usual + Capacity::allowed_wait(usual, true), is_urgent, now) {
-                (*pace, *is_measured) = (Pace::of(seconds), true);
-                capacity.forget_lateness();
-            }
+            let longest_silence = 3.0 * usual + if demand.has_surged_within(silence) { 1.0 } else { SLOWEST_LIKELY };
+            capacity.tick(answers, usual, was_full, was_full && silence > longest_silence);
         }
-        let is_doubtful = capacity.is_saturated() || usual.is_some_and(|usual| usual > SLOWEST_LIKELY);
-        self.is_draining = !*is_measured && (self.is_draining || (is_overloaded && is_doubtful));
+        self.timing.tick(&mut self.learned, is_overloaded, now);
     }
 
     pub fn set_limits(&mut self, conditions: Conditions) {
@@ -291,7 +285,7 @@ impl Lane {
             Some(wait) => (rate * (usual + wait) + conditions.share / 2.0, conditions.share + rate * wait),
             None => ((rate * (usual + Capacity::allowed_wait(usual, false))).max(1.0), 0.0),
         };
-        self.limits = if self.is_draining { [1.0, 2.0] } else { [limit, limit + margin] };
+        self.limits = if self.timing.is_draining { [1.0, 2.0] } else { [limit, limit + margin] };
     }
 
     fn limit_for(&self, rank: Rank) -> f64 {
@@ -299,42 +293,29 @@ impl Lane {
         self.learned.ceiling.places(rank.is_likely_a_reader()).map_or(limit, |ceiling| ceiling.min(limit))
     }
 
-    /// The places that readers keep, whatever holds the rest.
-    fn usual_room(&self) -> f64 {
-        (1.5 * self.capacity().usual_work() + 1.0).floor()
+    fn insert(&mut self, number: u64, request: Counted) {
+        self.readers += usize::from(request.is_reader);
+        self.probes += usize::from(request.place == Place::Probe);
+        self.spares += usize::from(request.place == Place::Spare);
+        self.counted.insert(number, request);
     }
 
-    /// Only an answer that can have met no queue shows the pace. Returns whether this one does.
-    fn learn_pace(&mut self, request: &Counted, seconds: f64) -> bool {
-        let usual_room = self.usual_room();
-        let Learned { pace, is_measured, capacity, demand, .. } = &mut self.learned;
-        let (was_full, usual_work) = (self.last_full >= request.sent, capacity.usual_work());
-        if self.is_draining {
-            let was_alone = request.strangers == 0 && (request.others as f64) < usual_room.max(3.0);
-            if was_alone {
-                (*pace, *is_measured) = (Pace::of(seconds), true);
+    fn is_surging(&self, within: f64) -> bool {
+        self.learned.demand.has_surged_within(within.max(1.0))
+    }
+
+    fn watch_stragglers(&mut self, now: Micros) {
+        let is_calm = !self.is_surging(1.0);
+        let slower = self.stragglers.tick(&mut self.learned.stragglers, is_calm, now);
+        if self.stragglers.share_the_workers(now) || !self.is_surging(stragglers::COUNT_FOR) {
+            self.learned.judge_as_usual();
+        } else if let Some(seconds) = slower.filter(|slower| self.pace().is_some_and(|usual| *slower > 3.0 * usual)) {
+            self.learned.judge_by_stragglers(seconds);
+            self.overtaker = Overtaker::default();
+            for (number, request) in self.stragglers.take_all() {
+                self.insert(number, Counted { is_early: false, ..request });
             }
-            return was_alone;
         }
-        let is_at_ease =
-            request.others as f64 <= usual_work && self.inherited == 0.0 && !capacity.is_saturated() && !was_full;
-        let stayed_at_ease = request.others.max(self.counted.len()) as f64 + 1.0 <= usual_work;
-        let is_first = request.is_early && pace.seconds().is_none_or(|usual| !was_full || seconds < 1.4 * usual);
-        if is_first || is_at_ease || stayed_at_ease {
-            pace.learn(seconds);
-            *is_measured |= !was_full;
-            return true;
-        }
-        // With no surge to blame, the origin is taken to have slowed. Should it be a queue, a drain will show that.
-        let is_slower = pace
-            .seconds()
-            .is_some_and(|usual| (usual + CLEARLY_SLOWER..SLOWEST_LIKELY).contains(&seconds) && seconds > 1.2 * usual);
-        let has_slowed = is_slower && !capacity.is_saturated() && !demand.has_surged_within(seconds + 0.5);
-        if has_slowed {
-            *is_measured &= request.others as f64 <= usual_room;
-            pace.learn(seconds);
-        }
-        has_slowed
     }
 
     fn forget_overtaken(&mut self, Overtaker(latest, seconds): Overtaker, now: Micros) {
@@ -348,7 +329,11 @@ impl Lane {
         let gone: Vec<u64> = self.counted.iter().filter(is_gone).map(|(number, _)| *number).collect();
         for number in gone {
             // The origin may have finished it at any time since it was sent.
-            let age = self.uncount(number).map_or(0.0, |request| since(request.sent, now));
+            let Some(request) = self.uncount(number) else { continue };
+            let age = since(request.sent, now);
+            if !request.is_abandoned {
+                self.stragglers.add(number, request, now);
+            }
             self.answers += if number < latest { (2.0 * seconds / age.max(1e-6)).min(1.0) } else { 0.0 };
         }
     }

@@ -5,18 +5,21 @@ mod ceiling;
 mod demand;
 mod flights;
 mod lane;
+mod learned;
 mod pace;
 mod queue;
 mod slowdown;
+mod stragglers;
 mod terms;
+mod timing;
 mod waiting;
 
 use std::collections::BTreeMap;
 
 use slab::Slab;
 
-pub use self::lane::Learned;
 use self::lane::{Conditions, Lane, Overtaker, Place};
+pub use self::learned::Learned;
 use self::queue::{Queue, Waiter};
 pub use self::terms::{Admission, Outlook, Rules, SavedRoute, Slot, Strain, Target, Turn};
 use crate::engine::shield::rank::{Class, Rank};
@@ -25,7 +28,8 @@ use crate::engine::time::{Micros, SECOND};
 /// The places of an upstream that nothing is known of, in its first seconds. With the probes they make 64.
 const COLD_PLACES: f64 = 60.0;
 const COLD_FOR: Micros = 5 * SECOND;
-/// Spare places hold this many seconds of work, within these bounds. A route that has not answered yet has its own.
+/// Spare places hold this many seconds of work, within these bounds. A route that has not answered yet has
+/// its own, or as many as the others usually take.
 const SPARE_WORK: f64 = 2.0;
 const SPARE_PLACES: (f64, f64) = (2.0, 48.0);
 const SPARE_FOR_THE_UNKNOWN: f64 = 16.0;
@@ -172,7 +176,7 @@ impl<W> ConcurrencyLimiter<W> {
 
     pub fn restore(&mut self, saved: Vec<SavedRoute>, nodes: usize, now: Micros) {
         for SavedRoute { route, load, learned } in saved {
-            self.route(route, now).lane.restore(learned, load);
+            self.route(route, now).lane.restore(learned, load, now);
             self.cold_until = Some(now);
         }
         self.set_limits(nodes, 0, now);
@@ -234,7 +238,10 @@ impl<W> ConcurrencyLimiter<W> {
             Some(usual) => (SPARE_WORK / usual).clamp(SPARE_PLACES.0, SPARE_PLACES.1),
             None if self.conditions.quickest_saturated.is_some() => 2.0 * SPARE_PLACES.0,
             None if is_cold => COLD_PLACES,
-            None => SPARE_FOR_THE_UNKNOWN,
+            None => SPARE_FOR_THE_UNKNOWN.max(
+                self.routes.values().map(|route| route.lane.capacity().usual_work()).sum::<f64>()
+                    / self.conditions.share,
+            ),
         };
         places * self.conditions.share
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::lane::Learned;
+use super::learned::Learned;
 use super::queue::Ticket;
 use crate::engine::time::Micros;
 

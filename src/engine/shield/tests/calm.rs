@@ -60,11 +60,18 @@ fn a_node_that_starts_under_heavy_ordinary_traffic_turns_nobody_away() {
 }
 
 #[test]
+fn a_cold_start_under_load_does_not_take_the_quickest_answers_for_the_pace() {
+    let origin = Origin { latency: 0.6, spread: 0.3, ..ROOMY };
+
+    assert_all(readers_and(&[Crowd::readers(100.0, Cookies::Kept)], origin, 8.0).runs(8), nothing_changed);
+}
+
+#[test]
 fn an_origin_that_slows_until_it_cannot_carry_its_usual_traffic_is_kept_working() {
     let origin = Origin { slows: (ONSET, 8.0), ..Origin::USUAL };
 
     // It now carries 40 requests a second. With no budget its queue would grow for ever, and all would be late.
     assert_all(readers_and(&[], origin, 40.0).runs(4), |run| {
-        run.rises.len() == 1 && run.share(0, 30.0, &[Fate::Served, Fate::Late]) > 0.3 && run.limits[39] < 64
+        run.rises.len() == 1 && run.share(0, 30.0, &[Fate::Served, Fate::Late]) > 0.3 && run.backlog <= 120
     });
 }

@@ -88,6 +88,29 @@ fn a_browser_with_no_javascript_gets_in_by_waiting_past_bots_that_do_not_wait() 
 }
 
 #[test]
+fn files_that_need_no_worker_do_not_hide_how_slow_the_pages_are() {
+    // In the second, the origin's own cache has every page that readers ask for, so the first slow ones are a surprise.
+    for (path, backlog) in [("/article", 120), ("/quick", 340)] {
+        let mut scenario = flood(SLOW, 20.0, Look::Browser, 15.0);
+        (scenario.crowds[0].path, scenario.crowds[1].path) = (path, path);
+        scenario.crowds.push(Crowd { path: "/quick", ..Crowd::readers(150.0, Cookies::Kept) });
+
+        assert_all(scenario.runs(20), |run| {
+            run.served(0).min(run.served(3)) >= 0.85 && run.rises[0] > ONSET && run.backlog <= backlog
+        });
+    }
+}
+
+#[test]
+fn a_route_with_quick_and_slow_pages_is_calm_until_it_is_flooded_with_the_slow() {
+    let mut scenario = flood(Origin::USUAL, 3.0, Look::Own, 15.0);
+    scenario.crowds[2].path = "/heavy";
+    scenario.crowds.push(Crowd { path: "/heavy", ..Crowd::readers(4.0, Cookies::Kept) });
+
+    assert_all(scenario.runs(20), |run| run.served(0) >= 0.95 && run.rises[0] > ONSET);
+}
+
+#[test]
 fn sixty_long_polls_shed_nobody() {
     for origin in [Origin::USUAL, SLOW] {
         let polls = Crowd { path: "/poll", during: ONSET..ONSET + 1.0, ..Crowd::first_timers(60.0) };

@@ -10,7 +10,8 @@ const USUAL: &str =
 const LEARNED: &str = r#"{"pace":{"sum":1.0,"weight":4.0,"samples":16},"is_measured":true,
     "capacity":{"rate":100.0,"usual_work":5.0,"calm_for":30.0,"saturated_for":500.0,"lateness":0.1,"on_pace_for":0.0},
     "ceiling":{"places":null,"evidence":0.0,"answers_since_cut":0.0},
-    "demand":{"present":900.0,"usual":20.0,"calm_for":30.0,"quiet_for":0.0}}"#;
+    "demand":{"present":900.0,"usual":20.0,"calm_for":30.0,"quiet_for":0.0},
+    "stragglers":{"pace":{"sum":0.0,"weight":0.0,"samples":0},"work":0.0,"calm_for":30.0},"set_aside":null}"#;
 
 #[test]
 fn a_saved_memory_restores_readers_pressure_and_the_budget() {
