@@ -33,7 +33,7 @@ access: {allow: [], deny: []}
 # With several nodes, point them all at one Redis and they share budgets and bans.
 # redis: {url: redis://127.0.0.1:6379}
 
-# Bans outlive a restart if they have somewhere to be written.
+# Bans and the shield's readers outlive a restart if they have somewhere to be written.
 # state_dir: /var/lib/tanggul
 
 # `tanggul key new acme --tier partner` prints a key and the entry to put here.

@@ -90,7 +90,7 @@ fn dispatch(command: Command) -> Result<(), Failure> {
         Command::Shield { mode, admin } => {
             admin.show("POST", "shield", serde_json::to_value(ShieldRequest { mode }).ok(), |state: ShieldState| {
                 format!(
-                    "The shield is set to {}, until a restart or until the file's mode changes.",
+                    "The shield is set to {}, until the file's mode changes or a node restarts with no `state_dir`.",
                     config::printable(&state.mode)
                 )
             })?;

@@ -19,7 +19,7 @@ section! {
     pub struct Config {
         /// Threads that serve traffic. Default: one for each core.
         threads: Option<Count<1, 1024>>,
-        /// A folder in which bans outlive a restart. Default: memory only.
+        /// A folder in which bans and the shield's memory outlive a restart. Default: memory only.
         state_dir: Option<PathBuf>,
         /// How many buckets a node keeps. When the table is full, the fullest buckets go first.
         max_tracked_keys: Count = "1000000",

@@ -12,6 +12,11 @@ fn readers_from_before_keep_their_place_while_a_stranger_is_challenged() {
     let site = Site::start();
     let node = site.node_with_budget(ONE_PLACE, "shield: {mode: auto}");
     let cookie = cookie_of(&page(&node, "/", "127.0.0.2").send());
+    for _ in 0..2 {
+        // Requests closer together are one visit.
+        std::thread::sleep(Duration::from_millis(1100));
+        page(&node, "/", "127.0.0.2").header("Cookie", &cookie).send();
+    }
     press(&node);
 
     let by_address = in_background(page(&node, "/a", "127.0.0.2"));
@@ -26,7 +31,7 @@ fn readers_from_before_keep_their_place_while_a_stranger_is_challenged() {
     assert_eq!(node.metric(r#"tanggul_shield_requests_total{class="known",outcome="admitted"}"#), 2.0);
     assert_eq!(node.metric(r#"tanggul_shield_requests_total{class="stranger",outcome="challenged"}"#), 1.0);
     assert_eq!(node.metric(r#"tanggul_requests_total{decision="challenged"}"#), 1.0);
-    let log = node.access_log(6);
+    let log = node.access_log(8);
     let line = log.iter().find(|line| line["decision"] == "challenged").unwrap();
     assert_eq!((&line["shield"], &line["status"]), (&"stranger".into(), &503.into()));
     node.await_log("the shield has stood down");
@@ -95,6 +100,6 @@ fn a_floods_signature_is_logged_with_both_shares_and_reaches_the_fleet() {
     let state = other.admin("GET", "/api/v1/shield").send().json();
     assert_eq!(state["signatures"][0]["description"], r#"user_agent="flood""#);
     super::order(&other, "always");
-    assert_eq!(bot(&other).status(), 200, "a suspect is served while there is room");
+    assert_eq!(bot(&other).from("127.0.0.6").status(), 200, "a suspect is served while there is room");
     assert_eq!(other.metric(r#"tanggul_shield_requests_total{class="suspect"}"#), 1.0);
 }

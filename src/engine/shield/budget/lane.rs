@@ -22,6 +22,7 @@ const LONGEST_QUEUE: f64 = 3.0;
 /// In seconds: how late the origin may be in a surge while readers keep their usual rate.
 const BEARABLE_LATENESS: f64 = 0.5;
 const MAX_PROBES: f64 = 4.0;
+const PATHS: usize = 32;
 
 /// What the whole upstream tells a lane.
 #[derive(Clone, Copy)]
@@ -86,6 +87,7 @@ pub struct Lane {
     stragglers: Stragglers<Counted>,
     readers: usize,
     probes: usize,
+    answered_paths: [u64; PATHS],
     pub spares: usize,
     /// For strangers, and for likely readers. The fraction is a place that is used only for that part of the time.
     limits: [f64; 2],
@@ -165,12 +167,14 @@ impl Lane {
         (ceiling.is_none_or(|ceiling| count + 1.0 <= ceiling) && has_spare()).then_some(Place::Spare)
     }
 
-    /// The path on which the lane is stuck, if a request for another should be sent as a probe.
-    pub fn stuck_on(&self, conditions: Conditions, now: Micros) -> Option<u64> {
-        let (oldest, overdue) = (self.counted.values().next()?, self.overdue_after(0.0));
-        ((self.probes as f64) < MAX_PROBES * conditions.share
-            && since(oldest.sent.max(self.last_answer), now) > overdue)
-            .then_some(oldest.path)
+    /// Which paths may be sent as a probe, if the lane is stuck. Long polls can each have a path of their own, so the
+    /// last probe is kept for one that has been answered.
+    pub fn probes_for(&self, conditions: Conditions, now: Micros) -> Option<impl Fn(u64) -> bool> {
+        let (oldest, most) = (self.counted.values().next()?, MAX_PROBES * conditions.share);
+        let is_stuck = since(oldest.sent.max(self.last_answer), now) > self.overdue_after(0.0);
+        let (probes, was_answered) = (self.probes as f64, |path| self.answered_paths[path as usize % PATHS] == path);
+        (is_stuck && probes < most + 1.0)
+            .then_some(move |path| path != oldest.path && (probes < most || was_answered(path)))
     }
 
     pub fn note_demand(&mut self) {
@@ -237,6 +241,7 @@ impl Lane {
             }
             return;
         };
+        self.answered_paths[request.path as usize % PATHS] = request.path;
         let answer = Answer {
             number,
             seconds,

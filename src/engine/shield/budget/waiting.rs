@@ -37,11 +37,10 @@ impl<W> ConcurrencyLimiter<W> {
 
     pub(super) fn probe(&mut self, id: u64, now: Micros, wake: impl FnMut(W, Slot)) {
         let route = &self.routes[&id];
-        let Some(stuck_on) = route.lane.stuck_on(self.conditions, now).filter(|_| self.is_under_the_cap(route)) else {
-            return;
-        };
-        if let Some((ticket, _)) = route.queue.waiters.iter().find(|(_, waiter)| waiter.path != stuck_on) {
-            self.admit(Turn(id, *ticket), Place::Probe, now, wake);
+        let wanted = route.lane.probes_for(self.conditions, now).filter(|_| self.is_under_the_cap(route));
+        let probe = wanted.and_then(|wanted| route.queue.waiters.iter().find(|(_, waiter)| wanted(waiter.path)));
+        if let Some(ticket) = probe.map(|(ticket, _)| *ticket) {
+            self.admit(Turn(id, ticket), Place::Probe, now, wake);
         }
     }
 
