@@ -9,8 +9,8 @@ import argparse
 import json
 import os
 import re
-import statistics
 import socket
+import statistics
 import subprocess
 import sys
 import tempfile

@@ -86,8 +86,7 @@ def call(address, name, ca=None):
             got.append(reply)
         else:
             done = channel.unary_stream(path)(b"hi", timeout=30)
-            for message in done:
-                got.append(message)
+            got.extend(done)
     except grpc.RpcError as error:
         done = error
     result = {"code": done.code().name, "details": done.details(), "trailers": dict(done.trailing_metadata() or ())}

@@ -365,7 +365,8 @@ impl Simulation<'_> {
 
     fn answer(&mut self, id: usize, has_failed: bool) {
         if self.visits[id].has_left {
-            return drop(self.visits.remove(id));
+            self.visits.remove(id);
+            return;
         }
         let (visit, path, mut woken) = (&self.visits[id], self.crowd(id).path, Vec::new());
         self.nodes[visit.node]
