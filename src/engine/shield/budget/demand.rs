@@ -19,6 +19,11 @@ pub struct Demand {
 }
 
 impl Demand {
+    /// Of a route that nobody has asked for in calm.
+    pub fn none() -> Self {
+        Demand { calm_for: USUAL_MEMORY, ..Demand::default() }
+    }
+
     pub fn note(&mut self) {
         self.in_this_tick = self.in_this_tick.saturating_add(1);
     }

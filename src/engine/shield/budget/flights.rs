@@ -1,9 +1,10 @@
 //! A request's time in flight, from its admission until its place is free.
 
+use super::brake::{LONGEST_WORK, Mean};
 use super::lane::{Lane, Place};
 use super::terms::{Slot, Target};
 use super::{ConcurrencyLimiter, Flight, Route};
-use crate::engine::shield::rank::Rank;
+use crate::engine::shield::rank::{Rank, Tier};
 use crate::engine::shield::tick::since;
 use crate::engine::time::Micros;
 
@@ -36,6 +37,7 @@ impl<W> ConcurrencyLimiter<W> {
 
     /// Notes the head of the origin's answer, or that there is none, and hands a place that is now free to `wake`.
     pub fn answered(&mut self, slot: Slot, has_failed: bool, now: Micros, wake: impl FnMut(W, Slot)) {
+        self.note_fare(slot, has_failed, now);
         let conditions = self.conditions;
         self.with_flight(slot, |flight, lane| match flight.answered.replace(now) {
             Some(before) => flight.answered = Some(before),
@@ -91,6 +93,7 @@ impl<W> ConcurrencyLimiter<W> {
         self.spares += usize::from(place == Place::Spare);
         let (id, route) = (self.numbered, self.route(target.route, now));
         route.in_flight += 1;
+        route.brake.unanswered += usize::from(rank.tier == Tier::Newcomer);
         route.lane.count(id, place, rank, target.path, now);
         let flight = Flight {
             id,
@@ -103,6 +106,41 @@ impl<W> ConcurrencyLimiter<W> {
             is_uploading: false,
         };
         Slot(self.flights.insert(flight), id, target)
+    }
+
+    fn note_fare(&mut self, slot: Slot, has_failed: bool, now: Micros) {
+        let flight = self.flights.get(slot.0).filter(|_| self.awaits_answer(slot));
+        let Some((flight, Route { brake, .. })) = flight.zip(self.routes.get_mut(&slot.2.route)) else { return };
+        let (seconds, is_newcomer) = (since(flight.sent, now), flight.rank.tier == Tier::Newcomer);
+        brake.unanswered = brake.unanswered.saturating_sub((is_newcomer && seconds < LONGEST_WORK).into());
+        match () {
+            () if has_failed => {}
+            () if self.is_calm => self.fares.in_calm.note(seconds, 256.0),
+            () if is_newcomer => brake.newcomers.note(seconds, 8.0),
+            () => self.fares.readers.note(seconds, 16.0),
+        }
+    }
+
+    pub(super) fn set_brakes(&mut self, is_raised: bool, now: Micros) {
+        if self.is_calm {
+            self.fares.readers = Mean::default();
+            return self.routes.values_mut().for_each(|route| route.brake.release());
+        }
+        self.routes.values_mut().for_each(|route| route.brake.unanswered = 0);
+        for (_, flight) in self.flights.iter().filter(|(_, flight)| flight.rank.tier == Tier::Newcomer) {
+            if flight.answered.is_none() && !flight.is_uploading && since(flight.sent, now) < LONGEST_WORK {
+                self.routes.entry(flight.target.route).and_modify(|route| route.brake.unanswered += 1);
+            }
+        }
+        // A process that began in the flood has seen no calm.
+        let quickest = || self.routes.values().filter_map(|route| route.lane.learned.quick_pace()).reduce(f64::min);
+        if let Some((usual, readers)) =
+            self.fares.in_calm.seconds().or_else(quickest).zip(self.fares.readers.seconds()).filter(|_| is_raised)
+        {
+            for Route { brake, lane, .. } in self.routes.values_mut() {
+                brake.tick(usual, readers, lane.is_surging(1.0), now);
+            }
+        }
     }
 
     fn with_flight(&mut self, slot: Slot, action: impl FnOnce(&mut Flight, &mut Lane)) {

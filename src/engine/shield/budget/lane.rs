@@ -305,16 +305,18 @@ impl Lane {
         self.counted.insert(number, request);
     }
 
-    fn is_surging(&self, within: f64) -> bool {
+    pub fn is_surging(&self, within: f64) -> bool {
         self.learned.demand.has_surged_within(within.max(1.0))
     }
 
     fn watch_stragglers(&mut self, now: Micros) {
         let is_calm = !self.is_surging(1.0);
         let slower = self.stragglers.tick(&mut self.learned.stragglers, is_calm, now);
+        // Where all answers are late, the stragglers are only the latest.
+        let usual = self.pace().filter(|usual| !self.capacity().is_late(*usual));
         if self.stragglers.share_the_workers(now) || !self.is_surging(stragglers::COUNT_FOR) {
             self.learned.judge_as_usual();
-        } else if let Some(seconds) = slower.filter(|slower| self.pace().is_some_and(|usual| *slower > 3.0 * usual)) {
+        } else if let Some(seconds) = slower.filter(|slower| usual.is_some_and(|usual| *slower > 3.0 * usual)) {
             self.learned.judge_by_stragglers(seconds);
             self.overtaker = Overtaker::default();
             for (number, request) in self.stragglers.take_all() {

@@ -1,5 +1,6 @@
 //! What one upstream has in flight, and who goes next when that is all that it can carry.
 
+mod brake;
 mod capacity;
 mod ceiling;
 mod demand;
@@ -18,6 +19,8 @@ use std::collections::BTreeMap;
 
 use slab::Slab;
 
+use self::brake::{Brake, Fares};
+use self::demand::Demand;
 use self::lane::{Conditions, Lane, Overtaker, Place};
 pub use self::learned::Learned;
 use self::queue::{Queue, Waiter};
@@ -37,6 +40,8 @@ const SPARE_FOR_THE_UNKNOWN: f64 = 16.0;
 const STANDING_WAIT: f64 = 0.1;
 /// A route that takes longer than this gives its places back too rarely to be let have all of `max_concurrent`.
 const SLOW_ROUTE: f64 = 0.2;
+/// The seconds after a surge until an upstream is calm.
+const CALM_AFTER: f64 = 5.0;
 const ROUTE_ACTIVE_FOR: Micros = 10 * SECOND;
 const ROUTE_KEPT_FOR: Micros = 86_400 * SECOND;
 
@@ -52,6 +57,9 @@ pub struct ConcurrencyLimiter<W> {
     cold_until: Option<Micros>,
     numbered: u64,
     strain: Strain,
+    fares: Fares,
+    /// The shield is down, and no route is asked for more than usual.
+    is_calm: bool,
 }
 
 struct Flight {
@@ -69,8 +77,15 @@ struct Flight {
 struct Route<W> {
     lane: Lane,
     queue: Queue<W>,
+    brake: Brake,
     in_flight: usize,
     last_asked: Micros,
+}
+
+impl<W> Route<W> {
+    fn new(last_asked: Micros) -> Self {
+        Route { lane: Lane::default(), queue: Queue::default(), brake: Brake::default(), in_flight: 0, last_asked }
+    }
 }
 
 impl<W> Default for ConcurrencyLimiter<W> {
@@ -85,6 +100,8 @@ impl<W> Default for ConcurrencyLimiter<W> {
             cold_until: None,
             numbered: 0,
             strain: Strain::default(),
+            fares: Fares::default(),
+            is_calm: true,
         }
     }
 }
@@ -150,6 +167,8 @@ impl<W> ConcurrencyLimiter<W> {
         }
         self.spares = self.routes.values().map(|route| route.lane.spares).sum();
         self.set_limits(outlook.nodes, outlook.load_elsewhere, now);
+        self.is_calm = !outlook.is_raised && !self.routes.values().any(|route| route.lane.is_surging(CALM_AFTER));
+        self.set_brakes(outlook.is_raised, now);
         self.admit_waiting(now, &mut wake);
 
         let is_capped = self.rules.max_concurrent.is_some_and(|max| self.flights.len() >= max);
@@ -192,18 +211,17 @@ impl<W> ConcurrencyLimiter<W> {
     }
 
     pub fn adopt(&mut self, route: u64, learned: &Learned, now: Micros) {
-        let new = || Route {
-            lane: Lane::default(),
-            queue: Queue::default(),
-            in_flight: 0,
-            last_asked: now - ROUTE_ACTIVE_FOR,
-        };
-        self.routes.entry(route).or_insert_with(new).lane.adopt(learned);
+        self.routes.entry(route).or_insert_with(|| Route::new(now - ROUTE_ACTIVE_FOR)).lane.adopt(learned);
     }
 
     fn route(&mut self, id: u64, now: Micros) -> &mut Route<W> {
-        let new = || Route { lane: Lane::default(), queue: Queue::default(), in_flight: 0, last_asked: now };
-        self.routes.entry(id).or_insert_with(new)
+        self.routes.entry(id).or_insert_with(|| {
+            let mut route = Route::new(now);
+            if self.cold_until.is_some_and(|until| now > until) {
+                route.lane.learned.demand = Demand::none();
+            }
+            route
+        })
     }
 
     fn note_demand(&mut self, id: u64, now: Micros) {
@@ -252,6 +270,9 @@ impl<W> ConcurrencyLimiter<W> {
         }
         if !self.rules.adaptive {
             return Some(Place::Earned);
+        }
+        if !route.brake.allows(rank) {
+            return None;
         }
         let has_spare =
             || (self.spares as f64) < self.spare(route, now) || (route.lane.load() == 0 && route.lane.pace().is_none());

@@ -73,17 +73,19 @@ impl<W> ConcurrencyLimiter<W> {
 
     /// Those whose wait has run out, and those so far back that it would.
     pub(super) fn turn_away_the_hopeless(&mut self, id: u64, is_raised: bool, is_capped: bool, now: Micros) {
-        let rules = self.rules;
+        let (rules, is_calm) = (self.rules, self.is_calm);
         let Some(Route { lane, queue, .. }) = self.routes.get_mut(&id) else { return };
         let (usual, rate) = (lane.pace().unwrap_or(0.0), lane.capacity().rate());
+        // At usual demand a queue is chance or a stall, and will pass.
+        let is_bounded = lane.is_bounded() && (!is_calm || queue.is_overloaded(now));
         let longest = match (rules.max_wait, lane.pace()) {
             (Some(max_wait), _) => since(0, max_wait),
             _ if !rules.adaptive => 1.0,
             // Until the origin shows distress, its limit is still growing.
-            (None, Some(usual)) if lane.is_bounded() || is_capped || is_raised => (3.0 * usual).max(1.0),
+            (None, Some(usual)) if is_bounded || is_capped || is_raised => (3.0 * usual).max(1.0),
             _ => (3.0 * usual).max(FIRST_WAIT),
         };
-        if rules.adaptive && lane.is_bounded() && queue.waiters.len() as f64 > rate * longest / 2.0 + 2.0 {
+        if rules.adaptive && is_bounded && queue.waiters.len() as f64 > rate * longest / 2.0 + 2.0 {
             queue.note_overload(usual, now);
         }
         let is_overloaded = rules.adaptive && queue.is_overloaded(now);

@@ -111,6 +111,24 @@ fn a_route_with_quick_and_slow_pages_is_calm_until_it_is_flooded_with_the_slow()
 }
 
 #[test]
+fn a_flood_of_slow_pages_leaves_workers_free_for_the_readers_quick_ones() {
+    for path in ["/search", "/heavy"] {
+        let mut scenario = flood(Origin { workers: 8, heavy: 30.0, ..Origin::USUAL }, 0.4, Look::Browser, 25.0);
+        scenario.crowds[2].path = path;
+
+        assert_all(scenario.runs(4), |run| run.share(0, ONSET + 12.0, &[Fate::Served]) >= 0.95);
+    }
+}
+
+#[test]
+fn slow_pages_that_meet_by_chance_cost_hardly_anyone() {
+    let crowds = [Crowd::readers(31.5, Cookies::Kept), Crowd { path: "/heavy", ..Crowd::readers(3.5, Cookies::Kept) }];
+    let scenario = Scenario::new(Origin { workers: 8, latency: 0.02, heavy: 60.0, ..Origin::USUAL }, crowds, 120.0);
+
+    assert!(scenario.runs(12).map(|run| run.turned_away()).sum::<usize>() <= 50, "of 50,000");
+}
+
+#[test]
 fn sixty_long_polls_shed_nobody() {
     for origin in [Origin::USUAL, SLOW] {
         let polls = Crowd { path: "/poll", during: ONSET..ONSET + 1.0, ..Crowd::first_timers(60.0) };

@@ -12,12 +12,13 @@ pub enum Overload {
     Slows,
 }
 
-/// A search takes ten times as long as a page.
 #[derive(Clone, Copy, Debug)]
 pub struct Origin {
     pub workers: usize,
     /// The mean for a page.
     pub latency: f64,
+    /// A search, or a heavy page, takes this many times as long.
+    pub heavy: f64,
     /// The sigma of its log-normal spread.
     pub spread: f64,
     pub overload: Overload,
@@ -32,6 +33,7 @@ impl Origin {
     pub const USUAL: Origin = Origin {
         workers: 16,
         latency: 0.05,
+        heavy: 10.0,
         spread: 0.1,
         overload: Overload::Queues,
         slows: (0.0, 1.0),
@@ -43,7 +45,7 @@ impl Origin {
     }
 
     pub fn usual_time(&self, path: &str) -> f64 {
-        self.latency * if path.starts_with("/search") || path == "/heavy" { 10.0 } else { 1.0 }
+        self.latency * if path.starts_with("/search") || path == "/heavy" { self.heavy } else { 1.0 }
     }
 
     pub fn time_for(&self, path: &str, time: f64, random: &mut fastrand::Rng) -> f64 {
