@@ -78,6 +78,8 @@ const LEAST_DEMAND: f64 = 1.0;
 pub struct Shield {
     pub keys: ArcSwap<Keys>,
     raised: AtomicBool,
+    /// It is raised by pressure, and not only by its mode.
+    is_flooded: AtomicBool,
     /// Requests had to wait in the last tick, which may be the start of a flood.
     is_contended: AtomicBool,
     readers: Readers,
@@ -122,6 +124,7 @@ impl Shield {
         Shield {
             keys: ArcSwap::from_pointee(keys),
             raised: AtomicBool::new(false),
+            is_flooded: AtomicBool::new(false),
             is_contended: AtomicBool::new(false),
             readers: Readers::new(),
             usage: Usages::new(),
@@ -142,6 +145,10 @@ impl Shield {
         self.raised.load(Relaxed)
     }
 
+    pub fn is_flooded(&self) -> bool {
+        self.is_flooded.load(Relaxed)
+    }
+
     pub fn signatures(&self) -> Arc<Vec<Signature>> {
         self.signatures.load_full()
     }
@@ -158,6 +165,7 @@ impl Shield {
         let (is_pressed, fleets_onset) = (state.pressure.is_raised(), state.peers.flooded_since(now));
         let raised =
             mode == ShieldMode::Always || (mode != ShieldMode::Disabled && (is_pressed || fleets_onset.is_some()));
+        self.is_flooded.store(is_pressed || fleets_onset.is_some(), Relaxed);
         self.is_contended.store(strain.was_full, Relaxed);
         match (self.raised.swap(raised, Relaxed), raised) {
             (false, true) => {

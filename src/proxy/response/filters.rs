@@ -39,6 +39,10 @@ pub fn apply(ctx: &RequestContext<'_>, head: &ResponseHead<'_>, now: Micros, out
         for field in head.fields.iter().filter(|field| !is_replaced(field.name)) {
             origin_field(ctx, field, out);
         }
+        // A cache in front must not hand one reader's standing to everyone.
+        if ctx.cookie().is_some() && head.field(VOUCH_HEADER).is_some() {
+            out.put("Cache-Control", b"private");
+        }
         // RFC 9110 §6.6.1: the origin's date stands, and a response without one gets ours.
         if head.unfiltered.is_empty() && head.field("date").is_none() {
             with_http_date(now, |date| out.put("Date", date));

@@ -48,11 +48,13 @@ pub async fn admit(
     route: usize,
     miss: Option<&Lookup>,
 ) -> Step<Option<Permit>> {
-    if !has_budget(ctx, route) {
+    let (shield, mode) = (&ctx.node().shield, ctx.node().shield_controller.mode());
+    let is_long_lived = ctx.snapshot().route(route).long_lived;
+    // In a flood only likely readers take no place on such a route, or it would be the way around the budget.
+    if !(has_budget(ctx, route) || (is_long_lived && mode.acts() && shield.is_flooded())) {
         log::count_decision(ctx);
         return Continue(None);
     }
-    let (shield, mode) = (&ctx.node().shield, ctx.node().shield_controller.mode());
     let ((budget, target), expired) =
         (ctx.snapshot().budget(route, &ctx.request().path), miss.and_then(Lookup::expired));
     if !shield.is_raised()
@@ -67,6 +69,10 @@ pub async fn admit(
     }
     let standing = ctx.standing().filter(|_| mode.acts());
     let rank = standing.map_or(Rank::STRANGER, |standing| standing.rank);
+    if is_long_lived && rank.is_likely_a_reader() {
+        log::count_decision(ctx);
+        return Continue(None);
+    }
     if mode == ShieldMode::Always && rank.is_stranger() && challenge::is_possible(ctx) {
         return Break(turn_away(ctx, expired));
     }

@@ -39,6 +39,7 @@ pub fn page(ctx: &mut RequestContext<'_>, standing: &Standing, now: Micros) -> A
     let values = [
         ("refresh", if drops_cookies { "" } else { "refresh" }),
         ("seconds", &(RETURN_AFTER / SECOND).to_string()),
+        ("again", &own_url(ctx.head().target)),
         ("message", if drops_cookies { NEEDS_COOKIES } else { &waiting }),
         ("needs_cookies", NEEDS_COOKIES),
         ("challenge", &puzzle),
@@ -52,6 +53,13 @@ pub fn page(ctx: &mut RequestContext<'_>, standing: &Standing, now: Micros) -> A
     let html = html::fill(PAGE, &values);
     ctx.set_cookie(Kind::Ticket, &referer::with_ticket(&challenge.ticket, request, first));
     Answer::Page { status: 503, html }
+}
+
+/// Relative, so that it can lead nowhere else. A refresh that names no URL does nothing on a page with a fragment.
+fn own_url(target: &[u8]) -> String {
+    let target = String::from_utf8_lossy(target);
+    let path = target.split('?').next().unwrap_or_default();
+    format!("./{}", &target[path.rfind('/').map_or(0, |slash| slash + 1)..])
 }
 
 pub async fn redeem(ctx: &mut RequestContext<'_>) -> Answer {

@@ -57,12 +57,13 @@ fn a_browser_with_no_javascript_or_under_a_strict_policy_sees_its_place_and_gets
         let front = balancer(&node, &["192.0.2.1"], field);
         browser.call("Emulation.setScriptExecutionDisabled", json!({"value": !has_scripts}));
 
-        browser.open(&url("news.test", &front, "/story"));
+        browser.open(&url("news.test", &front, "//2026/story?from=/a&b=1#comments"));
 
         assert!(browser.evaluate(MESSAGE).as_str().unwrap().contains("number 1 in line"));
         browser.screenshot(if has_scripts { "challenge-under-a-policy" } else { "challenge-without-scripts" });
         browser.until(IS_IN);
-        assert_eq!(site.origin.received()[0].header("referer"), None);
+        let seen = &site.origin.received()[0];
+        assert!(seen.header("referer").is_none() && seen.target.ends_with("/2026/story?from=/a&b=1"));
     }
 }
 

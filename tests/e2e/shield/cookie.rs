@@ -77,6 +77,7 @@ fn a_reader_whom_the_origin_vouches_for_is_known_at_once_and_the_page_is_not_sha
     let [first, second] = ["127.0.0.2", "127.0.0.3"].map(|from| node.get("/account").from(from).send());
 
     assert_eq!((first.header("tanggul-vouch"), site.origin.count()), (None, 2));
+    assert!(first.headers.iter().any(|(name, value)| name.eq_ignore_ascii_case("cache-control") && value == "private"));
     assert!(cookie_of(&first).starts_with("tanggul_vouched=") && second.header("set-cookie").is_some());
     assert_eq!(page(&node, "/", "127.0.0.4").header("Cookie", &cookie_of(&first)).status(), 200);
     assert_eq!(node.metric(r#"tanggul_shield_requests_total{class="known"}"#), 1.0);

@@ -1,6 +1,6 @@
 //! Long polls, hung servers and clients that hang up, none of which is overload.
 
-use super::{ROUTES, Site, in_background};
+use super::{ROUTES, Site, in_background, press};
 use crate::support::{Node, Origin, Via, eventually};
 
 #[test]
@@ -39,6 +39,23 @@ routes: [{{match: {{paths: [/hold]}}, upstream: site, long_lived: true}}, {{upst
     site.open();
     assert!(polls.into_iter().all(|poll| poll.join().unwrap() == 200));
     eventually("the client may poll again", || poll("127.0.0.2").status() == 200);
+}
+
+#[test]
+fn in_a_flood_a_long_lived_route_is_no_way_around_the_budget() {
+    let site = Site::start();
+    let yaml = format!(
+        "upstreams: {{site: {{servers: [{}], max_concurrent: 1, max_wait: 25s}}}}
+routes: [{{match: {{paths: [/live]}}, upstream: site, long_lived: true}}, {{upstream: site}}]
+access: {{allow: [127.0.0.7]}}
+shield: {{mode: auto}}",
+        site.origin.url()
+    );
+    let node = Node::start(&site.origin, &yaml);
+
+    press(&node);
+
+    assert_eq!(["127.0.0.7", "127.0.0.8"].map(|from| node.get("/live").from(from).status()), [200, 503]);
 }
 
 #[test]
