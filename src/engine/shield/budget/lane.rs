@@ -164,7 +164,8 @@ impl Lane {
         if count + 1.0 <= limit || (count < limit && now >= fraction_free_at) || is_within_usual {
             return Some(Place::Earned);
         }
-        (ceiling.is_none_or(|ceiling| count + 1.0 <= ceiling) && has_spare()).then_some(Place::Spare)
+        let may_have_spare = !self.timing.is_draining && ceiling.is_none_or(|ceiling| count + 1.0 <= ceiling);
+        (may_have_spare && has_spare()).then_some(Place::Spare)
     }
 
     /// Which paths may be sent as a probe, if the lane is stuck. Long polls can each have a path of their own, so the
@@ -230,6 +231,12 @@ impl Lane {
 
     pub fn answered(&mut self, number: u64, sent: Micros, now: Micros) {
         let seconds = since(sent, now);
+        if self.pace().is_none() && self.stragglers.has(number) {
+            // They were overdue only by another route's pace.
+            for (number, request) in self.stragglers.take_all() {
+                self.insert(number, request);
+            }
+        }
         let is_calm = !self.is_surging(seconds) && self.last_full < sent;
         self.stragglers.answered(number, seconds, &mut self.learned.stragglers, is_calm);
         if self.learned.quick_pace().is_none_or(|quick| seconds < 2.0 * quick + OVERDUE_MARGIN) {

@@ -64,6 +64,10 @@ impl<R> Stragglers<R> {
         self.open.insert(number, (now, request));
     }
 
+    pub fn has(&self, number: u64) -> bool {
+        self.open.contains_key(&number)
+    }
+
     pub fn remove(&mut self, number: u64) -> bool {
         self.open.remove(&number).is_some()
     }

@@ -129,6 +129,17 @@ fn slow_pages_that_meet_by_chance_cost_hardly_anyone() {
 }
 
 #[test]
+fn a_slow_route_that_comes_into_use_beside_a_quick_one_is_served() {
+    for (workers, latency) in [(100, 0.34), (250, 0.2), (150, 0.1)] {
+        let origin = Origin { workers, latency, ..Origin::USUAL };
+        let searches = Crowd { path: "/search", ..Crowd::first_timers(0.016 * origin.capacity()) };
+        let crowds = [Crowd::readers(0.1 * origin.capacity(), Cookies::Kept), searches];
+
+        assert_all(Scenario::new(origin, crowds, 35.0).runs(3), |run| run.turned_away() == 0);
+    }
+}
+
+#[test]
 fn sixty_long_polls_shed_nobody() {
     for origin in [Origin::USUAL, SLOW] {
         let polls = Crowd { path: "/poll", during: ONSET..ONSET + 1.0, ..Crowd::first_timers(60.0) };
