@@ -163,9 +163,9 @@ impl Shield {
         let (mut state, mut events) = (self.state.lock(), Vec::new());
         let onset = state.pressure.tick(strain, now);
         let (is_pressed, fleets_onset) = (state.pressure.is_raised(), state.peers.flooded_since(now));
-        let raised =
-            mode == ShieldMode::Always || (mode != ShieldMode::Disabled && (is_pressed || fleets_onset.is_some()));
-        self.is_flooded.store(is_pressed || fleets_onset.is_some(), Relaxed);
+        let is_flooded = is_pressed || fleets_onset.is_some();
+        let raised = mode == ShieldMode::Always || (mode != ShieldMode::Disabled && is_flooded);
+        self.is_flooded.store(is_flooded, Relaxed);
         self.is_contended.store(strain.was_full, Relaxed);
         match (self.raised.swap(raised, Relaxed), raised) {
             (false, true) => {

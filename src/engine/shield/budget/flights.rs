@@ -66,7 +66,7 @@ impl<W> ConcurrencyLimiter<W> {
 
     /// Gives a place back. That of a request which the origin has not answered comes free in a later tick.
     pub fn release(&mut self, slot: Slot, now: Micros, wake: impl FnMut(W, Slot)) {
-        match self.flights.get(slot.0).filter(|flight| flight.id == slot.1).map(|flight| flight.answered) {
+        match self.flight(slot).map(|flight| flight.answered) {
             Some(Some(_)) => {
                 self.land(slot.0);
                 self.admit_waiting(now, wake);
@@ -78,9 +78,7 @@ impl<W> ConcurrencyLimiter<W> {
 
     /// Whether the origin has the whole request, and has not answered it.
     pub fn awaits_answer(&self, slot: Slot) -> bool {
-        self.flights
-            .get(slot.0)
-            .is_some_and(|flight| flight.id == slot.1 && flight.answered.is_none() && !flight.is_uploading)
+        self.flight(slot).is_some_and(Flight::awaits_answer)
     }
 
     /// The seconds for which an answer is still awaited after its client has left.
@@ -109,9 +107,9 @@ impl<W> ConcurrencyLimiter<W> {
     }
 
     fn note_fare(&mut self, slot: Slot, has_failed: bool, now: Micros) {
-        let flight = self.flights.get(slot.0).filter(|_| self.awaits_answer(slot));
-        let Some((flight, Route { brake, .. })) = flight.zip(self.routes.get_mut(&slot.2.route)) else { return };
+        let Some(flight) = self.flight(slot).filter(|flight| flight.awaits_answer()) else { return };
         let (seconds, is_newcomer) = (since(flight.sent, now), flight.rank.tier == Tier::Newcomer);
+        let Some(Route { brake, .. }) = self.routes.get_mut(&slot.2.route) else { return };
         brake.unanswered = brake.unanswered.saturating_sub((is_newcomer && seconds < LONGEST_WORK).into());
         match () {
             () if has_failed => {}
@@ -128,7 +126,7 @@ impl<W> ConcurrencyLimiter<W> {
         }
         self.routes.values_mut().for_each(|route| route.brake.unanswered = 0);
         for (_, flight) in self.flights.iter().filter(|(_, flight)| flight.rank.tier == Tier::Newcomer) {
-            if flight.answered.is_none() && !flight.is_uploading && since(flight.sent, now) < LONGEST_WORK {
+            if flight.awaits_answer() && since(flight.sent, now) < LONGEST_WORK {
                 self.routes.entry(flight.target.route).and_modify(|route| route.brake.unanswered += 1);
             }
         }
@@ -141,6 +139,10 @@ impl<W> ConcurrencyLimiter<W> {
                 brake.tick(usual, readers, lane.is_surging(1.0), now);
             }
         }
+    }
+
+    fn flight(&self, slot: Slot) -> Option<&Flight> {
+        self.flights.get(slot.0).filter(|flight| flight.id == slot.1)
     }
 
     fn with_flight(&mut self, slot: Slot, action: impl FnOnce(&mut Flight, &mut Lane)) {

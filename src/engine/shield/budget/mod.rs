@@ -74,6 +74,12 @@ struct Flight {
     is_uploading: bool,
 }
 
+impl Flight {
+    fn awaits_answer(&self) -> bool {
+        self.answered.is_none() && !self.is_uploading
+    }
+}
+
 struct Route<W> {
     lane: Lane,
     queue: Queue<W>,
