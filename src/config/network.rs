@@ -1,6 +1,7 @@
 //! The sections about sockets: `listeners`, `connections`, `upstreams` and `admin`.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::address::ServerUrl;
@@ -39,7 +40,11 @@ section! {
     pub struct Connections {
         /// Open connections in all. Default: what the descriptor limit allows, up to 100000.
         max: Option<Count>,
-        /// Open connections of one client. Trusted proxies and allowed networks are exempt.
+        /// What transfers that wait for their clients may hold in all. Default: a quarter of the machine's or the container's.
+        memory: Option<Size>,
+        /// Where bodies wait for slow clients, so that the origin need not.
+        spool: Spool = "{}",
+        /// Open connections of one client, and again its stalled HTTP/2 streams. Trusted proxies and allowed networks are exempt.
         per_client: Count = "256",
         /// New connections of one client, with the same exemptions.
         new_per_client: Rate = "200/s",
@@ -61,8 +66,8 @@ section! {
         min_read_rate: Size = "1KiB",
         /// The time over which those two rates are measured.
         rate_window: Period = "20s",
-        /// Uploads that may reach origins before their first 48 KiB are here. Further ones wait for that much.
-        streamed_uploads: Count<0> = "8",
+        /// Uploads that may reach origins from their first byte, however slow. Further ones wait until they are whole, or arrive fast.
+        streamed_uploads: Count<0> = "0",
         /// Concurrent streams on one HTTP/2 connection.
         h2_max_streams: Count<1, 10_000> = "100",
         /// Streams that a client may cancel in 10 s before its connection is closed.
@@ -71,6 +76,15 @@ section! {
         drain_timeout: Period = "30s",
         /// How long the old process keeps its connections after an upgrade.
         upgrade_timeout: Period = "1h",
+    }
+
+    pub struct Spool {
+        /// The folder of its unnamed files. Default: $TMPDIR, or else `state_dir`, or else /var/tmp.
+        path: Option<PathBuf>,
+        /// The most that they hold in all. 0 keeps bodies off the disk.
+        size: Size = "4GiB",
+        /// The most that they hold for one client. Default: a quarter of `size`.
+        per_client: Option<Size>,
     }
 
     pub struct Upstream or servers {
@@ -147,6 +161,12 @@ choice! {
     pub enum Protocol {
         Http1,
         Http2,
+    }
+}
+
+impl Spool {
+    pub fn per_client(&self) -> u64 {
+        self.per_client.map_or(self.size.0 / 4, |size| size.0)
     }
 }
 

@@ -93,6 +93,15 @@ choice! {
     }
 }
 
+impl Config {
+    /// /tmp is no default, since it is often memory.
+    pub fn spool_folder(&self) -> PathBuf {
+        let from_environment = || std::env::var_os("TMPDIR").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let chosen = self.connections.spool.path.clone().or_else(from_environment).or_else(|| self.state_dir.clone());
+        chosen.unwrap_or_else(|| "/var/tmp".into())
+    }
+}
+
 /// Keys that must be written. They are optional to the reader so that a file without one still has
 /// the rest of it checked.
 pub const REQUIRED: [(&str, &str); 3] = [

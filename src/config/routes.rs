@@ -27,6 +27,8 @@ section! {
         challenge: bool = "true",
         /// For long polls and streams: its requests take no place in the origin's budget, and are bounded for each client.
         long_lived: bool = "false",
+        /// Whether bodies wait at the node for a slow client. With `false`, both ways flow at the client's pace.
+        spool: bool = "true",
         /// The largest request body. Default: `connections.max_body_size`.
         max_body_size: Option<Size>,
         /// Changes to the headers that the origin gets.

@@ -24,6 +24,8 @@ pub enum ClientError {
     /// It read more slowly than `min_read_rate`.
     WriteTimedout,
     InvalidChunk,
+    /// It had stalled, and held what others needed.
+    GaveWay,
 }
 
 /// What a protocol needs to know of a final response to frame it.
@@ -40,6 +42,8 @@ pub struct ResponseStart<'a> {
 /// One request's client. The `write_` methods only queue, and `poll_flush` sends.
 pub trait Downstream: Send {
     type Fields: FieldSink;
+    /// Whether it shares its connection with other requests.
+    const IS_STREAM: bool;
 
     fn connection(&self) -> &Arc<ConnectionHandle>;
 
@@ -70,10 +74,21 @@ pub trait Downstream: Send {
     /// Whether so much is queued that it should be flushed before more is written.
     fn is_backlogged(&self) -> bool;
 
+    /// The bytes that are queued.
+    fn unsent(&self) -> usize;
+
+    /// Ready when more of the body may be written.
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ClientError>> {
+        if self.is_backlogged() { self.poll_flush(cx) } else { Poll::Ready(Ok(())) }
+    }
+
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ClientError>>;
 
     /// Ready when the client has gone.
     fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<ClientError>;
+
+    /// Resets the connection or the stream, and drops what is queued.
+    fn abort(&mut self);
 
     /// Makes this the last request of an HTTP/1 connection.
     fn close_after_response(&mut self);

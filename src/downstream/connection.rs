@@ -12,7 +12,9 @@ use crate::config::Connections;
 use crate::engine::{Micros, SECOND};
 
 /// A transfer that has been stuck this long may give way.
-const STUCK_FOR: Micros = SECOND / 4;
+pub(super) const STALLED_AFTER: Micros = SECOND / 4;
+/// The connections, or the transfers, that any browser may have. Holding so few counts against nobody.
+pub(super) const USUAL_HOLDINGS: usize = 8;
 
 /// What is known of a connection once it is ready for requests.
 pub struct ConnectionInfo {
@@ -41,11 +43,37 @@ impl From<&Connections> for MinReadRate {
 #[derive(Clone, Copy, PartialEq)]
 pub enum ConnectionState {
     Busy,
+    /// Each of its HTTP/2 streams waits for the client.
+    Stalled,
     /// Part of a request, or of a handshake, has come.
     Arriving,
     Idle,
     Tarpitted,
     Closing,
+}
+
+/// Higher gives way sooner: the tarpit first, then the client that holds most, and then whoever has kept the node
+/// waiting longest. A reader who has just connected is therefore the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Dispensability {
+    is_tarpitted: bool,
+    /// The base-2 logarithm of the client's holdings, so that clients of one size give way by their waits.
+    size: u32,
+    waited: Micros,
+}
+
+impl Dispensability {
+    pub fn new(held: usize, waited: Micros) -> Self {
+        Dispensability { is_tarpitted: false, size: if waited < STALLED_AFTER { 0 } else { size(held) }, waited }
+    }
+
+    pub fn holds_more_than(self, held: usize) -> bool {
+        self.size > size(held)
+    }
+}
+
+fn size(held: usize) -> u32 {
+    if held > USUAL_HOLDINGS { held.ilog2() } else { 0 }
 }
 
 pub struct ConnectionHandle {
@@ -96,15 +124,18 @@ impl ConnectionHandle {
         (word & 7 == state as u64).then(|| now.saturating_sub(word >> 3))
     }
 
-    /// Higher gives way sooner: the tarpit first, then whoever has kept the node waiting longest.
-    /// A reader who has just connected is therefore the last.
-    pub fn dispensability(&self, now: Micros) -> Option<Micros> {
+    /// `None` while it is at work. `held` counts its client's connections.
+    pub fn dispensability(&self, held: impl FnOnce() -> usize, now: Micros) -> Option<Dispensability> {
+        use ConnectionState::{Arriving, Busy, Idle, Stalled, Tarpitted};
+        if let Some(waited) = self.has_been(Tarpitted, now) {
+            return Some(Dispensability { is_tarpitted: true, size: 0, waited });
+        }
         let stuck =
             Some(self.stuck_since.load(Relaxed)).filter(|since| *since != 0).map(|since| now.saturating_sub(since));
-        (self.has_been(ConnectionState::Tarpitted, now).map(|held| held + now))
-            .or(self.has_been(ConnectionState::Idle, now))
-            .or(self.has_been(ConnectionState::Arriving, now))
-            .or(self.has_been(ConnectionState::Busy, now).and(stuck).filter(|stuck| *stuck >= STUCK_FOR))
+        let stalled = self.has_been(Stalled, now).or(self.has_been(Busy, now).and(stuck));
+        let waited = (self.has_been(Idle, now).or(self.has_been(Arriving, now)))
+            .or(stalled.filter(|stalled| *stalled >= STALLED_AFTER))?;
+        Some(Dispensability::new(held(), waited))
     }
 
     pub fn close(&self) {

@@ -109,6 +109,7 @@ impl<'a> Http1<'a> {
 
 impl Downstream for Http1<'_> {
     type Fields = Vec<u8>;
+    const IS_STREAM: bool = false;
 
     fn connection(&self) -> &Arc<ConnectionHandle> {
         self.connection
@@ -224,6 +225,10 @@ impl Downstream for Http1<'_> {
         self.stream.is_backlogged()
     }
 
+    fn unsent(&self) -> usize {
+        self.stream.unsent()
+    }
+
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ClientError>> {
         if self.response == Response::Failed || ready!(self.stream.poll_flush(cx)).is_err() {
             self.response = Response::Failed;
@@ -242,6 +247,11 @@ impl Downstream for Http1<'_> {
             }
         }
         Poll::Pending
+    }
+
+    fn abort(&mut self) {
+        self.response = Response::Failed;
+        self.stream.socket().reset_on_close();
     }
 
     fn close_after_response(&mut self) {

@@ -40,6 +40,16 @@ pub struct Http2Connection {
 struct Streams {
     open: u32,
     tarpitted: u32,
+    /// Those that wait for the client, or in the tarpit.
+    waiting: u32,
+}
+
+impl Streams {
+    fn change(&mut self, was: ConnectionState, is: ConnectionState) {
+        use ConnectionState::{Busy, Tarpitted};
+        self.tarpitted = self.tarpitted + u32::from(is == Tarpitted) - u32::from(was == Tarpitted);
+        self.waiting = self.waiting + u32::from(is != Busy) - u32::from(was != Busy);
+    }
 }
 
 impl Http2Connection {
@@ -57,6 +67,7 @@ impl Http2Connection {
         self.handle.set(match streams.open {
             0 => ConnectionState::Idle,
             open if open == streams.tarpitted => ConnectionState::Tarpitted,
+            open if open == streams.waiting => ConnectionState::Stalled,
             _ => ConnectionState::Busy,
         });
     }
@@ -71,7 +82,7 @@ pub struct Http2 {
     /// The deadline of the first of `queued`, once it has had to wait.
     stalled: Option<Pin<Box<Sleep>>>,
     owes_continue: bool,
-    tarpitted: bool,
+    state: ConnectionState,
     lingers: bool,
 }
 
@@ -88,7 +99,7 @@ impl Http2 {
     /// The stream counts as open until this is dropped.
     pub fn new(connection: Arc<Http2Connection>, body: RecvStream, respond: SendResponse<Bytes>) -> Self {
         connection.recount(|streams| streams.open += 1);
-        let (queued, stalled, owes_continue, tarpitted) = Default::default();
+        let (queued, stalled, owes_continue) = Default::default();
         Http2 {
             connection,
             body,
@@ -97,7 +108,7 @@ impl Http2 {
             queued,
             stalled,
             owes_continue,
-            tarpitted,
+            state: ConnectionState::Busy,
             lingers: true,
         }
     }
@@ -208,16 +219,18 @@ fn response(status: u16, fields: impl FnOnce(&mut HeaderMap)) -> Response<()> {
 
 impl Downstream for Http2 {
     type Fields = HeaderMap;
+    const IS_STREAM: bool = true;
 
     fn connection(&self) -> &Arc<ConnectionHandle> {
         &self.connection.handle
     }
 
-    /// A connection is in the tarpit when all of its streams are.
+    /// A connection is stalled, or in the tarpit, when all of its streams are.
     fn set_state(&mut self, state: ConnectionState) {
-        let (was, is) = (self.tarpitted, state == ConnectionState::Tarpitted);
-        self.tarpitted = is;
-        self.connection.recount(|streams| streams.tarpitted = streams.tarpitted + u32::from(is) - u32::from(was));
+        let was = std::mem::replace(&mut self.state, state);
+        if was != state {
+            self.connection.recount(|streams| streams.change(was, state));
+        }
     }
 
     fn take_whole_body(&mut self) -> Option<Bytes> {
@@ -270,11 +283,19 @@ impl Downstream for Http2 {
     }
 
     fn is_backlogged(&self) -> bool {
-        self.queued.len() > MAX_QUEUED_PIECES || self.queued.iter().map(Bytes::len).sum::<usize>() > GATHER_BYTES
+        self.queued.len() > MAX_QUEUED_PIECES || self.unsent() > GATHER_BYTES
+    }
+
+    fn unsent(&self) -> usize {
+        self.queued.iter().map(Bytes::len).sum()
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ClientError>> {
-        let sent = ready!(self.poll_send(cx));
+        let sent = self.poll_send(cx);
+        if sent.is_pending() || self.state == ConnectionState::Stalled {
+            self.set_state(if sent.is_pending() { ConnectionState::Stalled } else { ConnectionState::Busy });
+        }
+        let sent = ready!(sent);
         if let Err(error) = sent {
             self.response = Progress::Failed(error);
         }
@@ -291,6 +312,11 @@ impl Downstream for Http2 {
         reset.map(|_| ClientError::H2Error)
     }
 
+    fn abort(&mut self) {
+        self.respond.send_reset(Reason::CANCEL);
+        (self.response, self.queued) = (Progress::Failed(ClientError::GaveWay), VecDeque::new());
+    }
+
     fn close_after_response(&mut self) {}
 
     fn close_without_lingering(&mut self) {
@@ -305,7 +331,7 @@ impl Drop for Http2 {
         }
         self.connection.recount(|streams| {
             streams.open -= 1;
-            streams.tarpitted -= u32::from(self.tarpitted);
+            streams.change(self.state, ConnectionState::Busy);
         });
     }
 }

@@ -127,6 +127,10 @@ impl BufferedStream {
         !self.queued.is_empty()
     }
 
+    pub(super) fn unsent(&self) -> usize {
+        self.gathered.len() - self.sent + self.queued.iter().map(Bytes::len).sum::<usize>()
+    }
+
     pub(super) fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while self.sent < self.gathered.len() || !self.queued.is_empty() {
             let (transport, gathered) = (Pin::new(&mut self.transport), &self.gathered[self.sent..]);

@@ -63,12 +63,12 @@ impl Acceptor {
                 Ok(()) => tokio::task::yield_now().await,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => guard.clear_ready(),
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                // Most likely the descriptors have run out, so idle connections give some back.
+                // Most likely the descriptors have run out, so stalled clients give some back.
                 Err(error) => {
                     self.metrics.accept_errors.inc();
                     tracing::warn!("cannot accept a connection: {error}");
                     for _ in 0..ACCEPT_BATCH / 4 {
-                        self.limiter.make_room();
+                        self.limiter.free_a_descriptor();
                     }
                     tokio::time::sleep(ACCEPT_RETRY).await;
                 }

@@ -15,7 +15,6 @@ use crate::engine::{Entry, Listed, Meter, Micros, Quota, Table, micros};
 use crate::node::{ConfigSnapshot, Node};
 use crate::telemetry::CloseReason;
 
-const MAX_CONNECTIONS: usize = 100_000;
 const CLIENT_SHARDS: usize = 64;
 const MAX_TRACKED_ARRIVALS: usize = 65_536;
 /// How many connections are looked at to find one that can give way.
@@ -28,14 +27,12 @@ pub struct ConnectionLimiter {
     per_client: Vec<Mutex<HashMap<IpNet, u32, ahash::RandomState>>>,
     arrivals: Table<Arrivals>,
     hasher: ahash::RandomState,
-    /// What the descriptor limit allows, when each client may need a connection to an origin too.
-    affordable: usize,
 }
 
 #[derive(Default)]
 struct WorkerLoad {
     open: AtomicUsize,
-    connections: Mutex<Slab<Arc<ConnectionHandle>>>,
+    connections: Mutex<Slab<(Arc<ConnectionHandle>, Option<IpNet>)>>,
 }
 
 /// A connection's share of the counts, given back when it is dropped.
@@ -59,23 +56,18 @@ impl Entry for Arrivals {
 }
 
 impl ConnectionLimiter {
-    pub fn new(node: Arc<Node>, workers: usize, descriptors: usize) -> Arc<Self> {
+    pub fn new(node: Arc<Node>, workers: usize) -> Arc<Self> {
         Arc::new(ConnectionLimiter {
             workers: (0..workers).map(|_| WorkerLoad::default()).collect(),
             per_client: (0..CLIENT_SHARDS).map(|_| Mutex::default()).collect(),
             arrivals: Table::new(MAX_TRACKED_ARRIVALS),
             hasher: ahash::RandomState::new(),
-            affordable: ((descriptors - (descriptors / 4).min(256)) / 2).clamp(1, MAX_CONNECTIONS),
             node,
         })
     }
 
     pub fn open(&self) -> usize {
         self.workers.iter().map(|worker| worker.open.load(Relaxed)).sum()
-    }
-
-    pub fn capacity(&self, snapshot: &ConfigSnapshot) -> usize {
-        snapshot.config.connections.max.map_or(self.affordable, |max| max.get())
     }
 
     /// Lets a connection in, on the worker with the fewest. `client` is `None` while the PROXY
@@ -95,21 +87,31 @@ impl ConnectionLimiter {
         let handle = ConnectionHandle::new(self.node.clock);
         self.workers[worker].open.fetch_add(1, Relaxed);
         self.node.metrics.connections_open.inc();
-        let key = self.workers[worker].connections.lock().insert(handle.clone());
+        let key = self.workers[worker].connections.lock().insert((handle.clone(), None));
         let mut guard = ConnectionGuard { limiter: self.clone(), worker, key, client: None, handle };
         if let Some(client) = client {
             guard.assign(snapshot, client, tls)?;
         }
-        if self.open() > self.capacity(snapshot) && !self.make_room() {
+        if self.open() > self.node.account.capacity(&snapshot.config) && !self.make_room() {
             return Err(CloseReason::NodeFull);
         }
         guard.handle.set(ConnectionState::Idle);
         Ok(guard)
     }
 
+    /// Takes one from a client that has many stalled transfers, or else closes a connection.
+    pub fn free_a_descriptor(&self) {
+        if !self.node.account.make_room(0) {
+            self.make_room();
+        }
+    }
+
     /// Closes the connection that is least missed. False if all that it looked at are at work.
-    pub fn make_room(&self) -> bool {
+    fn make_room(&self) -> bool {
         let now = self.node.clock.now();
+        let held = |client: Option<IpNet>| {
+            client.and_then(|client| self.client_shard(client).lock().get(&client).copied()).unwrap_or(1) as usize
+        };
         let best_of = |worker: &WorkerLoad| {
             let connections = worker.connections.lock();
             let start = fastrand::usize(..connections.capacity().max(1));
@@ -118,7 +120,7 @@ impl ConnectionLimiter {
                 .filter_map(|key| connections.get(key))
                 .take((SAMPLE / self.workers.len()).max(16));
             sample
-                .filter_map(|handle| Some((handle.dispensability(now)?, handle)))
+                .filter_map(|(handle, client)| Some((handle.dispensability(|| held(*client), now)?, handle)))
                 .max_by_key(|(rank, _)| *rank)
                 .map(|(rank, handle)| (rank, handle.clone()))
         };
@@ -142,7 +144,7 @@ impl ConnectionLimiter {
                 .connections
                 .lock()
                 .iter()
-                .map(|(_, handle)| handle)
+                .map(|(_, (handle, _))| handle)
                 .filter(|handle| idle(handle))
                 .cloned()
                 .collect();
@@ -201,7 +203,11 @@ impl ConnectionGuard {
             return Err(CloseReason::PerClient);
         }
         *open += 1;
+        drop(shard);
         self.client = Some(client);
+        if let Some((_, own)) = limiter.workers[self.worker].connections.lock().get_mut(self.key) {
+            *own = self.client;
+        }
         Ok(())
     }
 }

@@ -94,6 +94,16 @@ impl OriginBudget {
         BudgetState { limit, in_flight: limiter.in_flight(), waiting: limiter.waiting() }
     }
 
+    /// The same across reloads.
+    pub fn id(self: &Arc<Self>) -> usize {
+        Arc::as_ptr(self).addr()
+    }
+
+    /// How many requests wait for a place, or for an origin that has fallen silent.
+    pub fn starved(&self) -> usize {
+        self.limiter.lock().starved(self.clock.now())
+    }
+
     /// In seconds, once the route has had an answer.
     pub fn usual_time(&self, route: u64) -> Option<f64> {
         self.limiter.lock().usual_time(route)

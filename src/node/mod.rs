@@ -1,5 +1,6 @@
 //! Owns the live policy and the state, and ties the engine to the outside world.
 
+mod auditor;
 mod bans;
 mod budget;
 mod certificates;
@@ -38,6 +39,7 @@ pub use self::snapshot::ConfigSnapshot;
 use crate::cache::{Cache, SetupError};
 use crate::clock::Clock;
 use crate::config::{CertificateError, Config, ShieldMode};
+use crate::downstream::{Account, Resources};
 use crate::engine::shield::{Keys, Shield};
 use crate::engine::{Engine, Policy, RedisState};
 use crate::fleet::Fleet;
@@ -69,6 +71,7 @@ pub enum StartError {
 pub struct Node {
     pub clock: Clock,
     pub metrics: Arc<Metrics>,
+    pub account: Arc<Account>,
     pub engine: Arc<Engine>,
     pub cache: &'static Cache,
     pub shield: Arc<Shield>,
@@ -94,6 +97,7 @@ impl Node {
         inherited: &[u8],
         learned: Option<ShieldState>,
         metrics: Arc<Metrics>,
+        resources: Resources,
     ) -> Result<Arc<Self>, StartError> {
         let clock = Clock::start();
         let engine = Arc::new(Engine::new(&config, config.redis.is_some()));
@@ -160,7 +164,10 @@ impl Node {
         for (_, certificates) in &reloader.certificates {
             tokio::spawn(certificates::keep_fresh(certificates.clone()));
         }
+        let account = Account::new(clock, metrics.clone(), resources);
+        tokio::spawn(auditor::keep_reviewing(services.clone(), account.clone()));
         Ok(Arc::new(Node {
+            account,
             enforcer: Enforcer::new(services.clone(), bans.clone()),
             quotas: QuotaReader { services: services.clone() },
             recent: Recent::new(),

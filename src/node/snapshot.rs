@@ -124,6 +124,10 @@ impl ConfigSnapshot {
         &self.pools[self.route_pools[route]]
     }
 
+    pub fn budget_id(&self, route: usize) -> usize {
+        self.budgets[self.route_pools[route]].id()
+    }
+
     /// The budget of a route's upstream, and the numbers by which it knows the route and the path across reloads.
     pub fn budget(&self, route: usize, path: &[u8]) -> (&Arc<OriginBudget>, Target) {
         let name = self.policy.routes[route].name.as_str();

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::request_id::RequestId;
 use crate::cache::CacheOutcome;
 use crate::config::Route;
-use crate::downstream::{ConnectionInfo, RequestHead};
+use crate::downstream::{ConnectionInfo, Holder, RequestHead};
 use crate::engine::shield::{Kind, Standing, Visitor};
-use crate::engine::{Decision, Identity, Micros, Request, SECOND, Source, Verdict};
+use crate::engine::{Decision, Identity, Listed, Micros, Request, SECOND, Source, Verdict};
 use crate::node::{ConfigSnapshot, Node};
 
 pub struct RequestContext<'a> {
@@ -113,6 +113,11 @@ impl<'a> RequestContext<'a> {
     /// Whether the peer is a trusted proxy.
     pub fn is_from_proxy(&self) -> bool {
         self.facts.who.source != Source::Peer
+    }
+
+    pub fn holder(&self) -> Holder {
+        let who = self.who();
+        Holder { client: who.client, is_exempt: who.listed == Some(Listed::Allow) || who.source == Source::SilentProxy }
     }
 
     pub fn url(&self) -> PublicUrl<'a> {

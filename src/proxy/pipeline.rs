@@ -12,7 +12,7 @@ use super::origin::{self, Origins};
 use super::response;
 use super::semaphore::Semaphores;
 use super::steps::{admission, cache, identify, limits, route, shield};
-use crate::downstream::{BadRequest, ConnectionInfo, Downstream, RequestHead};
+use crate::downstream::{Accounted, BadRequest, ConnectionInfo, Downstream, RequestHead};
 use crate::engine::Request;
 use crate::node::{ConfigSnapshot, Node};
 
@@ -36,8 +36,10 @@ impl Proxy {
         let Some(request) = Request::new(connection.peer, head.method, head.target, &head.headers) else {
             return Box::pin(self.reject(BadRequest::Malformed, client)).await;
         };
+        let mut logged = LogOnDrop(identify::identify(&self.node, &snapshot, connection, head, &request));
+        let client = &mut Accounted::new(client, &self.node.account, &snapshot.config, logged.holder());
         {
-            let ctx = &mut *LogOnDrop(identify::identify(&self.node, &snapshot, connection, head, &request));
+            let ctx = &mut *logged;
             let span = ctx.span();
             let pipeline = async {
                 // Each step passes the request on, or breaks off with its answer.
@@ -48,7 +50,7 @@ impl Proxy {
                     shield::observe(ctx);
                     let miss = cache::look_up(ctx, client, route, &self.origins).await?;
                     let body = origin::receive_body(ctx, client, route, &self.semaphores).await?;
-                    let _open = admission::admit_long_lived(ctx, route, &self.semaphores)?;
+                    let _open = admission::admit_to_node(ctx, client, route, &self.semaphores)?;
                     let permit = admission::admit(ctx, client, route, miss.as_ref()).await?;
                     self.origins.forward(ctx, client, route, body, miss, permit).await
                 };
@@ -59,7 +61,8 @@ impl Proxy {
             };
             pipeline.instrument(span).await;
         }
-        // The request is logged by now, so whoever has a small answer finds it in the metrics too.
+        // Logged first, so that whoever has a small answer finds it in the metrics too.
+        drop(logged);
         let _ = client.flush().await;
     }
 

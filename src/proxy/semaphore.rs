@@ -15,8 +15,9 @@ pub struct Semaphores {
     pub(super) tarpit: Semaphore,
     /// Requests that leaky buckets hold.
     pub(super) paced: Semaphore,
-    /// Bodies that reach an origin as they come, before much of them is here.
+    /// Bodies that reach an origin as they come: from their first byte, and because they come fast.
     pub(super) streamed_uploads: Semaphore,
+    pub(super) fast_uploads: Semaphore,
     /// Requests to origins that have no client: refreshes, and fills whose client has left.
     pub(super) background: Semaphore,
     /// Requests on `long_lived` routes.
@@ -25,10 +26,10 @@ pub struct Semaphores {
 
 impl Semaphores {
     pub fn new(metrics: &Metrics) -> Arc<Self> {
-        let (paced, streamed_uploads, background, long_lived) = Default::default();
+        let (paced, streamed_uploads, fast_uploads, background, long_lived) = Default::default();
         let tarpit =
             Semaphore(Arc::new(Taken { count: AtomicUsize::new(0), gauge: Some(metrics.tarpit_held.clone()) }));
-        Arc::new(Semaphores { tarpit, paced, streamed_uploads, background, long_lived })
+        Arc::new(Semaphores { tarpit, paced, streamed_uploads, fast_uploads, background, long_lived })
     }
 }
 

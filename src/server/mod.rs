@@ -12,6 +12,7 @@ use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use lifecycle::Signals;
 use tokio::runtime::{Builder, Handle};
@@ -27,6 +28,10 @@ use crate::listener::{self, Acceptor, ConnectionLimiter, ListenerConfig, Worker}
 use crate::node::Node;
 use crate::proxy::{Proxy, Semaphores};
 use crate::telemetry::{Metrics, ProcessLog};
+
+/// The threads that read and write a worker's spools.
+const DISK_THREADS: usize = 2;
+const RETURN_MEMORY_EVERY: Duration = Duration::from_secs(1);
 
 /// Where a node came to listen.
 pub struct Addresses {
@@ -46,7 +51,7 @@ struct Running {
 
 /// Serves until a signal ends it. `ready` is called on the control runtime once requests are taken.
 pub fn run(config: Config, config_path: Option<PathBuf>, ready: impl FnOnce(&Addresses)) -> Result<(), ServerError> {
-    let descriptors = system::raise_descriptor_limit();
+    let resources = system::resources();
     prepare_tls()?;
     let metrics = Arc::new(Metrics::new()?);
     let log = ProcessLog::install(&metrics).map_err(cannot("start the log"))?;
@@ -59,9 +64,8 @@ pub fn run(config: Config, config_path: Option<PathBuf>, ready: impl FnOnce(&Add
             .map(|own| (std::mem::take(&mut own.listeners), std::mem::take(&mut own.bans), own.shield.take()))
             .unwrap_or_default();
         let listeners = bind_all(&config, inherited)?;
-        let node = Node::start(config, config_path, &bans, learned, metrics).await?;
-        let (running, addresses) =
-            Running::start(node.clone(), listeners, descriptors).map_err(cannot("start serving"))?;
+        let node = Node::start(config, config_path, &bans, learned, metrics, resources).await?;
+        let (running, addresses) = Running::start(node.clone(), listeners).map_err(cannot("start serving"))?;
         system::notify(&format!("MAINPID={}\nREADY=1", std::process::id()));
         inheritance
             .map(|inheritance| inheritance.accept(node))
@@ -109,13 +113,12 @@ fn bind_all(config: &Config, mut inherited: Vec<Bound>) -> Result<Vec<Bound>, Se
 }
 
 impl Running {
-    fn start(node: Arc<Node>, listeners: Vec<Bound>, descriptors: usize) -> io::Result<(Self, Addresses)> {
+    fn start(node: Arc<Node>, listeners: Vec<Bound>) -> io::Result<(Self, Addresses)> {
         let config = &node.reloader.started_with;
         let threads = config
             .threads
             .map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), |threads| threads.get());
-        let (limiter, draining) =
-            (ConnectionLimiter::new(node.clone(), threads, descriptors), CancellationToken::new());
+        let (limiter, draining) = (ConnectionLimiter::new(node.clone(), threads), CancellationToken::new());
         let runtimes: Vec<Handle> = (0..threads).map(start_worker).collect::<io::Result<_>>()?;
         let semaphores = Semaphores::new(&node.metrics);
         let worker = |runtime: &Handle| {
@@ -164,7 +167,7 @@ impl Running {
         tracing::info!(
             "admin on http://{}; {threads} thread(s), room for {} connections",
             addresses.admin,
-            limiter.capacity(&node.snapshot())
+            node.account.capacity(&node.snapshot().config)
         );
         Ok((Running { node, limiter, listeners: Arc::new(listeners), acceptors, admin, draining }, addresses))
     }
@@ -172,10 +175,16 @@ impl Running {
 
 /// A thread with a runtime of its own. Connections stay on the thread that they start on.
 fn start_worker(index: usize) -> io::Result<Handle> {
-    let runtime = Builder::new_current_thread().enable_all().build()?;
+    let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(DISK_THREADS).build()?;
     let handle = runtime.handle().clone();
-    std::thread::Builder::new()
-        .name(format!("worker-{index}"))
-        .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || runtime.block_on(return_memory()))?;
     Ok(handle)
+}
+
+/// The allocator gives freed memory back only as a thread allocates, which an idle one never does.
+async fn return_memory() {
+    loop {
+        tokio::time::sleep(RETURN_MEMORY_EVERY).await;
+        mimalloc::collect(false);
+    }
 }

@@ -3,19 +3,34 @@
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::path::Path;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::error::ServerError;
+use crate::downstream::Resources;
 
 /// The kernel's default ceiling, for a hard limit of "unlimited".
 const MAX_DESCRIPTORS: u64 = 1 << 20;
 
-/// Raises the descriptor limit as far as it goes, and returns it.
-pub fn raise_descriptor_limit() -> usize {
+/// The descriptor limit is first raised as far as it goes.
+pub fn resources() -> Resources {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(MAX_DESCRIPTORS)), maximum });
-    getrlimit(Resource::Nofile).current.unwrap_or(MAX_DESCRIPTORS) as usize
+    let system = rustix::system::sysinfo();
+    Resources {
+        descriptors: getrlimit(Resource::Nofile).current.unwrap_or(MAX_DESCRIPTORS) as usize,
+        memory: cgroup_memory().unwrap_or(u64::MAX).min(system.totalram as u64 * u64::from(system.mem_unit)),
+    }
+}
+
+/// The least limit on this process's cgroup and those above it.
+fn cgroup_memory() -> Option<u64> {
+    let groups = std::fs::read_to_string("/proc/self/cgroup").ok()?;
+    let own = Path::new("/sys/fs/cgroup").join(groups.lines().find_map(|line| line.strip_prefix("0::/"))?);
+    own.ancestors()
+        .filter_map(|group| std::fs::read_to_string(group.join("memory.max")).ok()?.trim().parse().ok())
+        .min()
 }
 
 /// Sets up TLS for the process. Pingora panics on a trust store that it cannot read, so that is

@@ -96,6 +96,9 @@ pub struct Metrics {
     pub redis_fallbacks: IntCounter,
 
     pub connections_open: IntGauge,
+    pub slow_transfers: IntGauge,
+    pub spool_bytes: IntGauge,
+    pub spool_errors: IntCounter,
     pub accept_errors: IntCounter,
     pub tls_handshakes: IntCounterVec,
     pub certificate_expiry: IntGaugeVec,
@@ -221,6 +224,9 @@ impl Metrics {
             redis_fallbacks: counter("redis_fallbacks_total", "Requests that waited for Redis and got no answer.")?,
 
             connections_open: gauge("connections_open", "Open client connections.")?,
+            slow_transfers: gauge("slow_transfers", "Uploads and responses that wait for their clients.")?,
+            spool_bytes: gauge("spool_bytes", "What the spool's files hold.")?,
+            spool_errors: counter("spool_errors_total", "Writes to the spool's files that failed.")?,
             accept_errors: counter(
                 "accept_errors_total",
                 "Failures to accept a connection, as when descriptors run out.",

@@ -11,11 +11,11 @@ use super::pingora::{Call, PingoraProxy};
 use super::relay::relay;
 use super::request::UpstreamRequest;
 use super::response::BAD_TRANSFER_CODING;
-use super::upload::RequestBody;
+use super::upload::{RequestBody, is_grpc_stream};
 use crate::cache::{CacheTransaction, Lookup};
 use crate::clock::Clock;
 use crate::config::Protocol;
-use crate::downstream::Downstream;
+use crate::downstream::{Accounted, Downstream, Exchange};
 use crate::node::Permit;
 use crate::proxy::answer::{Answer, Step};
 use crate::proxy::context::{CacheRole, RequestContext};
@@ -38,7 +38,7 @@ impl Origins {
     pub async fn forward(
         &self,
         ctx: &mut RequestContext<'_>,
-        client: &mut impl Downstream,
+        client: &mut Accounted<'_, impl Downstream>,
         route: usize,
         body: RequestBody,
         miss: Option<Lookup>,
@@ -54,6 +54,9 @@ impl Origins {
             && upstream.protocol == Protocol::Http1
             && request.asked.upgrade.is_none();
         ctx.outcome_mut().reached_origin = true;
+        let (options, is_stream) = (snapshot.route(route), is_grpc_stream(ctx, route));
+        let origin = (!options.long_lived && !is_stream).then(|| snapshot.budget_id(route));
+        client.begin_exchange(Exchange { origin, spools: options.spool && !is_stream, is_stream });
 
         let mut writer = ResponseWriter::new(ctx, client);
         // Both are boxed, so that a request which is answered earlier carries no room for them. The relay's box
@@ -74,7 +77,12 @@ impl Origins {
                     .await
             }
         };
+        client.end_exchange();
         let Err(failure) = forwarded else { return Continue(()) };
+        if matches!(failure, Failure::Client(_)) {
+            let bytes = &mut ctx.outcome_mut().bytes;
+            *bytes = bytes.saturating_sub(client.discard_spool() as usize);
+        }
         // The origin may well have carried out a write whose response cannot be passed on.
         if matches!(failure, Failure::Origin(BAD_TRANSFER_CODING))
             && ctx.cache().is_some_and(|cache| cache.role == CacheRole::Invalidates)

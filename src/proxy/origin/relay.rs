@@ -5,6 +5,8 @@
 //! the cost of a small request. The relay copies from buffer to buffer, and does nothing else: no feature is
 //! written for it, and it fails where Pingora would, with Pingora's word for the error.
 
+use std::future::poll_fn;
+
 use pingora::{Error, ErrorType};
 
 use super::attempts::{Attempts, Retry};
@@ -128,13 +130,13 @@ enum Head {
     Final(BodyDecoder, bool),
 }
 
-/// Sends the client what there is, and then waits for the origin. False at the end of the stream.
+/// Waits for the origin, once the client or its spool has room. False at the end of the stream.
 async fn read_more(
     connection: &mut Connection,
     endpoint: &Endpoint,
     client: &mut impl Downstream,
 ) -> Result<bool, Fault> {
-    client.flush().await?;
+    poll_fn(|cx| client.poll_ready(cx)).await?;
     Ok(client.unless_closed(connection.fill(endpoint)).await??)
 }
 

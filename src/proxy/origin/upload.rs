@@ -8,20 +8,27 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use pingora::ErrorType;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::failure::Failure;
 use crate::config::Protocol;
-use crate::downstream::{ConnectionHandle, ConnectionState, Downstream};
+use crate::downstream::{Accounted, ConnectionHandle, ConnectionState, Downstream, Spool};
 use crate::message::Chunk;
 use crate::proxy::answer::Step;
 use crate::proxy::context::RequestContext;
 use crate::proxy::response::grpc;
 use crate::proxy::semaphore::{SemaphorePermit, Semaphores};
 
-/// How much of a body must be here before the origin is troubled, once `streamed_uploads` are all
-/// taken. Slow senders then wait at the node, where that is cheap, and not in the origin's workers.
+/// The start of a body, which is handed to Pingora with the head. What follows is spooled.
+const FIRST_BYTES: usize = 16 << 10;
+/// After this much, a pause may be the origin's doing.
 const PRELUDE_BYTES: u64 = 48 << 10;
+/// A body arrives fast if this much of it is here, and the rest will be within this time at the same rate. The rest
+/// of one that states no length is taken to be the third.
+const FAST: (u64, Duration, u64) = (256 << 10, Duration::from_secs(2), 16 << 20);
+/// Any of them can turn slow, so only a few reach origins before they are whole.
+const MAX_FAST_UPLOADS: usize = 4;
 
 pub enum RequestBody {
     /// All of it came with the head. For most requests it is empty.
@@ -36,8 +43,11 @@ pub struct Upload {
     max_bytes: u64,
     /// `None` for a gRPC call, whose stream of messages may pause for as long as it likes.
     pace: Option<Pace>,
-    /// Its place among `streamed_uploads`, until the prelude is here.
+    /// Its place among those that reach an origin before they are whole.
     streaming: Option<SemaphorePermit>,
+    /// What has come and is not passed on yet.
+    spool: Option<Spool>,
+    is_whole: bool,
 }
 
 /// Only time spent waiting for the client counts against it.
@@ -54,7 +64,7 @@ struct Pace {
 /// Waits for as much of the body as the origin is to get at once.
 pub async fn receive_body(
     ctx: &mut RequestContext<'_>,
-    client: &mut impl Downstream,
+    client: &mut Accounted<'_, impl Downstream>,
     route: usize,
     semaphores: &Semaphores,
 ) -> Step<RequestBody> {
@@ -67,17 +77,24 @@ pub async fn receive_body(
     let mut upload = Box::new(Upload::new(ctx, client.connection(), route));
     upload.streaming =
         semaphores.streamed_uploads.try_acquire(ctx.snapshot().config.connections.streamed_uploads.get());
-    let may_stream = upload.streaming.is_some() || is_grpc_stream(ctx, route);
+    let may_stream = upload.streaming.is_some() || !ctx.snapshot().route(route).spool || is_grpc_stream(ctx, route);
     // A body that need not be waited for is not invited before the request has been admitted.
     if may_stream && ctx.head().expects_continue {
         return Continue(RequestBody::Upload(Chunk::default(), upload));
     }
     // No origin is at work on it yet, so it gives way as readily as an unfinished head.
     client.set_state(ConnectionState::Arriving);
-    let prelude = upload.gather_prelude(client, may_stream).await;
+    let first = Box::pin(async {
+        let first = upload.gather_first(client, may_stream).await?;
+        if !first.is_last && !may_stream {
+            upload.spool_rest(client, ctx.head().body_length, semaphores).await?;
+        }
+        Ok::<_, Failure>(first)
+    })
+    .await;
     client.set_state(ConnectionState::Busy);
-    match prelude {
-        Ok(prelude) => Continue(RequestBody::Upload(prelude, upload)),
+    match first {
+        Ok(first) => Continue(RequestBody::Upload(first, upload)),
         Err(failure) => Break(failure.into_answer(ctx, client)),
     }
 }
@@ -104,10 +121,25 @@ impl Upload {
             max_bytes: snapshot.max_body_size(route),
             pace,
             streaming: None,
+            spool: None,
+            is_whole: false,
         }
     }
 
     pub fn poll_read(&mut self, client: &mut impl Downstream, cx: &mut Context<'_>) -> Poll<Result<Chunk, Failure>> {
+        let Some(spool) = &mut self.spool else { return self.poll_client(client, cx) };
+        let data = ready!(spool.poll_next(cx)).map_err(|error| {
+            tracing::warn!("cannot read a spooled upload: {error}");
+            Failure::Internal(ErrorType::FileReadError)
+        })?;
+        let is_drained = self.spool.take_if(|spool| spool.is_empty()).is_some();
+        match data {
+            None if !self.is_whole => self.poll_client(client, cx),
+            data => Poll::Ready(Ok(Chunk { data: data.unwrap_or_default(), is_last: is_drained && self.is_whole })),
+        }
+    }
+
+    fn poll_client(&mut self, client: &mut impl Downstream, cx: &mut Context<'_>) -> Poll<Result<Chunk, Failure>> {
         let Poll::Ready(chunk) = client.poll_read_body(cx)? else {
             let Some(pace) = &mut self.pace else { return Poll::Pending };
             ready!(pace.waiting.get_or_insert_with(|| Box::pin(sleep(pace.time_left))).as_mut().poll(cx));
@@ -117,8 +149,8 @@ impl Upload {
         if self.received > self.max_bytes {
             return Poll::Ready(Err(Failure::BodyTooLarge));
         }
-        if chunk.is_last || self.received >= PRELUDE_BYTES {
-            self.streaming = None;
+        if chunk.is_last {
+            (self.is_whole, self.streaming) = (true, None);
         }
         if let Some(pace) = &mut self.pace {
             pace.credit(chunk.data.len(), self.received > PRELUDE_BYTES);
@@ -130,10 +162,10 @@ impl Upload {
     }
 
     /// If the body `may_stream`, this takes only what is here already.
-    async fn gather_prelude(&mut self, client: &mut impl Downstream, may_stream: bool) -> Result<Chunk, Failure> {
+    async fn gather_first(&mut self, client: &mut impl Downstream, may_stream: bool) -> Result<Chunk, Failure> {
         let (mut data, mut is_last) = (BytesMut::new(), false);
-        while !is_last && self.received < PRELUDE_BYTES {
-            let read = poll_fn(|cx| match self.poll_read(client, cx) {
+        while !is_last && data.len() < FIRST_BYTES {
+            let read = poll_fn(|cx| match self.poll_client(client, cx) {
                 Poll::Pending if may_stream => Poll::Ready(None),
                 read => read.map(Some),
             });
@@ -142,6 +174,33 @@ impl Upload {
             is_last = chunk.is_last;
         }
         Ok(Chunk { data: data.freeze(), is_last })
+    }
+
+    /// Returns when the body is whole, or arrives fast, or the spool has no room for more of it.
+    async fn spool_rest(
+        &mut self,
+        client: &mut Accounted<'_, impl Downstream>,
+        length: Option<u64>,
+        semaphores: &Semaphores,
+    ) -> Result<(), Failure> {
+        let (mut spool, began) = (client.new_spool().without_patience(), Instant::now());
+        while !self.is_whole && self.streaming.is_none() && poll_fn(|cx| spool.poll_room(cx)).await {
+            let read = poll_fn(|cx| {
+                spool.settle(cx);
+                self.poll_client(client, cx)
+            });
+            let chunk = read.await?;
+            spool.push(chunk.data);
+            let left = length.map_or(FAST.2, |length| length.saturating_sub(self.received));
+            if !self.is_whole
+                && self.received >= FAST.0
+                && began.elapsed().as_secs_f64() * left as f64 <= FAST.1.as_secs_f64() * self.received as f64
+            {
+                self.streaming = semaphores.fast_uploads.try_acquire(MAX_FAST_UPLOADS);
+            }
+        }
+        self.spool = Some(spool);
+        Ok(())
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::challenge;
 use crate::cache::{CacheOutcome, Lookup, Object};
 use crate::config::ShieldMode;
-use crate::downstream::Downstream;
+use crate::downstream::{Accounted, Downstream};
 use crate::engine::shield::{Rank, Tier};
 use crate::engine::{Decision, Listed, Micros, SECOND};
 use crate::node::Permit;
@@ -24,12 +24,17 @@ const MAX_STALENESS: Micros = 86_400 * SECOND;
 const MAX_LONG_LIVED: usize = 64;
 const MAX_LONG_LIVED_OF_A_KEY: usize = 1024;
 
-/// Passes on the client's place for a request on a `long_lived` route, which takes none in the origin's budget.
-pub fn admit_long_lived(
+/// Holds a client to its share of the node. Passes on its place for a request on a `long_lived` route, which takes
+/// none in the origin's budget.
+pub fn admit_to_node(
     ctx: &mut RequestContext<'_>,
+    client: &mut Accounted<'_, impl Downstream>,
     route: usize,
     semaphores: &Semaphores,
 ) -> Step<Option<KeyedPermit>> {
+    if !client.has_room_at_origin() {
+        return Break(turn_away(ctx, None));
+    }
     let who = ctx.who();
     if !ctx.snapshot().route(route).long_lived || who.listed == Some(Listed::Allow) {
         return Continue(None);

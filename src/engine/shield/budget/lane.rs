@@ -97,7 +97,7 @@ pub struct Lane {
     timing: Timing,
     load: usize,
     pub overtaker: Overtaker,
-    last_answer: Micros,
+    pub last_answer: Micros,
     last_full: Micros,
     answers: f64,
     was_full: bool,
@@ -168,13 +168,18 @@ impl Lane {
         (may_have_spare && has_spare()).then_some(Place::Spare)
     }
 
+    /// Whether an answer is overdue, and no other has come meanwhile.
+    pub fn is_stuck(&self, now: Micros) -> bool {
+        let oldest = self.counted.values().next();
+        oldest.is_some_and(|oldest| since(oldest.sent.max(self.last_answer), now) > self.overdue_after(0.0))
+    }
+
     /// Which paths may be sent as a probe, if the lane is stuck. Long polls can each have a path of their own, so the
     /// last probe is kept for one that has been answered.
     pub fn probes_for(&self, conditions: Conditions, now: Micros) -> Option<impl Fn(u64) -> bool> {
         let (oldest, most) = (self.counted.values().next()?, MAX_PROBES * conditions.share);
-        let is_stuck = since(oldest.sent.max(self.last_answer), now) > self.overdue_after(0.0);
         let (probes, was_answered) = (self.probes as f64, |path| self.answered_paths[path as usize % PATHS] == path);
-        (is_stuck && probes < most + 1.0)
+        (self.is_stuck(now) && probes < most + 1.0)
             .then_some(move |path| path != oldest.path && (probes < most || was_answered(path)))
     }
 

@@ -42,6 +42,8 @@ const STANDING_WAIT: f64 = 0.1;
 const SLOW_ROUTE: f64 = 0.2;
 /// The seconds after a surge until an upstream is calm.
 const CALM_AFTER: f64 = 5.0;
+/// How long a request is overdue before it is taken to be waiting for a worker.
+const STARVED_AFTER: Micros = SECOND / 5;
 const ROUTE_ACTIVE_FOR: Micros = 10 * SECOND;
 const ROUTE_KEPT_FOR: Micros = 86_400 * SECOND;
 
@@ -127,6 +129,17 @@ impl<W> ConcurrencyLimiter<W> {
 
     pub fn waiting(&self) -> usize {
         self.waiting
+    }
+
+    /// How many requests wait for a place, or for an origin that has fallen silent.
+    pub fn starved(&self, now: Micros) -> usize {
+        let before = now.saturating_sub(STARVED_AFTER);
+        let is_silent = self.routes.values().all(|route| route.lane.last_answer < before);
+        let of_route = |Route { lane, queue, .. }: &Route<W>| {
+            let waiting = if queue.longest_wait(now) >= STANDING_WAIT { queue.waiters.len() } else { 0 };
+            waiting + if is_silent && lane.is_stuck(before) { lane.load() } else { 0 }
+        };
+        self.routes.values().map(of_route).sum()
     }
 
     /// In seconds, once the route has had an answer.

@@ -90,7 +90,7 @@ impl Bridge {
         let mut is_held_back = false;
         poll_fn(|cx| {
             to_origin.forward(client, cx)?;
-            if client.is_backlogged() && client.poll_flush(cx)?.is_pending() {
+            if client.poll_ready(cx)?.is_pending() {
                 is_held_back = true;
                 return Poll::Pending;
             }
@@ -101,7 +101,6 @@ impl Bridge {
             if part.is_ready() {
                 return part.map(Ok);
             }
-            let _ = client.poll_flush(cx)?;
             if let Poll::Ready(error) = client.poll_closed(cx) {
                 return Poll::Ready(Err(error.into()));
             }

@@ -1,0 +1,211 @@
+//! The account of what clients make the node hold: memory, descriptors and origins' connections.
+//!
+//! A request is entered when it first waits for its client. An HTTP/2 stream is also entered when it goes to an
+//! origin, since a connection's own limits do not count it.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::task::Context;
+
+use futures_util::task::AtomicWaker;
+use ipnet::IpNet;
+use parking_lot::Mutex;
+use slab::Slab;
+
+use super::connection::{Dispensability, STALLED_AFTER, USUAL_HOLDINGS};
+use super::shortage::{Holds, ShortOrigin, Shortage, Stalled};
+use super::spool::{Share, SpoolSpace};
+use crate::clock::Clock;
+use crate::config::Config;
+use crate::telemetry::{CloseReason, Metrics};
+
+const SHARDS: usize = 64;
+const MAX_CONNECTIONS: usize = 100_000;
+/// The most descriptors that are left to listeners, logs, Redis and idle connections to origins.
+const RESERVED_DESCRIPTORS: usize = 256;
+
+/// What the system lets the process have.
+#[derive(Clone, Copy)]
+pub struct Resources {
+    pub descriptors: usize,
+    pub memory: u64,
+}
+
+/// Whom a request is charged to.
+#[derive(Clone, Copy)]
+pub struct Holder {
+    pub client: IpNet,
+    /// An allowed network, or a proxy that names nobody. The bounds for one client don't fall on it.
+    pub is_exempt: bool,
+}
+
+pub struct Account {
+    pub(super) clock: Clock,
+    pub(super) space: Arc<SpoolSpace>,
+    /// Requests that have a connection to an origin.
+    pub(super) exchanges: AtomicUsize,
+    metrics: Arc<Metrics>,
+    resources: Resources,
+    clients: Vec<Mutex<HashMap<IpNet, Holdings, ahash::RandomState>>>,
+    hasher: ahash::RandomState,
+    /// The stalled transfers at the last review, with the first to give way last.
+    ranked: Mutex<Vec<(Dispensability, Arc<Transfer>)>>,
+}
+
+#[derive(Default)]
+struct Holdings {
+    transfers: Slab<Arc<Transfer>>,
+    spooled: Arc<AtomicU64>,
+}
+
+#[derive(Default)]
+pub(super) struct Transfer {
+    /// Since when it has waited for its client to move. 0 if it is not waiting.
+    pub waiting_since: AtomicU64,
+    pub holds: Mutex<Holds>,
+    is_exempt: bool,
+    is_cut: AtomicBool,
+    waker: AtomicWaker,
+}
+
+/// A transfer's place in the account, given back when it is dropped.
+pub(super) struct Posting<'a> {
+    account: &'a Account,
+    client: IpNet,
+    key: usize,
+    spooled: Arc<AtomicU64>,
+    /// How many the client had when this one was entered, itself included.
+    held: usize,
+    pub transfer: Arc<Transfer>,
+}
+
+impl Account {
+    pub fn new(clock: Clock, metrics: Arc<Metrics>, mut resources: Resources) -> Arc<Self> {
+        resources.descriptors -= (resources.descriptors / 4).min(RESERVED_DESCRIPTORS);
+        let (hasher, exchanges, ranked) = Default::default();
+        let (space, clients) = (SpoolSpace::new(clock, &metrics), (0..SHARDS).map(|_| Mutex::default()).collect());
+        Arc::new(Account { clock, space, exchanges, metrics, resources, clients, hasher, ranked })
+    }
+
+    /// The most connections. By default each has a second descriptor, for an origin or a spool.
+    pub fn capacity(&self, config: &Config) -> usize {
+        config.connections.max.map_or((self.resources.descriptors / 2).clamp(1, MAX_CONNECTIONS), |max| max.get())
+    }
+
+    /// Cuts off the most dispensable of the stalled transfers, if its client holds more than `held`.
+    pub fn make_room(&self, held: usize) -> bool {
+        let mut ranked = self.ranked.lock();
+        while let Some((_, transfer)) = ranked.pop_if(|(rank, _)| rank.holds_more_than(held)) {
+            if transfer.waiting_since.load(Relaxed) != 0 && self.cut(&transfer) {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Cuts off the transfers that hold what is short, and ranks the rest for `make_room`.
+    pub fn review(&self, config: &Config, short_origins: impl Iterator<Item = ShortOrigin>) {
+        let (now, mut stalled, mut waiting) = (self.clock.now(), Vec::new(), 0);
+        let mut shortage = Shortage::new(config, self.resources.memory, self.descriptors_beyond(7));
+        for shard in &self.clients {
+            for (client, Holdings { transfers, .. }) in shard.lock().iter() {
+                for (_, transfer) in transfers.iter().filter(|(_, transfer)| !transfer.is_cut.load(Relaxed)) {
+                    let (since, holds) = (transfer.waiting_since.load(Relaxed), *transfer.holds.lock());
+                    if since == 0 {
+                        continue;
+                    }
+                    shortage.count(holds);
+                    waiting += 1;
+                    if now >= since + STALLED_AFTER {
+                        let client = (!transfer.is_exempt).then_some(*client);
+                        let rank = Dispensability::new(client.map_or(1, |_| transfers.len()), now - since);
+                        stalled.push((Stalled { client, rank, holds }, transfer.clone()));
+                    }
+                }
+            }
+        }
+        for origin in short_origins.take_while(|_| !stalled.is_empty()) {
+            let held = stalled.iter().filter(|(transfer, _)| transfer.holds.origin == Some(origin.upstream)).count();
+            shortage.relieve(origin, held);
+        }
+        let (kept, cut) = shortage.choose(stalled);
+        for transfer in cut {
+            self.cut(&transfer);
+        }
+        *self.ranked.lock() = kept;
+        self.metrics.slow_transfers.set(waiting);
+    }
+
+    pub(super) fn enter(&self, Holder { client, is_exempt }: Holder) -> Posting<'_> {
+        let transfer = Arc::new(Transfer { is_exempt, ..Transfer::default() });
+        let mut shard = self.shard(client).lock();
+        let Holdings { transfers, spooled } = shard.entry(client).or_default();
+        let (key, held) = (transfers.insert(transfer.clone()), if is_exempt { 1 } else { transfers.len() });
+        Posting { account: self, client, key, spooled: spooled.clone(), held, transfer }
+    }
+
+    /// How many descriptors are in use beyond so many eighths of all.
+    fn descriptors_beyond(&self, eighths: usize) -> usize {
+        let connections = self.metrics.connections_open.get().max(0) as usize;
+        (connections + self.exchanges.load(Relaxed) + self.space.files())
+            .saturating_sub(self.resources.descriptors * eighths / 8)
+    }
+
+    fn cut(&self, transfer: &Transfer) -> bool {
+        let is_new = !transfer.is_cut.swap(true, Relaxed);
+        if is_new {
+            self.metrics.closed(CloseReason::GaveWay).inc();
+            transfer.waker.wake();
+        }
+        is_new
+    }
+
+    fn shard(&self, client: IpNet) -> &Mutex<HashMap<IpNet, Holdings, ahash::RandomState>> {
+        &self.clients[self.hasher.hash_one(client) as usize % SHARDS]
+    }
+}
+
+impl Transfer {
+    /// Whether it has to give way. If it comes to, the task is woken.
+    pub fn is_cut(&self, cx: &Context<'_>) -> bool {
+        self.waker.register(cx.waker());
+        self.is_cut.load(Relaxed)
+    }
+}
+
+impl Posting<'_> {
+    /// Whether this stream may go to an origin. The last descriptors are kept for clients that hold few.
+    pub fn has_room_at_origin(&self) -> bool {
+        let account = self.account;
+        let has_room =
+            self.held <= USUAL_HOLDINGS || account.descriptors_beyond(6) == 0 || account.make_room(self.held);
+        if !has_room {
+            account.metrics.closed(CloseReason::NodeFull).inc();
+        }
+        has_room
+    }
+
+    pub fn share(&self, config: &Config) -> Share {
+        let spool = &config.connections.spool;
+        Share {
+            folder: config.spool_folder().into(),
+            size: spool.size.0,
+            per_client: if self.transfer.is_exempt { spool.size.0 } else { spool.per_client() },
+            of_client: self.spooled.clone(),
+        }
+    }
+}
+
+impl Drop for Posting<'_> {
+    fn drop(&mut self) {
+        self.transfer.waiting_since.store(0, Relaxed);
+        if let Entry::Occupied(mut holdings) = self.account.shard(self.client).lock().entry(self.client) {
+            holdings.get_mut().transfers.try_remove(self.key);
+            if holdings.get().transfers.is_empty() {
+                holdings.remove();
+            }
+        }
+    }
+}

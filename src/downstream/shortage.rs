@@ -1,0 +1,125 @@
+//! Picks the stalled transfers that give way. Each shortage is taken from the clients that hold most, and among
+//! those from the transfers that move least. While nothing is short, a slow client is left alone.
+
+use std::collections::HashMap;
+
+use ipnet::IpNet;
+
+use super::connection::Dispensability;
+use crate::config::Config;
+
+/// The memory that a waiting transfer is taken to hold: alone, and with the full buffers of an origin's connection.
+const MEMORY: (u64, u64) = (96 << 10, 640 << 10);
+/// One or two requests that wait for an origin may just be slow, so they leave it this many stalled transfers.
+const FEW: usize = 3;
+/// How many stalled transfers may keep an origin waiting because the spool is full: of one client, and of all.
+const OVERFLOWS: (usize, usize) = (8, 256);
+
+/// What a transfer holds while it waits for its client.
+#[derive(Clone, Copy, Default)]
+pub struct Holds {
+    /// A spool, and so perhaps a file.
+    pub spool: bool,
+    /// The upstream that waits with it, unless that is the purpose of its route.
+    pub origin: Option<usize>,
+    /// The spool can take no more of its response, so the origin's buffers are full.
+    pub overflows: bool,
+}
+
+/// An upstream, and how many requests wait for its workers or its places.
+pub struct ShortOrigin {
+    pub upstream: usize,
+    pub requests: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Stalled {
+    /// `None` if the bounds for one client don't fall on it.
+    pub client: Option<IpNet>,
+    pub rank: Dispensability,
+    pub holds: Holds,
+}
+
+pub struct Shortage {
+    /// How many transfers are still to be cut off for each upstream.
+    origins: HashMap<usize, usize>,
+    per_client: usize,
+    max_memory: u64,
+    memory: u64,
+    overflows: usize,
+    /// How many are to be freed.
+    descriptors: usize,
+}
+
+impl Holds {
+    fn memory(self) -> u64 {
+        if self.origin.is_some() || self.overflows { MEMORY.1 } else { MEMORY.0 }
+    }
+
+    fn has_descriptor(self) -> bool {
+        self.spool || self.origin.is_some()
+    }
+}
+
+impl Shortage {
+    pub fn new(config: &Config, system_memory: u64, descriptors: usize) -> Self {
+        let limits = &config.connections;
+        let (per_client, max_memory) = (limits.per_client.get(), limits.memory.map_or(system_memory / 4, |max| max.0));
+        Shortage { origins: HashMap::new(), per_client, max_memory, memory: 0, overflows: 0, descriptors }
+    }
+
+    /// Counts a transfer that waits for its client, whether or not it has stalled.
+    pub fn count(&mut self, holds: Holds) {
+        self.memory += holds.memory();
+        self.overflows += usize::from(holds.overflows);
+    }
+
+    /// It loses half of its `stalled` transfers, and more at the next review if that did not help.
+    pub fn relieve(&mut self, origin: ShortOrigin, stalled: usize) {
+        let spared = if origin.requests < FEW { FEW } else { 0 };
+        self.origins.insert(origin.upstream, stalled.saturating_sub(spared).div_ceil(2));
+    }
+
+    /// Those that stay, with the first to give way last, and those that are cut off.
+    pub fn choose<T>(mut self, mut stalled: Vec<(Stalled, T)>) -> (Vec<(Dispensability, T)>, Vec<T>) {
+        let mut by_client = HashMap::<_, (usize, usize), ahash::RandomState>::default();
+        for (Stalled { client, holds, .. }, _) in &stalled {
+            let (descriptors, overflows) = by_client.entry(*client).or_default();
+            *descriptors += usize::from(holds.has_descriptor());
+            *overflows += usize::from(holds.overflows);
+        }
+        stalled.sort_unstable_by_key(|(transfer, _)| transfer.rank);
+        let (mut kept, mut cut) = (Vec::new(), Vec::new());
+        for (Stalled { client, rank, holds }, handle) in stalled.into_iter().rev() {
+            let (descriptors, overflows) = by_client.entry(client).or_default();
+            let is_greedy = (holds.has_descriptor() && *descriptors > self.per_client)
+                || (holds.overflows && *overflows > OVERFLOWS.0);
+            if (is_greedy && client.is_some()) || self.is_eased_by(holds) {
+                *descriptors -= usize::from(holds.has_descriptor());
+                *overflows -= usize::from(holds.overflows);
+                self.release(holds);
+                cut.push(handle);
+            } else {
+                kept.push((rank, handle));
+            }
+        }
+        kept.reverse();
+        (kept, cut)
+    }
+
+    fn is_eased_by(&self, holds: Holds) -> bool {
+        self.memory > self.max_memory
+            || (holds.has_descriptor() && self.descriptors > 0)
+            || (holds.overflows && self.overflows > OVERFLOWS.1)
+            || holds.origin.and_then(|upstream| self.origins.get(&upstream)).is_some_and(|left| *left > 0)
+    }
+
+    fn release(&mut self, holds: Holds) {
+        self.memory = self.memory.saturating_sub(holds.memory());
+        self.overflows = self.overflows.saturating_sub(holds.overflows.into());
+        self.descriptors = self.descriptors.saturating_sub(holds.has_descriptor().into());
+        if let Some(left) = holds.origin.and_then(|upstream| self.origins.get_mut(&upstream)) {
+            *left = left.saturating_sub(1);
+        }
+    }
+}
