@@ -102,6 +102,9 @@ packages_of() {
         h2load) echo nghttp2-client ;;
         luacheck) echo lua-check ;;
         script) echo bsdutils ;;
+        nft) echo nftables ;;
+        ip) echo iproute2 ;;
+        unshare) echo util-linux ;;
         # Debian 12 has it inside the server's package.
         promtool) echo promtool prometheus ;;
         *) echo "$1" ;;

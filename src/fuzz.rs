@@ -39,7 +39,7 @@ pub fn feed(input: &[u8]) {
         }
         b'2' => drop((Rate::parse(&text), config::duration(&text), config::network(&text))),
         b'3' => drop(Logged::parse(bytes)),
-        b'4' => drop(read_hello(bytes)),
+        b'4' => drop((read_hello(bytes).fingerprint(), read_hello(bytes).ticket())),
         b'5' => drop(Purge::parse(&text, false)),
         b'6' => drop(response(bytes.into())),
         _ => {}

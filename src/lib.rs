@@ -23,6 +23,7 @@ mod html;
 mod layering;
 mod listener;
 mod message;
+mod nftables;
 mod node;
 mod plain_http;
 mod proxy;

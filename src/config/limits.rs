@@ -62,6 +62,8 @@ section! {
         forget_after: Duration = "24h",
         /// What a banned client gets.
         action: BanAction = "tarpit",
+        /// Whether the kernel drops banned and denied peers that keep connecting.
+        kernel: Kernel = "none",
         /// How the tarpit holds requests.
         tarpit: Tarpit = "{}",
         /// How many banned and formerly banned clients are remembered.
@@ -98,6 +100,11 @@ choice! {
     pub enum OnRedisFailure {
         Local,
         Refuse,
+    }
+
+    pub enum Kernel {
+        None,
+        Nftables,
     }
 
     pub enum BanAction {

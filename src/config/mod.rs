@@ -32,7 +32,7 @@ pub use bots::{Bots, Domain};
 pub use cache::{Cache, RouteCache};
 pub use certificate::{Certificate, CertificateError, CertificateFiles};
 pub use diagnostic::{Fault, Report, printable};
-pub use limits::{Algorithm, BanAction, Bans, KeyPart, Limit, OnRedisFailure, Scope, SyncMode, VERIFIED_BOT};
+pub use limits::{Algorithm, BanAction, Bans, Kernel, KeyPart, Limit, OnRedisFailure, Scope, SyncMode, VERIFIED_BOT};
 pub use network::{Balance, Connections, HealthCheck, Protocol, Server, Upstream};
 pub use path::PathPattern;
 use reader::{Environment, Reader};

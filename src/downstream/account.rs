@@ -118,16 +118,17 @@ impl Account {
                     }
                     shortage.count(holds);
                     waiting += 1;
-                    if now >= since + STALLED_AFTER {
-                        let client = (!transfer.is_exempt).then_some(*client);
-                        let rank = Dispensability::new(client.map_or(1, |_| transfers.len()), now - since);
+                    let client = (!transfer.is_exempt).then_some(*client);
+                    let rank = Dispensability::new(client.map_or(1, |_| transfers.len()), now.saturating_sub(since));
+                    // One that has only just begun to wait counts too if its client holds many, or others would pay for it.
+                    if rank.waited >= STALLED_AFTER || rank.holds_more_than(0) {
                         stalled.push((Stalled { client, rank, holds }, transfer.clone()));
                     }
                 }
             }
         }
         for origin in short_origins.take_while(|_| !stalled.is_empty()) {
-            let held = stalled.iter().filter(|(transfer, _)| transfer.holds.origin == Some(origin.upstream)).count();
+            let held = stalled.iter().filter(|(transfer, _)| transfer.keeps_waiting() == Some(origin.upstream)).count();
             shortage.relieve(origin, held);
         }
         let (kept, cut) = shortage.choose(stalled);

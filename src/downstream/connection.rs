@@ -1,7 +1,7 @@
 //! What is known of a client's connection, and the handle by which others watch and close it.
 
 use std::net::IpAddr;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -24,6 +24,14 @@ pub struct ConnectionInfo {
     pub ja4: Option<String>,
     /// The port of HTTPS, if plain requests are redirected to it.
     pub redirect_to: Option<u16>,
+    pub was_served: AtomicBool,
+}
+
+impl ConnectionInfo {
+    /// True once, and only over TLS, where it matters who has been here before.
+    pub fn is_first_served(&self) -> bool {
+        self.secure && !self.was_served.load(Relaxed) && !self.was_served.swap(true, Relaxed)
+    }
 }
 
 /// How fast a client must read a response that is waiting for it.
@@ -59,12 +67,12 @@ pub struct Dispensability {
     is_tarpitted: bool,
     /// The base-2 logarithm of the client's holdings, so that clients of one size give way by their waits.
     size: u32,
-    waited: Micros,
+    pub(super) waited: Micros,
 }
 
 impl Dispensability {
     pub fn new(held: usize, waited: Micros) -> Self {
-        Dispensability { is_tarpitted: false, size: if waited < STALLED_AFTER { 0 } else { size(held) }, waited }
+        Dispensability { is_tarpitted: false, size: size(held), waited }
     }
 
     pub fn holds_more_than(self, held: usize) -> bool {
@@ -135,7 +143,7 @@ impl ConnectionHandle {
         let stalled = self.has_been(Stalled, now).or(self.has_been(Busy, now).and(stuck));
         let waited = (self.has_been(Idle, now).or(self.has_been(Arriving, now)))
             .or(stalled.filter(|stalled| *stalled >= STALLED_AFTER))?;
-        Some(Dispensability::new(held(), waited))
+        Some(Dispensability::new(if waited < STALLED_AFTER { 1 } else { held() }, waited))
     }
 
     pub fn close(&self) {

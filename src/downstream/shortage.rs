@@ -5,8 +5,9 @@ use std::collections::HashMap;
 
 use ipnet::IpNet;
 
-use super::connection::Dispensability;
+use super::connection::{Dispensability, STALLED_AFTER};
 use crate::config::Config;
+use crate::engine::{Micros, SECOND};
 
 /// The memory that a waiting transfer is taken to hold: alone, and with the full buffers of an origin's connection.
 const MEMORY: (u64, u64) = (96 << 10, 640 << 10);
@@ -14,6 +15,8 @@ const MEMORY: (u64, u64) = (96 << 10, 640 << 10);
 const FEW: usize = 3;
 /// How many stalled transfers may keep an origin waiting because the spool is full: of one client, and of all.
 const OVERFLOWS: (usize, usize) = (8, 256);
+/// The bounds for one client count the transfers that have been stalled this long.
+const GREEDY_AFTER: Micros = SECOND;
 
 /// What a transfer holds while it waits for its client.
 #[derive(Clone, Copy, Default)]
@@ -51,6 +54,19 @@ pub struct Shortage {
     descriptors: usize,
 }
 
+impl Stalled {
+    /// The upstream that it has held up.
+    pub fn keeps_waiting(self) -> Option<usize> {
+        self.holds.origin.filter(|_| self.rank.waited >= STALLED_AFTER)
+    }
+
+    /// What it counts for against its client's bounds: on descriptors, and on overflows.
+    fn weights(self) -> [usize; 2] {
+        let counts = self.client.is_some() && self.rank.waited >= GREEDY_AFTER;
+        [self.holds.has_descriptor(), self.holds.overflows].map(|holds| usize::from(counts && holds))
+    }
+}
+
 impl Holds {
     fn memory(self) -> u64 {
         if self.origin.is_some() || self.overflows { MEMORY.1 } else { MEMORY.0 }
@@ -82,36 +98,35 @@ impl Shortage {
 
     /// Those that stay, with the first to give way last, and those that are cut off.
     pub fn choose<T>(mut self, mut stalled: Vec<(Stalled, T)>) -> (Vec<(Dispensability, T)>, Vec<T>) {
-        let mut by_client = HashMap::<_, (usize, usize), ahash::RandomState>::default();
-        for (Stalled { client, holds, .. }, _) in &stalled {
-            let (descriptors, overflows) = by_client.entry(*client).or_default();
-            *descriptors += usize::from(holds.has_descriptor());
-            *overflows += usize::from(holds.overflows);
+        let mut by_client = HashMap::<_, [usize; 2], ahash::RandomState>::default();
+        for (transfer, _) in &stalled {
+            let (held, weights) = (by_client.entry(transfer.client).or_default(), transfer.weights());
+            *held = [held[0] + weights[0], held[1] + weights[1]];
         }
         stalled.sort_unstable_by_key(|(transfer, _)| transfer.rank);
         let (mut kept, mut cut) = (Vec::new(), Vec::new());
-        for (Stalled { client, rank, holds }, handle) in stalled.into_iter().rev() {
-            let (descriptors, overflows) = by_client.entry(client).or_default();
-            let is_greedy = (holds.has_descriptor() && *descriptors > self.per_client)
-                || (holds.overflows && *overflows > OVERFLOWS.0);
-            if (is_greedy && client.is_some()) || self.is_eased_by(holds) {
-                *descriptors -= usize::from(holds.has_descriptor());
-                *overflows -= usize::from(holds.overflows);
-                self.release(holds);
+        for (transfer, handle) in stalled.into_iter().rev() {
+            let (held, weights) = (by_client.entry(transfer.client).or_default(), transfer.weights());
+            if held[0] * weights[0] > self.per_client
+                || held[1] * weights[1] > OVERFLOWS.0
+                || self.is_eased_by(transfer)
+            {
+                *held = [held[0] - weights[0], held[1] - weights[1]];
+                self.release(transfer.holds);
                 cut.push(handle);
             } else {
-                kept.push((rank, handle));
+                kept.push((transfer.rank, handle));
             }
         }
         kept.reverse();
         (kept, cut)
     }
 
-    fn is_eased_by(&self, holds: Holds) -> bool {
+    fn is_eased_by(&self, transfer: Stalled) -> bool {
         self.memory > self.max_memory
-            || (holds.has_descriptor() && self.descriptors > 0)
-            || (holds.overflows && self.overflows > OVERFLOWS.1)
-            || holds.origin.and_then(|upstream| self.origins.get(&upstream)).is_some_and(|left| *left > 0)
+            || (transfer.holds.has_descriptor() && self.descriptors > 0)
+            || (transfer.holds.overflows && self.overflows > OVERFLOWS.1)
+            || transfer.keeps_waiting().and_then(|upstream| self.origins.get(&upstream)).is_some_and(|left| *left > 0)
     }
 
     fn release(&mut self, holds: Holds) {

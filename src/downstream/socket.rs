@@ -48,9 +48,9 @@ impl Socket {
         Socket { tcp, replay: Bytes::new(), min_read_rate, slow_reads, handle, pace: None }
     }
 
-    /// Reads ahead for the TLS ClientHello, and returns its JA4. A hello that comes in many pieces is
-    /// not waited for, since each piece means reading it all again.
-    pub async fn fingerprint(&mut self) -> Option<String> {
+    /// Reads ahead for the TLS ClientHello. One that comes in many pieces is not waited for, since each piece means
+    /// reading it all again.
+    pub async fn peek_hello(&mut self) -> Hello {
         let mut bytes = BytesMut::from(&self.replay[..]);
         let mut hello = read_hello(&bytes);
         for _ in 0..MAX_HELLO_READS {
@@ -61,7 +61,7 @@ impl Socket {
             hello = read_hello(&bytes);
         }
         self.replay = bytes.freeze();
-        if let Hello::Fingerprint(ja4) = hello { Some(ja4) } else { None }
+        hello
     }
 
     pub fn reset_on_close(&self) {

@@ -3,9 +3,11 @@
 //! Nothing here does I/O or reads a clock. What needs the outside world comes back as a value, so
 //! live traffic, replayed logs and tests in virtual time all get the same answers.
 
+mod addresses;
 mod ban;
 mod bot;
 mod digest;
+mod drop_list;
 mod identity;
 mod limit;
 mod meter;
@@ -21,10 +23,12 @@ mod verdict;
 
 use std::net::IpAddr;
 
+pub use addresses::Sighting;
 pub use ban::{Ban, Bans, Tally};
 pub use bot::{BotStatus, Crawlers, lies_under};
 pub use digest::{Digest, sha256};
-pub use identity::{Listed, Source, forwarded_parameter, network_label, parse_node, subnet};
+pub use drop_list::DropList;
+pub use identity::{Listed, Source, forwarded_parameter, network_label, network_of, parse_node, subnet};
 pub use limit::{Balance, Key, Mode, Progress, RedisCharge, RedisReply, RedisState};
 pub use meter::{Meter, Quota, Reading};
 pub use policy::{Identity, Policy, TierQuota};
@@ -37,6 +41,7 @@ use crate::config::Config;
 
 /// Everything that a node remembers about clients. It outlives any one policy.
 pub struct Engine {
+    pub addresses: addresses::Addresses,
     pub bans: Bans,
     pub verdicts: bot::Verdicts,
     pub limits: limit::Limiter,
@@ -48,6 +53,7 @@ pub struct Engine {
 impl Engine {
     pub fn new(config: &Config, in_fleet: bool) -> Self {
         Engine {
+            addresses: Default::default(),
             bans: Bans::new(config.bans.max_tracked.get()),
             verdicts: bot::Verdicts::new(),
             limits: limit::Limiter::new(config.max_tracked_keys.get()),
@@ -134,6 +140,11 @@ impl Engine {
     /// Whether a peer that speaks for itself is banned, before anything is known of its request.
     pub fn is_peer_banned(&self, policy: &Policy, peer: IpAddr, now: Micros) -> bool {
         self.bans.covering(peer, now, |ban| !ban.is_automatic() || policy.bans.enabled).is_some()
+    }
+
+    /// Of its API key, or else of its address.
+    pub fn client_hash(&self, who: &Identity) -> u64 {
+        self.hasher.hash_one(who.key.ok_or(who.client))
     }
 
     fn clean_since(&self, client: ipnet::IpNet, now: Micros) -> Micros {

@@ -26,6 +26,10 @@ const CONNECTION_WINDOW: u32 = 1 << 20;
 const SEND_BUFFER: usize = 64 << 10;
 /// A connection is closed once it has sent more malformed requests than this.
 const MAX_MALFORMED: u32 = 32;
+/// A trusted proxy's connection carries many clients, so it gets this many times the streams and the window, and
+/// nothing that they do closes it.
+const SHARED_BY: u32 = 16;
+const MAX_PENDING_RESETS: usize = 65_536;
 /// How long a client gets to take the GOAWAY of an idle connection.
 const GOAWAY_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -33,14 +37,24 @@ const GOAWAY_TIMEOUT: Duration = Duration::from_secs(1);
 struct Shared {
     proxy: Arc<Proxy>,
     info: ConnectionInfo,
-    malformed: AtomicU32,
+    /// `None` on a trusted proxy's connection.
+    malformed: Option<AtomicU32>,
 }
 
 pub async fn serve(proxy: &Arc<Proxy>, info: ConnectionInfo, transport: Transport, handle: &Arc<ConnectionHandle>) {
     let node = proxy.node();
-    let (metrics, limits) = (&node.metrics, Box::new(node.snapshot().config.connections.clone()));
+    let (metrics, (mut limits, is_shared)) = (
+        &node.metrics,
+        node.with_snapshot(|snapshot| {
+            (Box::new(snapshot.config.connections.clone()), snapshot.policy.clients.is_trusted(info.peer))
+        }),
+    );
+    if is_shared {
+        (limits.h2_max_streams.0, limits.h2_max_resets.0) = (limits.h2_max_streams.0 * SHARED_BY, u32::MAX);
+    }
     handle.set(ConnectionState::Arriving);
-    let handshake = settings(&limits).handshake::<_, Bytes>(FrameWatcher::new(transport, node.clone(), &limits));
+    let handshake =
+        settings(&limits, is_shared).handshake::<_, Bytes>(FrameWatcher::new(transport, node.clone(), &limits));
     let mut h2 = match Box::pin(timeout(*limits.handshake_timeout, handshake)).await {
         Ok(Ok(h2)) => h2,
         Ok(Err(_)) => return metrics.closed(CloseReason::Malformed).inc(),
@@ -50,7 +64,7 @@ pub async fn serve(proxy: &Arc<Proxy>, info: ConnectionInfo, transport: Transpor
 
     let connection =
         Http2Connection::new(handle.clone(), (&*limits).into(), metrics.closed(CloseReason::SlowRead).clone());
-    let shared = Arc::new(Shared { proxy: proxy.clone(), info, malformed: AtomicU32::new(0) });
+    let shared = Arc::new(Shared { proxy: proxy.clone(), info, malformed: (!is_shared).then(AtomicU32::default) });
     let mut idle = pin!(idle_for(*limits.idle_timeout, handle, node.clock));
     let (mut draining, mut is_leaving) = (pin!(proxy.draining()), false);
     loop {
@@ -87,13 +101,17 @@ async fn serve_stream(shared: Arc<Shared>, parts: Parts, mut client: Http2) {
     let snapshot = proxy.node().snapshot();
     match client.read_head(&parts, snapshot.config.connections.max_header_size.0 as usize) {
         Ok(head) => proxy.handle(snapshot, info, &head, &mut client).await,
-        Err(BadRequest::Malformed) if malformed.fetch_add(1, Relaxed) >= MAX_MALFORMED => client.connection().close(),
+        Err(BadRequest::Malformed)
+            if malformed.as_ref().is_some_and(|count| count.fetch_add(1, Relaxed) >= MAX_MALFORMED) =>
+        {
+            client.connection().close()
+        }
         Err(bad) => Box::pin(proxy.reject(bad, &mut client)).await,
     }
     client.finish().await;
 }
 
-fn settings(limits: &Connections) -> h2::server::Builder {
+fn settings(limits: &Connections, is_shared: bool) -> h2::server::Builder {
     let mut settings = h2::server::Builder::new();
     settings
         .max_concurrent_streams(limits.h2_max_streams.0)
@@ -103,6 +121,12 @@ fn settings(limits: &Connections) -> h2::server::Builder {
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_send_buffer_size(SEND_BUFFER);
+    if is_shared {
+        settings
+            .initial_connection_window_size(CONNECTION_WINDOW * SHARED_BY)
+            .max_pending_accept_reset_streams(MAX_PENDING_RESETS)
+            .max_local_error_reset_streams(None);
+    }
     settings
 }
 

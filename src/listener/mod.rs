@@ -3,6 +3,7 @@
 
 mod accept;
 mod frames;
+mod handshakes;
 mod http1;
 mod http2;
 mod limiter;

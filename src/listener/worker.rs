@@ -10,10 +10,13 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tracing::Instrument;
 
+use super::handshakes::{Handshakes, Priority};
 use super::limiter::{ConnectionGuard, ConnectionLimiter};
 use super::{http1, http2, proxy_protocol};
 use crate::config::ShieldMode;
 use crate::downstream::{ConnectionInfo, ConnectionState, Socket, Transport};
+use crate::engine::shield::Hello;
+use crate::engine::{Listed, Sighting};
 use crate::node::Node;
 use crate::proxy::Proxy;
 use crate::telemetry::CloseReason;
@@ -30,12 +33,14 @@ pub struct Worker {
     node: Arc<Node>,
     limiter: Arc<ConnectionLimiter>,
     proxy: Arc<Proxy>,
+    handshakes: Arc<Handshakes>,
     runtime: Handle,
 }
 
 impl Worker {
     pub fn new(node: Arc<Node>, limiter: Arc<ConnectionLimiter>, proxy: Proxy, runtime: Handle) -> Arc<Self> {
-        Arc::new(Worker { node, limiter, proxy: Arc::new(proxy), runtime })
+        let handshakes = Handshakes::start(&runtime, node.metrics.tls_handshakes_waiting.clone());
+        Arc::new(Worker { node, limiter, proxy: Arc::new(proxy), handshakes, runtime })
     }
 
     /// Gives a new connection to the worker with the fewest, or closes it.
@@ -43,7 +48,11 @@ impl Worker {
         let Some(Worker { node, limiter, .. }) = workers.first().map(Arc::as_ref) else { return };
         let admitted = node.with_snapshot(|snapshot| match listener.proxy_protocol {
             true if !snapshot.policy.clients.is_trusted(peer) => Err(CloseReason::ProxyHeader),
-            proxied => limiter.admit(snapshot, (!proxied).then_some(peer), listener.tls.is_some()),
+            true => limiter.admit(snapshot, None, listener.tls.is_some()),
+            false => {
+                node.kernel_bans.note_connection(snapshot, peer);
+                limiter.admit(snapshot, Some(peer), listener.tls.is_some())
+            }
         });
         let span = tracing::debug_span!("connection", %peer);
         match admitted {
@@ -71,8 +80,13 @@ impl Worker {
         });
         let slow_reads = self.node.metrics.closed(CloseReason::SlowRead).clone();
         let socket = Socket::new(tcp, guard.handle.clone(), min_read_rate, slow_reads);
-        let mut info =
-            ConnectionInfo { peer, secure: listener.tls.is_some(), ja4: None, redirect_to: listener.redirect_to };
+        let mut info = ConnectionInfo {
+            peer,
+            secure: listener.tls.is_some(),
+            ja4: None,
+            redirect_to: listener.redirect_to,
+            was_served: false.into(),
+        };
         let mut transport = if listener.proxy_protocol || listener.tls.is_some() {
             let handshake =
                 tokio::time::timeout(handshake_timeout, self.handshake(&listener, socket, &mut info, &mut guard));
@@ -111,15 +125,38 @@ impl Worker {
             socket.tcp.readable().await.map_err(|_| CloseReason::HandshakeFailed)?;
         }
         guard.handle.set(ConnectionState::Arriving);
+        let hello = socket.peek_hello().await;
         if self.node.shield_controller.mode() != ShieldMode::Disabled {
-            info.ja4 = socket.fingerprint().await;
+            info.ja4 = hello.fingerprint();
         }
-        let tls = Box::pin(acceptor.accept(socket)).await.map_err(|_| CloseReason::HandshakeFailed)?;
+        let priority = self.priority(info.peer, hello, acceptor);
+        // The TLS state is made in the first turn, so that a handshake which waits holds little.
+        let accept = async { Box::pin(acceptor.accept(socket)).await };
+        let tls = self.handshakes.run(info.peer, priority, accept).await.map_err(|_| CloseReason::HandshakeFailed)?;
         let kind = if tls.get_ref().1.handshake_kind() == Some(HandshakeKind::Resumed) { "resumed" } else { "full" };
         self.node.metrics.tls_handshakes.with_label_values(&[kind]).inc();
         tracing::debug!(kind, "TLS handshake done");
         guard.handle.set(ConnectionState::Idle);
         Ok(Either::Right(Box::new(tls)))
+    }
+
+    /// Anyone can claim to resume, so the ticket is opened here too.
+    fn priority(&self, peer: IpAddr, hello: Hello, acceptor: &TlsAcceptor) -> Priority {
+        let (node, now) = (&self.node, self.node.clock.now());
+        let (client, is_listed) = node.with_snapshot(|snapshot| {
+            let clients = &snapshot.policy.clients;
+            (clients.group(peer), clients.is_trusted(peer) || clients.listed(peer) == Some(Listed::Allow))
+        });
+        match () {
+            () if is_listed => Priority::Listed,
+            () if node.engine.bans.covering(peer, now, |_| true).is_some() => Priority::Other,
+            () if node.shield.has_regulars_at(client, now) => Priority::Known,
+            () if hello.ticket().and_then(|ticket| acceptor.config().ticketer.decrypt(ticket)).is_some() => {
+                Priority::Resuming
+            }
+            () if node.engine.addresses.has_seen(client, Sighting::Served, now) => Priority::Seen,
+            () => Priority::Other,
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
 use crate::clock::Clock;
 use crate::engine::Micros;
@@ -19,6 +19,7 @@ type Limiter = ConcurrencyLimiter<Waker>;
 /// It is kept by its upstream's name across reloads.
 pub struct OriginBudget {
     limiter: Mutex<Limiter>,
+    displacements: Notify,
     clock: Clock,
 }
 
@@ -44,7 +45,7 @@ pub struct BudgetState {
 
 impl OriginBudget {
     pub fn new(clock: Clock) -> Arc<Self> {
-        Arc::new(OriginBudget { limiter: Mutex::default(), clock })
+        Arc::new(OriginBudget { limiter: Mutex::default(), displacements: Notify::new(), clock })
     }
 
     /// A place, if there is one for anybody.
@@ -84,7 +85,12 @@ impl OriginBudget {
     }
 
     pub fn tick(self: &Arc<Self>, outlook: Outlook) -> Strain {
-        self.waking(|limiter, now, wake| limiter.tick(outlook, now, wake))
+        let (strain, has_displaced) =
+            self.waking(|limiter, now, wake| (limiter.tick(outlook, now, wake), limiter.has_displaced()));
+        if has_displaced {
+            self.displacements.notify_waiters();
+        }
+        strain
     }
 
     /// `is_watched` says that the shield is on, so that there is a limit even with no `max_concurrent`.
@@ -169,6 +175,17 @@ impl PermitHandle {
     /// Notes that nobody waits for the answer, though the origin may still be working on it.
     pub fn abandon(&self) {
         self.budget.limiter.lock().abandon(self.slot);
+    }
+
+    /// Returns if the request has to give its place to another.
+    pub async fn displaced(self) {
+        loop {
+            let displacement = self.budget.displacements.notified();
+            if self.budget.limiter.lock().is_displaced(self.slot) {
+                return;
+            }
+            displacement.await;
+        }
     }
 
     /// Returns well after the origin usually has answered.

@@ -7,6 +7,7 @@ mod certificates;
 mod crawlers;
 mod enforcer;
 mod events;
+mod kernel_bans;
 mod key_use;
 mod purge;
 mod quotas;
@@ -25,9 +26,10 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use self::bans::BanManager;
-pub use self::budget::{BudgetState, Permit, PermitHandle};
+pub use self::budget::{BudgetState, OriginBudget, Permit, PermitHandle};
 use self::enforcer::Enforcer;
 use self::events::EventHandler;
+use self::kernel_bans::KernelBans;
 use self::purge::Purger;
 use self::quotas::QuotaReader;
 pub use self::quotas::{KeyEntry, QuotaEntry};
@@ -79,6 +81,7 @@ pub struct Node {
     pub shield_keeper: Arc<ShieldKeeper>,
     pub enforcer: Enforcer,
     pub bans: Arc<BanManager>,
+    pub kernel_bans: KernelBans,
     pub quotas: QuotaReader,
     pub purger: Purger,
     pub reloader: Reloader,
@@ -168,6 +171,7 @@ impl Node {
         tokio::spawn(auditor::keep_reviewing(services.clone(), account.clone()));
         Ok(Arc::new(Node {
             account,
+            kernel_bans: KernelBans::new(services.clone()),
             enforcer: Enforcer::new(services.clone(), bans.clone()),
             quotas: QuotaReader { services: services.clone() },
             recent: Recent::new(),

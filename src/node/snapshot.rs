@@ -131,7 +131,10 @@ impl ConfigSnapshot {
     /// The budget of a route's upstream, and the numbers by which it knows the route and the path across reloads.
     pub fn budget(&self, route: usize, path: &[u8]) -> (&Arc<OriginBudget>, Target) {
         let name = self.policy.routes[route].name.as_str();
-        (&self.budgets[self.route_pools[route]], Target { route: xxh3_64(name.as_bytes()), path: xxh3_64(path) })
+        (
+            &self.budgets[self.route_pools[route]],
+            Target { route: xxh3_64(name.as_bytes()), path: xxh3_64(path), ..Target::default() },
+        )
     }
 
     /// The budget of this upstream, if it serves the route with this number.

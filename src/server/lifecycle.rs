@@ -58,6 +58,7 @@ impl Running {
         self.node.start_draining();
         self.draining.cancel();
         self.listeners = Arc::default();
+        self.node.kernel_bans.stop(successor.is_some()).await;
         let limits = self.node.snapshot().config.connections.clone();
         match &successor {
             Some(successor) => {

@@ -119,7 +119,10 @@ impl Running {
             .threads
             .map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), |threads| threads.get());
         let (limiter, draining) = (ConnectionLimiter::new(node.clone(), threads), CancellationToken::new());
-        let runtimes: Vec<Handle> = (0..threads).map(start_worker).collect::<io::Result<_>>()?;
+        let runtimes: Vec<Handle> =
+            (0..threads).map(|index| start_thread(format!("worker-{index}"))).collect::<io::Result<_>>()?;
+        // A lone worker accepts for itself, which spares each connection a change of thread.
+        let accepting = if threads == 1 { runtimes[0].clone() } else { start_thread("acceptor".to_owned())? };
         let semaphores = Semaphores::new(&node.metrics);
         let worker = |runtime: &Handle| {
             let proxy = Proxy::new(node.clone(), semaphores.clone(), runtime, draining.child_token());
@@ -159,8 +162,10 @@ impl Running {
                 limiter: limiter.clone(),
                 metrics: node.metrics.clone(),
             };
-            acceptors.push(runtimes[index % threads].spawn(acceptor.run(draining.clone())));
+            acceptors.push(accepting.spawn(acceptor.run(draining.clone())));
         }
+        let direct = config.listeners.iter().zip(&addresses).filter(|(listener, _)| !*listener.proxy_protocol);
+        node.kernel_bans.start(direct.map(|(_, address)| *address).collect());
         let admin_listener: TcpListener = listeners[config.listeners.len()].1.try_clone()?;
         let admin = tokio::spawn(admin::serve(node.clone(), tokio::net::TcpListener::from_std(admin_listener)?));
         let addresses = Addresses { admin: addresses.remove(config.listeners.len()), listeners: addresses };
@@ -174,10 +179,10 @@ impl Running {
 }
 
 /// A thread with a runtime of its own. Connections stay on the thread that they start on.
-fn start_worker(index: usize) -> io::Result<Handle> {
+fn start_thread(name: String) -> io::Result<Handle> {
     let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(DISK_THREADS).build()?;
     let handle = runtime.handle().clone();
-    std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || runtime.block_on(return_memory()))?;
+    std::thread::Builder::new().name(name).spawn(move || runtime.block_on(return_memory()))?;
     Ok(handle)
 }
 

@@ -88,6 +88,7 @@ pub struct Metrics {
     pub bot_lookups_skipped: IntCounter,
     pub bans: IntCounterVec,
     pub bans_active: IntGauge,
+    pub kernel_bans: IntGauge,
     pub tarpit_held: IntGauge,
     pub tracked_keys: IntGauge,
     pub client_ip_fallbacks: IntCounter,
@@ -101,6 +102,7 @@ pub struct Metrics {
     pub spool_errors: IntCounter,
     pub accept_errors: IntCounter,
     pub tls_handshakes: IntCounterVec,
+    pub tls_handshakes_waiting: IntGauge,
     pub certificate_expiry: IntGaugeVec,
     pub upstream_healthy: IntGaugeVec,
     pub upstream_requests: IntCounterVec,
@@ -213,6 +215,7 @@ impl Metrics {
                 &["step"],
             )?,
             bans_active: gauge("bans_active", "Bans in force.")?,
+            kernel_bans: gauge("kernel_bans", "Peers that nftables drops.")?,
             tarpit_held: gauge("tarpit_held", "Requests waiting in the tarpit.")?,
             tracked_keys: gauge("tracked_keys", "Places taken in the table of buckets.")?,
             client_ip_fallbacks: counter(
@@ -232,6 +235,7 @@ impl Metrics {
                 "Failures to accept a connection, as when descriptors run out.",
             )?,
             tls_handshakes: counters("tls_handshakes_total", "Completed TLS handshakes.", &["kind"])?,
+            tls_handshakes_waiting: gauge("tls_handshakes_waiting", "TLS handshakes that wait for their turn.")?,
             certificate_expiry: gauges(
                 "tls_certificate_expiry_timestamp_seconds",
                 "When each certificate expires.",

@@ -80,6 +80,11 @@ impl Clients {
         self.lists.get(address).copied()
     }
 
+    /// Whether the lists say the same of every address in `net`.
+    pub fn is_uniform(&self, net: IpNet) -> bool {
+        !self.trusted.has_within(net) && !self.lists.has_within(net)
+    }
+
     /// The header in which trusted proxies name the client.
     pub fn header(&self) -> &HeaderName {
         &self.header

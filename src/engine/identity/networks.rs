@@ -14,6 +14,11 @@ impl<T> Networks<T> {
         if self.0.is_empty() { None } else { self.longest(address) }
     }
 
+    /// Whether any of them lies within `net`.
+    pub fn has_within(&self, net: IpNet) -> bool {
+        self.0.children(&net).any(|(found, _)| found != net)
+    }
+
     #[inline(never)]
     fn longest(&self, address: IpAddr) -> Option<&T> {
         self.0.get_lpm(&IpNet::from(address)).map(|(_, value)| value)

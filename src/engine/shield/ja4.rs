@@ -1,4 +1,5 @@
-//! The JA4 fingerprint of a TLS ClientHello. Real browsers share one, so it is only ever a trait.
+//! Reads a TLS ClientHello: for its JA4 fingerprint, which real browsers share and so is only ever a trait, and for
+//! the session that it offers to resume.
 
 use crate::engine::digest::sha256;
 
@@ -8,13 +9,16 @@ const HANDSHAKE: u8 = 22;
 const SERVER_NAME: u16 = 0;
 const SIGNATURE_ALGORITHMS: u16 = 13;
 const ALPN: u16 = 16;
+const SESSION_TICKET: u16 = 35;
+const PRE_SHARED_KEY: u16 = 41;
 const SUPPORTED_VERSIONS: u16 = 43;
 
 #[derive(Debug, PartialEq)]
 pub enum Hello {
     Incomplete,
     Unreadable,
-    Fingerprint(String),
+    /// The message, without its type and length.
+    Whole(Vec<u8>),
 }
 
 /// Reads the first bytes of a connection. The hello may be spread over several records.
@@ -30,19 +34,44 @@ pub fn read_hello(bytes: &[u8]) -> Hello {
         message.extend_from_slice(fragment.0);
         let mut whole = Cursor(&message);
         if let Some(hello) = whole.take(1).and_then(|_| whole.vector(3)) {
-            return fingerprint(hello).filter(|_| message[0] == 1).map_or(Hello::Unreadable, Hello::Fingerprint);
+            return if message[0] == 1 { Hello::Whole(hello.0.to_vec()) } else { Hello::Unreadable };
         }
     }
 }
 
-fn fingerprint(mut hello: Cursor<'_>) -> Option<String> {
-    let mut version = hello.number(2)? as u16;
-    hello.take(32)?;
-    hello.vector(1)?;
-    let mut ciphers = hello.vector(2)?.codes();
-    hello.vector(1)?;
-    let (mut rest, mut extensions, mut algorithms, mut alpn) =
-        (hello.vector(2).unwrap_or(Cursor(&[])), Vec::new(), Vec::new(), "00".to_owned());
+impl Hello {
+    pub fn fingerprint(&self) -> Option<String> {
+        fingerprint(self.parts()?)
+    }
+
+    /// The first ticket that it offers, in TLS 1.3 (RFC 8446 §4.2.11) or 1.2 (RFC 5077 §3.2).
+    pub fn ticket(&self) -> Option<&[u8]> {
+        let (.., mut rest) = self.parts()?;
+        loop {
+            match (rest.number(2)? as u16, rest.vector(2)?) {
+                (PRE_SHARED_KEY, mut body) => return Some(body.vector(2)?.vector(2)?.0),
+                (SESSION_TICKET, body) if !body.0.is_empty() => return Some(body.0),
+                _ => {}
+            }
+        }
+    }
+
+    /// Its version, its ciphers and its extensions.
+    fn parts(&self) -> Option<(u16, Cursor<'_>, Cursor<'_>)> {
+        let Hello::Whole(message) = self else { return None };
+        let mut hello = Cursor(message);
+        let version = hello.number(2)? as u16;
+        hello.take(32)?;
+        hello.vector(1)?;
+        let ciphers = hello.vector(2)?;
+        hello.vector(1)?;
+        Some((version, ciphers, hello.vector(2).unwrap_or(Cursor(&[]))))
+    }
+}
+
+fn fingerprint((mut version, ciphers, mut rest): (u16, Cursor<'_>, Cursor<'_>)) -> Option<String> {
+    let (mut ciphers, mut extensions, mut algorithms, mut alpn) =
+        (ciphers.codes(), Vec::new(), Vec::new(), "00".to_owned());
     while !rest.0.is_empty() {
         let (kind, mut body) = (rest.number(2)? as u16, rest.vector(2)?);
         match kind {

@@ -2,6 +2,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use ipnet::IpNet;
+
 use super::allowances::Allowance;
 use super::baseline::Usual;
 use super::browsers::is_page_request;
@@ -45,6 +47,17 @@ impl Shield {
             None => return None,
         };
         Some(keys.sign(Kind::Reader, token))
+    }
+
+    /// Whether it shows any cookie that only a reader is given.
+    pub fn has_cookie(&self, visitor: &Visitor<'_>, now: Micros) -> bool {
+        let keys = self.keys.load();
+        [Kind::Reader, Kind::Vouched, Kind::Pass].into_iter().any(|kind| visitor.token(&keys, kind, now).is_some())
+    }
+
+    /// Whether readers have come back from this address in calm, to any node.
+    pub fn has_regulars_at(&self, client: IpNet, now: Micros) -> bool {
+        self.readers.familiarity(Reader::Address(client), now) == Some(Familiarity::Returning)
     }
 
     /// The cookie for a reader whom the origin vouches for, unless it holds one that is recent. All browsers of

@@ -68,5 +68,6 @@ impl Shield {
         }
         self.note_usual_rates(&state);
         self.raised.store(is_still_pressed, Relaxed);
+        self.is_flooded.store(is_still_pressed, Relaxed);
     }
 }

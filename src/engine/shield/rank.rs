@@ -47,6 +47,11 @@ impl Rank {
         Rank { is_likely, ..self }
     }
 
+    /// With so much less merit.
+    pub fn behind(self, merit: f32) -> Self {
+        Rank { order: self.order.saturating_add((merit * 256.0) as i16), ..self }
+    }
+
     /// Any other is turned away soon, since a challenge or another try would be quicker than a long wait.
     pub fn is_likely_a_reader(self) -> bool {
         self.is_likely

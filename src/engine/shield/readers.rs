@@ -157,6 +157,10 @@ impl Readers {
         }
     }
 
+    pub fn familiarity(&self, reader: Reader, now: Micros) -> Option<Familiarity> {
+        self.histories.with(self.hasher.hash_one(reader), |history| history.reputation(&self.floods, now).familiarity)
+    }
+
     pub fn all(&self, now: Micros) -> Vec<History> {
         let mut all = Vec::new();
         self.histories.visit(now, |history| all.push(*history));

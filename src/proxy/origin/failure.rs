@@ -13,6 +13,8 @@ pub enum Failure {
     /// Pingora could not go on, through no fault of the origin's.
     Internal(ErrorType),
     Client(ClientError),
+    /// It was long overdue, and another request needed its place.
+    Displaced,
     SlowBody,
     BodyTooLarge,
 }
@@ -43,6 +45,11 @@ impl Failure {
             Failure::Origin(kind) => (Some(502), kind.as_str()),
             Failure::Internal(kind) => (Some(500), kind.as_str()),
             Failure::Client(error) => ((error == ClientError::InvalidChunk).then_some(400), error.into_str()),
+            Failure::Displaced => {
+                ctx.node().metrics.closed(CloseReason::GaveWay).inc();
+                // After a 503 a client may send it again, though the origin has had it.
+                (Some(if ctx.request().is_read() { 503 } else { 504 }), ClientError::GaveWay.into_str())
+            }
             Failure::SlowBody => {
                 ctx.node().metrics.closed(CloseReason::SlowBody).inc();
                 client.close_without_lingering();

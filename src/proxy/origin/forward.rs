@@ -3,6 +3,7 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 
+use futures_util::future::{Either, select};
 use tokio::runtime::Handle;
 
 use super::attempts::Attempts;
@@ -44,6 +45,8 @@ impl Origins {
         miss: Option<Lookup>,
         permit: Option<Permit>,
     ) -> Step {
+        let is_capped = ctx.snapshot().pool(route).config.max_concurrent.is_some();
+        let displaced = permit.as_ref().filter(|_| is_capped).map(|permit| Box::pin(permit.handle().displaced()));
         let mut attempts = Attempts::new(ctx, route, permit);
         let fill = miss.filter(|_| ctx.cache().is_some_and(|cache| cache.role == CacheRole::Answers));
         let Some(request) = UpstreamRequest::new(ctx, route, fill.as_ref().map(Lookup::key)) else {
@@ -64,17 +67,17 @@ impl Origins {
         let forwarded = match body {
             RequestBody::Whole(body) if is_plain && upstream.relay => {
                 attempts.count(Via::Relay);
-                Box::into_pin(Box::write(
+                let work = Box::write(
                     Box::new_uninit(),
                     relay(&self.relay_connections, request, &body, &mut attempts, &mut writer),
-                ))
-                .await
+                );
+                unless(displaced, Box::into_pin(work)).await
             }
             body => {
                 attempts.count(Via::Pingora);
                 let cache = fill.map(|lookup| CacheTransaction::new(lookup, writer.ctx.request().headers));
-                Box::pin(self.pingora.forward(Call::new(snapshot, route, attempts, cache), request, body, &mut writer))
-                    .await
+                let call = Call::new(snapshot, route, attempts, cache);
+                unless(displaced, Box::pin(self.pingora.forward(call, request, body, &mut writer))).await
             }
         };
         client.end_exchange();
@@ -111,5 +114,16 @@ impl Origins {
             request,
             admission,
         )
+    }
+}
+
+async fn unless(
+    displaced: Option<impl Future<Output = ()> + Unpin>,
+    work: impl Future<Output = Result<(), Failure>> + Unpin,
+) -> Result<(), Failure> {
+    let Some(displaced) = displaced else { return work.await };
+    match select(work, displaced).await {
+        Either::Left((done, _)) => done,
+        Either::Right(_) => Err(Failure::Displaced),
     }
 }

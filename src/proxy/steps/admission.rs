@@ -8,9 +8,9 @@ use super::challenge;
 use crate::cache::{CacheOutcome, Lookup, Object};
 use crate::config::ShieldMode;
 use crate::downstream::{Accounted, Downstream};
-use crate::engine::shield::{Rank, Tier};
+use crate::engine::shield::{Rank, Target, Tier};
 use crate::engine::{Decision, Listed, Micros, SECOND};
-use crate::node::Permit;
+use crate::node::{OriginBudget, Permit};
 use crate::proxy::answer::{Answer, Step};
 use crate::proxy::context::RequestContext;
 use crate::proxy::log;
@@ -60,8 +60,7 @@ pub async fn admit(
         log::count_decision(ctx);
         return Continue(None);
     }
-    let ((budget, target), expired) =
-        (ctx.snapshot().budget(route, &ctx.request().path), miss.and_then(Lookup::expired));
+    let ((budget, target), expired) = (budget_for(ctx, route), miss.and_then(Lookup::expired));
     if !shield.is_raised()
         && let Some(permit) = budget.try_acquire(target)
     {
@@ -101,12 +100,19 @@ pub fn admit_refresh(
     route: usize,
     stale: &Arc<Object>,
 ) -> impl Future<Output = ControlFlow<(), Option<Permit>>> + use<> {
-    let (budget, target) = ctx.snapshot().budget(route, &ctx.request().path);
+    let (budget, target) = budget_for(ctx, route);
     let (budget, rank) = (has_budget(ctx, route).then(|| budget.clone()), promoted(ctx, Rank::STRANGER, Some(stale)));
     async move {
         let Some(budget) = budget else { return Continue(None) };
         budget.acquire(target, rank).await.map_or(Break(()), |permit| Continue(Some(permit)))
     }
+}
+
+fn budget_for<'a>(ctx: &RequestContext<'a>, route: usize) -> (&'a Arc<OriginBudget>, Target) {
+    let ((budget, target), who) = (ctx.snapshot().budget(route, &ctx.request().path), ctx.who());
+    // Each request of an exempt client counts as a client of its own.
+    let client = if ctx.holder().is_exempt { fastrand::u64(..) } else { ctx.node().engine.client_hash(who) };
+    (budget, Target { client, is_safe: ctx.request().is_read(), ..target })
 }
 
 fn has_budget(ctx: &RequestContext<'_>, route: usize) -> bool {

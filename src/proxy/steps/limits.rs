@@ -7,6 +7,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::route::Destination;
+use super::shield;
 use crate::config::BanAction;
 use crate::downstream::{ConnectionState, Downstream};
 use crate::engine::{Decision, SECOND};
@@ -36,6 +37,7 @@ pub async fn enforce(
         ctx.who_mut().routes = routes;
     }
 
+    shield::note_reader(ctx);
     let paced = reserve_pacing(ctx, semaphores);
     let decision = ctx.verdict().decision;
     node.top_clients.note(ctx.who().client, request, decision != Decision::Allowed, started);

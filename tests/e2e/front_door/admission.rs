@@ -1,19 +1,9 @@
 //! Which connections are let in, and which give way.
 
-use std::process::Command;
-
 use super::setup::*;
 use crate::support::http2::{self, Http2};
 use crate::support::tls::TlsClient;
-use crate::support::{Node, Origin, Reply, Response, eventually};
-
-/// A node that starts under `ulimit` with these arguments.
-fn start_under(ulimit: &str, origin: &Origin, yaml: &str) -> Node {
-    let mut shell = Command::new("sh");
-    shell.args(["-c", &format!(r#"ulimit {ulimit} && exec "$0" "$@""#), env!("CARGO_BIN_EXE_tanggul")]);
-    shell.env_clear();
-    start_with(shell, origin, yaml)
-}
+use crate::support::{Origin, Reply, Response, eventually};
 
 #[test]
 fn a_client_has_only_so_many_open_connections() {

@@ -29,6 +29,14 @@ pub fn start_via(via: Via, origin: &Origin, yaml: &str) -> Node {
     Node::start_via(via, certified_folder(), origin, &config(yaml))
 }
 
+/// A node that starts under `ulimit` with these arguments.
+pub fn start_under(ulimit: &str, origin: &Origin, yaml: &str) -> Node {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!(r#"ulimit {ulimit} && exec "$0" "$@""#), env!("CARGO_BIN_EXE_tanggul")]);
+    shell.env_clear();
+    start_with(shell, origin, yaml)
+}
+
 fn certified_folder() -> Arc<TempDir> {
     let authority = Authority::create();
     authority.issue("site", "localhost");

@@ -4,6 +4,8 @@
 //! for one of them to end. All meet the same queue, so newcomers that take much longer than readers cost much more.
 //! They are then kept to so few that workers stay free.
 
+use serde::{Deserialize, Serialize};
+
 use crate::engine::shield::rank::{Rank, Tier};
 use crate::engine::shield::tick::after;
 use crate::engine::time::Micros;
@@ -19,7 +21,7 @@ const KEPT: f64 = 0.75;
 const GAIN: f64 = 0.04;
 
 /// The seconds that the last answers took.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Mean {
     seconds: f64,
     answers: f64,
@@ -33,15 +35,18 @@ pub struct Fares {
 }
 
 /// One route's.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Brake {
     /// Newcomers' requests that the origin has not answered, and the most that there may be.
+    #[serde(skip)]
     pub unanswered: usize,
     most: Option<f64>,
     pub newcomers: Mean,
     /// The seconds of work that one of them was at the last cut.
     round: f64,
+    #[serde(skip)]
     next_cut: Micros,
+    #[serde(skip)]
     next_gain: Micros,
 }
 

@@ -74,8 +74,9 @@ impl Capacity {
         (self.lateness, self.saturated_for) = (0.0, 0.0);
     }
 
-    /// `was_full` says that the limit held a request back, so that `answers` shows what it lets through.
-    pub fn tick(&mut self, answers: f64, usual: f64, was_full: bool, is_stalled: bool) {
+    /// `was_full` says that the limit held a request back, so that `answers` shows what it lets through. While
+    /// it `is_braked`, an origin that keeps its pace has not shown that it could take more.
+    pub fn tick(&mut self, answers: f64, usual: f64, was_full: bool, is_stalled: bool, is_braked: bool) {
         self.answers.push_front(answers);
         let round = usual + self.lateness.clamp(0.0, usual);
         self.answers.resize(((round / TICK_SECONDS).ceil() as usize).clamp(1, MAX_WINDOW), 0.0);
@@ -83,7 +84,7 @@ impl Capacity {
         let is_late = is_stalled || self.is_late(usual);
         let is_on_pace = !is_stalled && self.lateness < Self::allowed_wait(usual, self.is_saturated()) / 3.0;
 
-        self.on_pace_for = if is_on_pace && was_full { self.on_pace_for + TICK_SECONDS } else { 0.0 };
+        self.on_pace_for = if is_on_pace && was_full && !is_braked { self.on_pace_for + TICK_SECONDS } else { 0.0 };
         self.saturated_for = match () {
             () if is_late => SATURATED_FOR,
             () if self.on_pace_for > 1.0 + 4.0 * usual => 0.0,

@@ -83,12 +83,16 @@ impl<W> ConcurrencyLimiter<W> {
 
     /// The seconds for which an answer is still awaited after its client has left.
     pub fn overdue_after(&self, slot: Slot) -> f64 {
+        if self.is_displaced(slot) {
+            return 0.0;
+        }
         self.usual_time(slot.2.route).map_or(OVERDUE_AFTER.1, |usual| (4.0 * usual).max(OVERDUE_AFTER.0))
     }
 
     pub(super) fn start(&mut self, target: Target, place: Place, rank: Rank, now: Micros) -> Slot {
         self.numbered += 1;
         self.spares += usize::from(place == Place::Spare);
+        self.holders.opened(target.client);
         let (id, route) = (self.numbered, self.route(target.route, now));
         route.in_flight += 1;
         route.brake.unanswered += usize::from(rank.tier == Tier::Newcomer);
@@ -102,6 +106,7 @@ impl<W> ConcurrencyLimiter<W> {
             answered: None,
             is_abandoned: false,
             is_uploading: false,
+            is_long: false,
         };
         Slot(self.flights.insert(flight), id, target)
     }
@@ -109,6 +114,9 @@ impl<W> ConcurrencyLimiter<W> {
     fn note_fare(&mut self, slot: Slot, has_failed: bool, now: Micros) {
         let Some(flight) = self.flight(slot).filter(|flight| flight.awaits_answer()) else { return };
         let (seconds, is_newcomer) = (since(flight.sent, now), flight.rank.tier == Tier::Newcomer);
+        if !flight.is_long {
+            self.holders.answered_in_time();
+        }
         let Some(Route { brake, .. }) = self.routes.get_mut(&slot.2.route) else { return };
         brake.unanswered = brake.unanswered.saturating_sub((is_newcomer && seconds < LONGEST_WORK).into());
         match () {
@@ -178,9 +186,11 @@ impl<W> ConcurrencyLimiter<W> {
         }
     }
 
-    fn land(&mut self, key: usize) {
+    pub(super) fn land(&mut self, key: usize) {
         if let Some(flight) = self.flights.try_remove(key) {
             self.routes.entry(flight.target.route).and_modify(|route| route.in_flight -= 1);
+            self.holders.closed(flight.target.client);
+            self.holders.long_flights -= usize::from(flight.is_long);
         }
     }
 }

@@ -94,6 +94,8 @@ pub struct Lane {
     fraction_free_at: [Micros; 2],
     /// What the process before this one is taken to have in flight still.
     inherited: f64,
+    /// Until then, or until the first request comes here, the connections are still with that process.
+    handed_over_at: Micros,
     timing: Timing,
     load: usize,
     pub overtaker: Overtaker,
@@ -123,7 +125,7 @@ impl Lane {
 
     /// Takes over from a process that had `load` in flight.
     pub fn restore(&mut self, learned: Learned, load: usize, now: Micros) {
-        (self.learned, self.inherited) = (learned, load as f64);
+        (self.learned, self.inherited, self.handed_over_at) = (learned, load as f64, after(now, 2.0));
         // That process also sends the requests that were waiting, so failures mean nothing until it is done.
         self.learned.ceiling.hold_until(after(now, 1.0 + 3.0 * self.pace().unwrap_or(0.0)));
     }
@@ -178,12 +180,18 @@ impl Lane {
     /// last probe is kept for one that has been answered.
     pub fn probes_for(&self, conditions: Conditions, now: Micros) -> Option<impl Fn(u64) -> bool> {
         let (oldest, most) = (self.counted.values().next()?, MAX_PROBES * conditions.share);
-        let (probes, was_answered) = (self.probes as f64, |path| self.answered_paths[path as usize % PATHS] == path);
+        let probes = self.probes as f64;
         (self.is_stuck(now) && probes < most + 1.0)
-            .then_some(move |path| path != oldest.path && (probes < most || was_answered(path)))
+            .then_some(move |path| path != oldest.path && (probes < most || self.was_answered(path)))
+    }
+
+    /// Whether it was among the last that were answered in time.
+    pub fn was_answered(&self, path: u64) -> bool {
+        self.answered_paths[path as usize % PATHS] == path
     }
 
     pub fn note_demand(&mut self) {
+        self.handed_over_at = 0;
         self.learned.demand.note();
     }
 
@@ -277,10 +285,12 @@ impl Lane {
     }
 
     /// `elsewhere` is the upstream's last overtaker, which stands in while the route has had no answer.
-    pub fn tick(&mut self, elsewhere: Overtaker, is_overloaded: bool, now: Micros) {
+    pub fn tick(&mut self, elsewhere: Overtaker, is_overloaded: bool, is_braked: bool, now: Micros) {
         self.forget_overtaken(if self.pace().is_some() { self.overtaker } else { elsewhere }, now);
         self.watch_stragglers(now);
-        self.inherited = (self.inherited - (self.capacity().rate() * TICK_SECONDS).max(0.05)).max(0.0);
+        if now >= self.handed_over_at {
+            self.inherited = (self.inherited - (self.capacity().rate() * TICK_SECONDS).max(0.05)).max(0.0);
+        }
         let (was_full, answers) = (std::mem::take(&mut self.was_full), std::mem::take(&mut self.answers));
         let (usual, oldest) = (self.pace(), self.counted.values().next().map(|oldest| oldest.sent));
         let Learned { capacity, ceiling, demand, .. } = &mut self.learned;
@@ -289,7 +299,7 @@ impl Lane {
         if let Some(usual) = usual.filter(|_| self.inherited == 0.0) {
             let silence = oldest.map_or(0.0, |oldest| since(oldest.max(self.last_answer), now));
             let longest_silence = 3.0 * usual + if demand.has_surged_within(silence) { 1.0 } else { SLOWEST_LIKELY };
-            capacity.tick(answers, usual, was_full, was_full && silence > longest_silence);
+            capacity.tick(answers, usual, was_full, was_full && silence > longest_silence, is_braked);
         }
         self.timing.tick(&mut self.learned, is_overloaded, now);
     }

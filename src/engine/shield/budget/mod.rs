@@ -4,7 +4,9 @@ mod brake;
 mod capacity;
 mod ceiling;
 mod demand;
+mod fairness;
 mod flights;
+mod holders;
 mod lane;
 mod learned;
 mod pace;
@@ -21,6 +23,7 @@ use slab::Slab;
 
 use self::brake::{Brake, Fares};
 use self::demand::Demand;
+use self::holders::Holders;
 use self::lane::{Conditions, Lane, Overtaker, Place};
 pub use self::learned::Learned;
 use self::queue::{Queue, Waiter};
@@ -60,6 +63,7 @@ pub struct ConcurrencyLimiter<W> {
     numbered: u64,
     strain: Strain,
     fares: Fares,
+    holders: Holders,
     /// The shield is down, and no route is asked for more than usual.
     is_calm: bool,
 }
@@ -74,6 +78,8 @@ struct Flight {
     answered: Option<Micros>,
     is_abandoned: bool,
     is_uploading: bool,
+    /// It has taken far longer than its route usually does.
+    is_long: bool,
 }
 
 impl Flight {
@@ -109,6 +115,7 @@ impl<W> Default for ConcurrencyLimiter<W> {
             numbered: 0,
             strain: Strain::default(),
             fares: Fares::default(),
+            holders: Holders::default(),
             is_calm: true,
         }
     }
@@ -150,13 +157,18 @@ impl<W> ConcurrencyLimiter<W> {
     /// A place, if there is one for anybody. That spares the ranking of requests in calm.
     pub fn admit_unranked(&mut self, target: Target, now: Micros) -> Option<Slot> {
         self.route(target.route, now);
-        let place = self.place_for(&self.routes[&target.route], Rank::STRANGER, now)?;
+        let place = self.place_for(&self.routes[&target.route], Rank::STRANGER, now);
+        let place = place.filter(|_| !self.is_kept_out(target, Rank::STRANGER, now))?;
         self.note_demand(target.route, now);
         Some(self.start(target, place, Rank::STRANGER, now))
     }
 
     pub fn request(&mut self, target: Target, rank: Rank, waker: impl FnOnce() -> W, now: Micros) -> Admission {
         self.note_demand(target.route, now);
+        if self.is_kept_out(target, rank, now) {
+            return Admission::Refused;
+        }
+        let rank = self.rank_fairly(target, rank);
         // Whoever could have had a free place has been given one, so this jumps no queue.
         if let Some(place) = self.place_for(&self.routes[&target.route], rank, now) {
             return Admission::Now(self.start(target, place, rank, now));
@@ -168,21 +180,23 @@ impl<W> ConcurrencyLimiter<W> {
             return Admission::Refused;
         }
         (self.numbered, self.waiting) = (self.numbered + 1, self.waiting + 1);
-        let (ticket, waiter) = ((rank, self.numbered), Waiter { since: now, path: target.path, waker: waker() });
+        let (ticket, waiter) = ((rank, self.numbered), Waiter { since: now, target, waker: waker() });
+        self.holders.opened(target.client);
         self.route(target.route, now).queue.waiters.insert(ticket, waiter);
         Admission::Wait(Turn(target.route, ticket))
     }
 
     pub fn tick(&mut self, outlook: Outlook, now: Micros, mut wake: impl FnMut(W, Slot)) -> Strain {
         self.land_stragglers(now);
+        self.watch_long_flights(now);
         self.routes
             .retain(|_, route| route.in_flight > 0 || route.lane.load() > 0 || now < route.last_asked + ROUTE_KEPT_FOR);
         let elsewhere = Overtaker::latest(self.routes.values().map(|route| route.lane.overtaker));
-        for Route { lane, queue, .. } in self.routes.values_mut() {
+        for Route { lane, queue, brake, .. } in self.routes.values_mut() {
             if !queue.waiters.is_empty() {
                 lane.note_full(now);
             }
-            lane.tick(elsewhere, queue.is_overloaded(now), now);
+            lane.tick(elsewhere, queue.is_overloaded(now), !brake.allows(Rank::STRANGER), now);
         }
         self.spares = self.routes.values().map(|route| route.lane.spares).sum();
         self.set_limits(outlook.nodes, outlook.load_elsewhere, now);
@@ -204,7 +218,8 @@ impl<W> ConcurrencyLimiter<W> {
     }
 
     pub fn learned(&self) -> Vec<SavedRoute> {
-        let saved = |(id, Route { lane, .. }): (&u64, &Route<W>)| SavedRoute {
+        let saved = |(id, Route { lane, brake, .. }): (&u64, &Route<W>)| SavedRoute {
+            brake: brake.clone(),
             route: *id,
             load: lane.load(),
             learned: lane.learned.clone(),
@@ -213,8 +228,10 @@ impl<W> ConcurrencyLimiter<W> {
     }
 
     pub fn restore(&mut self, saved: Vec<SavedRoute>, nodes: usize, now: Micros) {
-        for SavedRoute { route, load, learned } in saved {
-            self.route(route, now).lane.restore(learned, load, now);
+        for SavedRoute { route, load, learned, brake } in saved {
+            let route = self.route(route, now);
+            route.lane.restore(learned, load, now);
+            route.brake = brake;
             self.cold_until = Some(now);
         }
         self.set_limits(nodes, 0, now);

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use super::terms::{Target, Ticket};
 use crate::engine::shield::rank::{Rank, Tier};
 use crate::engine::shield::tick::{after, since};
 use crate::engine::time::Micros;
@@ -17,11 +18,9 @@ const SHORT_WAIT: f64 = 0.3;
 /// Room for a burst of readers, however slowly places come free.
 pub const LEAST_READERS: f64 = 8.0;
 
-pub type Ticket = (Rank, u64);
-
 pub struct Waiter<W> {
     pub since: Micros,
-    pub path: u64,
+    pub target: Target,
     pub waker: W,
 }
 

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::brake::Brake;
 use super::learned::Learned;
-use super::queue::Ticket;
+use crate::engine::shield::rank::Rank;
 use crate::engine::time::Micros;
 
 /// How a budget is to be run. It may change at any time.
@@ -16,16 +17,21 @@ pub struct Rules {
     pub has_several_routes: bool,
 }
 
-/// What a request is for, as hashes: of its route's name, and of its path.
+/// What a request is for and who asks, as hashes: of its route's name, of its path, and of its client.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Target {
     pub route: u64,
     pub path: u64,
+    pub client: u64,
+    /// Its method only reads, so nothing is lost if it is cut short.
+    pub is_safe: bool,
 }
 
 /// A place in flight.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Slot(pub(super) usize, pub(super) u64, pub(super) Target);
+
+pub(super) type Ticket = (Rank, u64);
 
 /// A place in the queue.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -65,6 +71,8 @@ pub struct SavedRoute {
     /// Its requests that the origin still had.
     pub(super) load: usize,
     pub(super) learned: Learned,
+    #[serde(default)]
+    pub(super) brake: Brake,
 }
 
 /// What the node tells a budget at each tick.

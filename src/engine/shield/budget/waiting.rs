@@ -2,7 +2,7 @@
 
 use super::lane::Place;
 use super::queue::{LEAST_READERS, Waiter};
-use super::terms::{Slot, Target, Turn};
+use super::terms::{Slot, Turn};
 use super::{ConcurrencyLimiter, Route};
 use crate::engine::shield::rank::Rank;
 use crate::engine::shield::tick::since;
@@ -38,15 +38,15 @@ impl<W> ConcurrencyLimiter<W> {
     pub(super) fn probe(&mut self, id: u64, now: Micros, wake: impl FnMut(W, Slot)) {
         let route = &self.routes[&id];
         let wanted = route.lane.probes_for(self.conditions, now).filter(|_| self.is_under_the_cap(route));
-        let probe = wanted.and_then(|wanted| route.queue.waiters.iter().find(|(_, waiter)| wanted(waiter.path)));
+        let probe = wanted.and_then(|wanted| route.queue.waiters.iter().find(|(_, waiter)| wanted(waiter.target.path)));
         if let Some(ticket) = probe.map(|(ticket, _)| *ticket) {
             self.admit(Turn(id, ticket), Place::Probe, now, wake);
         }
     }
 
     fn admit(&mut self, turn: Turn, place: Place, now: Micros, mut wake: impl FnMut(W, Slot)) {
-        if let Some(Waiter { path, waker, .. }) = self.dequeue(turn) {
-            wake(waker, self.start(Target { route: turn.0, path }, place, turn.1.0, now));
+        if let Some(Waiter { target, waker, .. }) = self.dequeue(turn) {
+            wake(waker, self.start(target, place, turn.1.0, now));
         }
     }
 
@@ -106,9 +106,10 @@ impl<W> ConcurrencyLimiter<W> {
         }
     }
 
-    fn dequeue(&mut self, Turn(route, ticket): Turn) -> Option<Waiter<W>> {
+    pub(super) fn dequeue(&mut self, Turn(route, ticket): Turn) -> Option<Waiter<W>> {
         let waiter = self.routes.get_mut(&route)?.queue.waiters.remove(&ticket)?;
         self.waiting -= 1;
+        self.holders.closed(waiter.target.client);
         Some(waiter)
     }
 

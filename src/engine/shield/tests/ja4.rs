@@ -42,10 +42,7 @@ fn hello(ciphers: &[u16], extensions: &[Extension], record: usize) -> Vec<u8> {
 
 #[track_caller]
 fn ja4(ciphers: &[u16], extensions: &[Extension]) -> String {
-    match read_hello(&hello(ciphers, extensions, 16_384)) {
-        Hello::Fingerprint(fingerprint) => fingerprint,
-        other => panic!("{other:?}"),
-    }
+    read_hello(&hello(ciphers, extensions, 16_384)).fingerprint().unwrap()
 }
 
 #[test]
@@ -88,7 +85,18 @@ fn a_hello_in_many_records_is_incomplete_until_its_last_byte() {
     let bytes = hello(&CIPHERS, &extensions(&ALGORITHMS), 3);
 
     assert!((0..bytes.len()).all(|len| read_hello(&bytes[..len]) == Hello::Incomplete));
-    assert_eq!(read_hello(&bytes), Hello::Fingerprint(EXAMPLE.to_owned()));
+    assert_eq!(read_hello(&bytes).fingerprint().unwrap(), EXAMPLE);
+}
+
+#[test]
+fn the_offered_ticket_is_found_in_either_version() {
+    let ticket =
+        |extensions: &[Extension]| read_hello(&hello(&CIPHERS, extensions, 16_384)).ticket().map(<[u8]>::to_vec);
+    let identities = sized(2, &[sized(2, b"new"), vec![0; 4]].concat());
+
+    assert_eq!(ticket(&[(35, Vec::new()), (41, identities)]).unwrap(), b"new");
+    assert_eq!(ticket(&[(35, b"old".to_vec())]).unwrap(), b"old");
+    assert_eq!(ticket(&[(35, Vec::new()), (41, vec![0, 9])]), None);
 }
 
 #[test]
@@ -109,7 +117,7 @@ proptest! {
         let mut bytes = [hello(&CIPHERS, &extensions(&ALGORITHMS), record), tail].concat();
         damage.iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);
 
-        if let Hello::Fingerprint(text) = read_hello(&bytes) {
+        if let Some(text) = read_hello(&bytes).fingerprint() {
             prop_assert!(text.len() == 36 && text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_'), "{}", text);
         }
     }

@@ -3,6 +3,7 @@
 mod calm;
 mod cases;
 mod crowds;
+mod fairness;
 mod families;
 mod floods;
 mod ja4;

@@ -192,8 +192,14 @@ impl Simulation<'_> {
         let strain =
             budget.tick(site.shield.outlook(mode, self.now), self.now, |waker, slot| woken.push((waker, slot)));
         let events = site.shield.tick(strain, mode, self.now);
+        let visits = self.visits.iter().take(if budget.has_displaced() { usize::MAX } else { 0 });
+        let own = visits.filter(|(_, visit)| visit.node == node).filter_map(|(id, visit)| Some((id, visit.slot?)));
+        let displaced: Vec<_> = own.filter(|(_, slot)| budget.is_displaced(*slot)).collect();
         if node == self.serving[0] && time < self.scenario.seconds {
             self.outcome.note_tick(time, budget.limit(self.now), self.workers.len(), events.iter());
+        }
+        for (id, slot) in displaced {
+            self.plan(0.0, Happening::Leave(id, slot));
         }
         for event in events {
             if let Event::Signature { signature, .. } = event {
@@ -257,7 +263,13 @@ impl Simulation<'_> {
         let (node, path, now) = (self.serving[self.turn % self.serving.len()], self.crowd(id).path, self.now);
         (self.visits[id].node, self.visits[id].standing) = (node, None);
         let new_id = self.scenario.mode.acts().then(|| self.random.u64(..));
-        let target = Target { route: u64::from(path.starts_with("/search")), path: xxh3_64(path.as_bytes()) };
+        let client = self.as_visitor(id, |_, visitor| xxh3_64(visitor.who.client.to_string().as_bytes()));
+        let target = Target {
+            route: u64::from(path.starts_with("/search")),
+            path: xxh3_64(path.as_bytes()),
+            client,
+            is_safe: true,
+        };
         let is_raised = self.nodes[node].site.shield.is_raised();
         if !is_raised && let Some(cookie) = self.as_visitor(id, |shield, visitor| shield.observe(visitor, new_id, now))
         {

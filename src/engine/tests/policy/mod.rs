@@ -3,6 +3,7 @@
 mod bans;
 mod bots;
 mod clients;
+mod drop_list;
 mod memory;
 mod paths;
 mod quotas;

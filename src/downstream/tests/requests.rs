@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::{BadRequest, http1_head};
+use crate::downstream::{BadRequest, http1_head};
 use crate::message::strategies::{http_jumble, read_ends, read_sizes};
 use crate::message::{BodyDecoder, FramingError};
 
