@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Measures the front door on loopback: slow clients, bytes a connection holds, reloads under load.
+"""Measures the front door on loopback: slow and greedy clients, bytes a connection holds, reloads under load.
 
-Starts its own node and nginx origin. Needs Linux, nginx, openssl, wrk, and 16,000 descriptors.
-Exits with 1 if a request fails or a connection holds more than the target.
+Starts its own node and nginx origin. Needs Linux, nginx, openssl, wrk, nft, 16,000 descriptors and 20 GiB in /var/tmp.
+Exits with 1 if a request fails or a figure misses its target.
 """
 
 import argparse
@@ -23,6 +23,8 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import greedy
+from greedy_clients import connect, is_open
 from rig import LOOPBACK, free_port, metric, resident_kib, running, wait_for
 
 TARGET_KIB = 16
@@ -36,7 +38,6 @@ SLOW_CLIENTS = {
     "slow body": (b"POST /form HTTP/1.1\r\nHost: localhost\r\nContent-Length: 8192\r\n\r\n", b"x"),
     "slow read": (b"GET /large HTTP/1.1\r\nHost: localhost\r\n\r\n", b""),
 }
-TCP_ESTABLISHED = 1
 
 NGINX = """
 daemon off; master_process off; pid nginx.pid; error_log stderr crit;
@@ -121,17 +122,6 @@ def site_with_origin(binary: str) -> Iterator[Site]:
             yield Site(binary, folder, port)
 
 
-def connect(port: int, index: int, receive_buffer: int | None = None) -> socket.socket:
-    """From one of 250 addresses in 127.1.0.0/24."""
-    client = socket.socket()
-    if receive_buffer:
-        client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
-    client.settimeout(30)
-    client.bind((f"127.1.0.{index % 250 + 1}", 0))
-    client.connect((LOOPBACK, port))
-    return client
-
-
 def press(port: int, kind: str, count: int, rate: int, stop: threading.Event) -> None:
     """Keeps `count` slow connections open, opening `rate` a second and replacing those that the node closes."""
     first, trickle = SLOW_CLIENTS[kind]
@@ -141,7 +131,7 @@ def press(port: int, kind: str, count: int, rate: int, stop: threading.Event) ->
         for index in range(count):
             client = clients.get(index)
             with suppress(OSError):
-                if client and client.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] == TCP_ESTABLISHED:
+                if client and is_open(client):
                     client.send(trickle)
                     continue
                 if client:
@@ -244,7 +234,7 @@ def await_reloads(node: Node, count: int) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", help="a release build of tanggul")
-    parser.add_argument("--only", choices=["pressure", "memory", "reloads"])
+    parser.add_argument("--only", choices=["pressure", "memory", "reloads", "greedy"])
     parser.add_argument("--connections", type=int, default=5000, help="slow or held connections")
     parser.add_argument("--rate", type=int, default=500, help="new slow connections a second")
     parser.add_argument("--seconds", type=int, default=30, help="length of each run under pressure")
@@ -263,6 +253,8 @@ def main() -> int:
             for kind in SLOW_CLIENTS:
                 for room in (None, options.connections // 5):
                     met.append(under_pressure(site, kind, options.connections, options.rate, options.seconds, room))
+        if options.only in (None, "greedy"):
+            met.append(greedy.measure(site.binary, []))
     return 0 if all(met) else 1
 
 

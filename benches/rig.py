@@ -59,7 +59,7 @@ def serving(command: list[str], port: int, log: Path) -> Iterator[subprocess.Pop
 def nginx(folder: Path, name: str, http: str) -> list[str]:
     """The command for a single-process nginx with these lines in its `http` block."""
     (folder / f"{name}.conf").write_text(
-        f"daemon off; master_process off; pid {name}.pid; error_log stderr crit; events {{ worker_connections 8000; }}"
+        f"daemon off; master_process off; pid {name}.pid; error_log stderr crit; events {{ worker_connections 16000; }}"
         f"http {{ access_log off; keepalive_requests 100000000; {NGINX_TEMP_PATHS} {http} }}"
     )
     return ["nginx", "-p", str(folder), "-e", "stderr", "-c", f"{name}.conf"]

@@ -172,3 +172,4 @@ bans:
   durations: [1m, 5m, 1h]
   action: tarpit
   tarpit: {delay: 5s, max_held: 4096}
+  # kernel: nftables    # drop banned peers that keep connecting; it takes nft and CAP_NET_ADMIN

@@ -156,3 +156,15 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: node1, log: access}
             exp_annotations: {summary: "node1 drops lines of its access log"}
+
+  - name: a spool that cannot be written
+    interval: 1m
+    input_series:
+      - {series: 'tanggul_spool_errors_total{instance="node1"}', values: 0x10 3x5}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: TanggulSpoolFailing}
+      - eval_time: 12m
+        alertname: TanggulSpoolFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node1}
+            exp_annotations: {summary: "node1 cannot spool, so slow clients keep the origin waiting"}

@@ -58,6 +58,11 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.instance }} has no room for new connections"}
 
+      - alert: TanggulSpoolFailing
+        expr: rate(tanggul_spool_errors_total[10m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} cannot spool, so slow clients keep the origin waiting"}
+
       - alert: TanggulClientAddressMissing
         expr: rate(tanggul_client_ip_fallbacks_total[5m]) > 1
         for: 10m

@@ -110,7 +110,7 @@ section! {
         write_timeout: Period = "60s",
         /// How long an unused connection to the origin is kept.
         idle_timeout: Period = "30s",
-        /// What the kernel holds of one response, which a slow reader pins. It caps a download at this much in each round trip. 0 lets the kernel choose.
+        /// What the kernel holds of one response, which a reader pins if it cannot be spooled. It caps a download at this much in each round trip. 0 lets the kernel choose.
         receive_buffer: Size = "128KiB",
         /// How often host names are resolved again.
         resolve_every: Period = "10s",

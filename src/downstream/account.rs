@@ -15,8 +15,9 @@ use parking_lot::Mutex;
 use slab::Slab;
 
 use super::connection::{Dispensability, STALLED_AFTER, USUAL_HOLDINGS};
-use super::shortage::{Holds, ShortOrigin, Shortage, Stalled};
+use super::shortage::{Holds, Shortage, Stalled};
 use super::spool::{Share, SpoolSpace};
+use super::tolerance::{OriginState, Tolerance};
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::telemetry::{CloseReason, Metrics};
@@ -25,6 +26,10 @@ const SHARDS: usize = 64;
 const MAX_CONNECTIONS: usize = 100_000;
 /// The most descriptors that are left to listeners, logs, Redis and idle connections to origins.
 const RESERVED_DESCRIPTORS: usize = 256;
+/// A client gets no further stream to an origin while so many of its responses find the spool full.
+const MAX_OVERFLOWS: usize = 32;
+/// In writes to the spool that are under way.
+const CONGESTED_AT: usize = 32;
 
 /// What the system lets the process have.
 #[derive(Clone, Copy)]
@@ -50,6 +55,7 @@ pub struct Account {
     resources: Resources,
     clients: Vec<Mutex<HashMap<IpNet, Holdings, ahash::RandomState>>>,
     hasher: ahash::RandomState,
+    tolerance: Mutex<Tolerance>,
     /// The stalled transfers at the last review, with the first to give way last.
     ranked: Mutex<Vec<(Dispensability, Arc<Transfer>)>>,
 }
@@ -58,13 +64,14 @@ pub struct Account {
 struct Holdings {
     transfers: Slab<Arc<Transfer>>,
     spooled: Arc<AtomicU64>,
+    overflows: Arc<AtomicUsize>,
 }
 
 #[derive(Default)]
 pub(super) struct Transfer {
     /// Since when it has waited for its client to move. 0 if it is not waiting.
     pub waiting_since: AtomicU64,
-    pub holds: Mutex<Holds>,
+    holds: Mutex<Holds>,
     is_exempt: bool,
     is_cut: AtomicBool,
     waker: AtomicWaker,
@@ -76,6 +83,7 @@ pub(super) struct Posting<'a> {
     client: IpNet,
     key: usize,
     spooled: Arc<AtomicU64>,
+    overflows: Arc<AtomicUsize>,
     /// How many the client had when this one was entered, itself included.
     held: usize,
     pub transfer: Arc<Transfer>,
@@ -84,14 +92,19 @@ pub(super) struct Posting<'a> {
 impl Account {
     pub fn new(clock: Clock, metrics: Arc<Metrics>, mut resources: Resources) -> Arc<Self> {
         resources.descriptors -= (resources.descriptors / 4).min(RESERVED_DESCRIPTORS);
-        let (hasher, exchanges, ranked) = Default::default();
+        let (hasher, exchanges, tolerance, ranked) = Default::default();
         let (space, clients) = (SpoolSpace::new(clock, &metrics), (0..SHARDS).map(|_| Mutex::default()).collect());
-        Arc::new(Account { clock, space, exchanges, metrics, resources, clients, hasher, ranked })
+        Arc::new(Account { clock, space, exchanges, metrics, resources, clients, hasher, tolerance, ranked })
     }
 
     /// The most connections. By default each has a second descriptor, for an origin or a spool.
     pub fn capacity(&self, config: &Config) -> usize {
         config.connections.max.map_or((self.resources.descriptors / 2).clamp(1, MAX_CONNECTIONS), |max| max.get())
+    }
+
+    /// Whether spools are filled faster than the disk takes them, so that origins' buffers pile up.
+    pub fn is_congested(&self) -> bool {
+        self.space.writes() >= CONGESTED_AT
     }
 
     /// Cuts off the most dispensable of the stalled transfers, if its client holds more than `held`.
@@ -106,7 +119,7 @@ impl Account {
     }
 
     /// Cuts off the transfers that hold what is short, and ranks the rest for `make_room`.
-    pub fn review(&self, config: &Config, short_origins: impl Iterator<Item = ShortOrigin>) {
+    pub fn review(&self, config: &Config, origins: impl Iterator<Item = OriginState>) {
         let (now, mut stalled, mut waiting) = (self.clock.now(), Vec::new(), 0);
         let mut shortage = Shortage::new(config, self.resources.memory, self.descriptors_beyond(7));
         for shard in &self.clients {
@@ -127,9 +140,9 @@ impl Account {
                 }
             }
         }
-        for origin in short_origins.take_while(|_| !stalled.is_empty()) {
+        for origin in origins.take_while(|_| !stalled.is_empty()) {
             let held = stalled.iter().filter(|(transfer, _)| transfer.keeps_waiting() == Some(origin.upstream)).count();
-            shortage.relieve(origin, held);
+            shortage.relieve(origin.upstream, self.tolerance.lock().excess(origin, held, now));
         }
         let (kept, cut) = shortage.choose(stalled);
         for transfer in cut {
@@ -142,9 +155,9 @@ impl Account {
     pub(super) fn enter(&self, Holder { client, is_exempt }: Holder) -> Posting<'_> {
         let transfer = Arc::new(Transfer { is_exempt, ..Transfer::default() });
         let mut shard = self.shard(client).lock();
-        let Holdings { transfers, spooled } = shard.entry(client).or_default();
+        let Holdings { transfers, spooled, overflows } = shard.entry(client).or_default();
         let (key, held) = (transfers.insert(transfer.clone()), if is_exempt { 1 } else { transfers.len() });
-        Posting { account: self, client, key, spooled: spooled.clone(), held, transfer }
+        Posting { account: self, client, key, spooled: spooled.clone(), overflows: overflows.clone(), held, transfer }
     }
 
     /// How many descriptors are in use beyond so many eighths of all.
@@ -180,12 +193,20 @@ impl Posting<'_> {
     /// Whether this stream may go to an origin. The last descriptors are kept for clients that hold few.
     pub fn has_room_at_origin(&self) -> bool {
         let account = self.account;
+        let has_descriptor = || account.descriptors_beyond(6) == 0 || account.make_room(self.held);
         let has_room =
-            self.held <= USUAL_HOLDINGS || account.descriptors_beyond(6) == 0 || account.make_room(self.held);
+            self.held <= USUAL_HOLDINGS || (self.overflows.load(Relaxed) < MAX_OVERFLOWS && has_descriptor());
         if !has_room {
-            account.metrics.closed(CloseReason::NodeFull).inc();
+            account.metrics.closed(CloseReason::PerClient).inc();
         }
         has_room
+    }
+
+    pub fn hold(&self, holds: Holds) {
+        let before = std::mem::replace(&mut *self.transfer.holds.lock(), holds);
+        if holds.overflows != before.overflows {
+            self.overflows.fetch_add(usize::from(holds.overflows).wrapping_sub(before.overflows.into()), Relaxed);
+        }
     }
 
     pub fn share(&self, config: &Config) -> Share {
@@ -201,6 +222,7 @@ impl Posting<'_> {
 
 impl Drop for Posting<'_> {
     fn drop(&mut self) {
+        self.hold(Holds::default());
         self.transfer.waiting_since.store(0, Relaxed);
         if let Entry::Occupied(mut holdings) = self.account.shard(self.client).lock().entry(self.client) {
             holdings.get_mut().transfers.try_remove(self.key);

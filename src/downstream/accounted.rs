@@ -139,7 +139,7 @@ impl<D> Accounted<'_, D> {
             self.account.exchanges.fetch_sub(1, Relaxed);
         }
         if let Some(state) = &mut self.state {
-            state.hold(Holds { origin: None, overflows: false, ..state.holds });
+            state.hold(Holds { spool: state.holds.spool, ..Holds::default() });
         }
     }
 }
@@ -152,7 +152,8 @@ impl<D> Drop for Accounted<'_, D> {
 
 impl State<'_> {
     fn hold(&mut self, holds: Holds) {
-        (self.holds, *self.posting.transfer.holds.lock()) = (holds, holds);
+        self.holds = holds;
+        self.posting.hold(holds);
     }
 }
 
@@ -252,10 +253,11 @@ impl<D: Downstream> Downstream for Accounted<'_, D> {
         }
         let (spools, origin) = (self.spools(), self.exchange.and_then(|exchange| exchange.origin));
         let state = self.state();
-        if ready!(state.spool.as_mut().map_or(Poll::Ready(spools), |spool| spool.poll_room(cx))) {
-            return Poll::Ready(Ok(()));
+        match state.spool.as_mut().map_or(Poll::Ready(spools), |spool| spool.poll_room(cx)) {
+            Poll::Ready(true) => return Poll::Ready(Ok(())),
+            Poll::Ready(false) => state.hold(Holds { origin, buffers: true, overflows: spools, ..state.holds }),
+            Poll::Pending => state.hold(Holds { buffers: true, ..state.holds }),
         }
-        state.hold(Holds { origin, overflows: spools, ..state.holds });
         Poll::Pending
     }
 

@@ -16,6 +16,7 @@ mod spool;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod tolerance;
 
 pub use account::{Account, Holder, Resources};
 pub use accounted::{Accounted, Exchange};
@@ -24,7 +25,7 @@ pub use connection::{ConnectionHandle, ConnectionInfo, ConnectionState};
 pub use http1::Http1;
 pub use http2::{Http2, Http2Connection};
 pub use request::{BadRequest, RequestHead};
-pub use shortage::ShortOrigin;
 pub use socket::Socket;
 pub use spool::Spool;
 pub use stream::{BufferedStream, Closing, Transport};
+pub use tolerance::OriginState;

@@ -11,8 +11,6 @@ use crate::engine::{Micros, SECOND};
 
 /// The memory that a waiting transfer is taken to hold: alone, and with the full buffers of an origin's connection.
 const MEMORY: (u64, u64) = (96 << 10, 640 << 10);
-/// One or two requests that wait for an origin may just be slow, so they leave it this many stalled transfers.
-const FEW: usize = 3;
 /// How many stalled transfers may keep an origin waiting because the spool is full: of one client, and of all.
 const OVERFLOWS: (usize, usize) = (8, 256);
 /// The bounds for one client count the transfers that have been stalled this long.
@@ -25,14 +23,10 @@ pub struct Holds {
     pub spool: bool,
     /// The upstream that waits with it, unless that is the purpose of its route.
     pub origin: Option<usize>,
-    /// The spool can take no more of its response, so the origin's buffers are full.
+    /// The buffers of its connection to the origin have been full.
+    pub buffers: bool,
+    /// That was because the spool could take no more.
     pub overflows: bool,
-}
-
-/// An upstream, and how many requests wait for its workers or its places.
-pub struct ShortOrigin {
-    pub upstream: usize,
-    pub requests: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -69,7 +63,7 @@ impl Stalled {
 
 impl Holds {
     fn memory(self) -> u64 {
-        if self.origin.is_some() || self.overflows { MEMORY.1 } else { MEMORY.0 }
+        if self.origin.is_some() || self.buffers { MEMORY.1 } else { MEMORY.0 }
     }
 
     fn has_descriptor(self) -> bool {
@@ -90,10 +84,8 @@ impl Shortage {
         self.overflows += usize::from(holds.overflows);
     }
 
-    /// It loses half of its `stalled` transfers, and more at the next review if that did not help.
-    pub fn relieve(&mut self, origin: ShortOrigin, stalled: usize) {
-        let spared = if origin.requests < FEW { FEW } else { 0 };
-        self.origins.insert(origin.upstream, stalled.saturating_sub(spared).div_ceil(2));
+    pub fn relieve(&mut self, upstream: usize, transfers: usize) {
+        self.origins.insert(upstream, transfers);
     }
 
     /// Those that stay, with the first to give way last, and those that are cut off.

@@ -45,6 +45,7 @@ pub struct SpoolSpace {
     clock: Clock,
     in_memory: AtomicUsize,
     files: AtomicUsize,
+    writes: AtomicUsize,
     on_disk: IntGauge,
     errors: IntCounter,
     failed_until: AtomicU64,
@@ -85,12 +86,17 @@ pub struct Spool {
 impl SpoolSpace {
     pub fn new(clock: Clock, metrics: &Metrics) -> Arc<Self> {
         let (on_disk, errors) = (metrics.spool_bytes.clone(), metrics.spool_errors.clone());
-        let (in_memory, files, failed_until) = Default::default();
-        Arc::new(SpoolSpace { clock, in_memory, files, on_disk, errors, failed_until })
+        let (in_memory, files, writes, failed_until) = Default::default();
+        Arc::new(SpoolSpace { clock, in_memory, files, writes, on_disk, errors, failed_until })
     }
 
     pub fn files(&self) -> usize {
         self.files.load(Relaxed)
+    }
+
+    /// Those that are under way.
+    pub fn writes(&self) -> usize {
+        self.writes.load(Relaxed)
     }
 
     fn fail(&self, folder: &Path, error: &io::Error) {
@@ -241,6 +247,7 @@ impl Spool {
         self.set_on_disk(self.on_disk + len);
         let (file, folder, at, copies) = (self.file.clone(), self.share.folder.clone(), self.written, pieces.clone());
         self.writing = Some((spawn_blocking(move || write(file, &folder, at, &copies)), pieces));
+        self.space.writes.fetch_add(1, Relaxed);
         self.patience = None;
     }
 
@@ -249,6 +256,7 @@ impl Spool {
         let Some((job, _)) = &mut self.writing else { return Poll::Ready(()) };
         let result = ready!(Pin::new(job).poll(cx)).unwrap_or_else(|error| Err(error.into()));
         let pieces = self.writing.take().map(|(_, pieces)| pieces).unwrap_or_default();
+        self.space.writes.fetch_sub(1, Relaxed);
         match result {
             Ok(file) => {
                 self.space.files.fetch_add(self.file.replace(file).is_none().into(), Relaxed);
@@ -281,6 +289,7 @@ impl Drop for Spool {
     fn drop(&mut self) {
         self.set_in_memory(0);
         self.set_on_disk(0);
+        self.space.writes.fetch_sub(self.writing.is_some().into(), Relaxed);
         // Closing a large file takes a while.
         if let Some(file) = self.file.take() {
             self.space.files.fetch_sub(1, Relaxed);

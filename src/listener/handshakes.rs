@@ -22,9 +22,9 @@ use tokio::time::Instant;
 use crate::engine::{network_of, subnet};
 
 const SHARE: f64 = 2.0 / 3.0;
-/// In seconds: the most that handshakes may take in a row, and what a step is taken to cost until it has run.
+/// In seconds: the most that handshakes may take in a row, and the least that a step is taken to cost until it has run.
 const BURST: f64 = 0.005;
-const USUAL_STEP: f64 = 0.0005;
+const LEAST_STEP: f64 = 0.0002;
 /// An address loses its priority beyond this `crowd`, which is 56 handshakes at once.
 const CROWD: u32 = 2;
 
@@ -63,6 +63,8 @@ struct State {
     /// The seconds that handshakes may take now.
     credit: f64,
     at: Instant,
+    /// The seconds of the dearest step lately.
+    step: f64,
     queue: BTreeMap<Place, oneshot::Sender<()>>,
     by_network: HashMap<IpNet, u32, ahash::RandomState>,
     numbered: u64,
@@ -78,7 +80,7 @@ struct Ticket<'a> {
 impl Handshakes {
     pub fn start(runtime: &Handle, waiting: IntGauge) -> Arc<Self> {
         let (queue, by_network, numbered) = Default::default();
-        let state = Mutex::new(State { credit: BURST, at: Instant::now(), queue, by_network, numbered });
+        let state = Mutex::new(State { credit: BURST, at: Instant::now(), step: BURST, queue, by_network, numbered });
         let handshakes = Arc::new(Handshakes { state, queued: Notify::new(), waiting });
         runtime.spawn(handshakes.clone().give_turns());
         handshakes
@@ -94,7 +96,8 @@ impl Handshakes {
             (turn, ticket.place.is_first_step) = (None, false);
             let began = Instant::now();
             let step: Poll<T> = handshake.as_mut().poll(cx);
-            self.state.lock().credit -= began.elapsed().as_secs_f64();
+            let (took, mut state) = (began.elapsed().as_secs_f64(), self.state.lock());
+            (state.credit, state.step) = (state.credit - took, took.max(state.step * 0.95).max(LEAST_STEP));
             step
         })
         .await
@@ -133,7 +136,7 @@ impl Handshakes {
             let (credit, is_waited_for) = {
                 let mut state = self.state.lock();
                 let (credit, is_waited_for) = (state.refill(), !state.queue.is_empty());
-                let turns = (credit / USUAL_STEP).ceil() as usize;
+                let turns = (credit / state.step).ceil() as usize;
                 for (_, give) in std::iter::from_fn(|| state.queue.pop_first()).take(turns) {
                     self.waiting.dec();
                     let _ = give.send(());

@@ -1,19 +1,18 @@
 //! Reviews the account of what clients hold, so that a stalled one gives way soon after something runs short.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::services::Services;
-use crate::downstream::{Account, ShortOrigin};
+use crate::downstream::OriginState;
 
 const REVIEW_EVERY: Duration = Duration::from_millis(100);
 
-pub(super) async fn keep_reviewing(services: Services, account: Arc<Account>) {
+pub(super) async fn keep_reviewing(services: Services) {
     loop {
         tokio::time::sleep(REVIEW_EVERY).await;
         let snapshot = services.snapshot();
         let origins =
-            snapshot.budgets.iter().map(|budget| ShortOrigin { upstream: budget.id(), requests: budget.starved() });
-        account.review(&snapshot.config, origins.filter(|origin| origin.requests > 0));
+            snapshot.budgets.iter().map(|budget| OriginState { upstream: budget.id(), starved: budget.starved() });
+        services.account.review(&snapshot.config, origins);
     }
 }

@@ -49,7 +49,7 @@ pub fn admit_to_node(
 /// Passes on the request's place in the budget, or `None` if it needs none.
 pub async fn admit(
     ctx: &mut RequestContext<'_>,
-    client: &mut impl Downstream,
+    client: &mut Accounted<'_, impl Downstream>,
     route: usize,
     miss: Option<&Lookup>,
 ) -> Step<Option<Permit>> {
@@ -81,6 +81,11 @@ pub async fn admit(
         return Break(turn_away(ctx, expired));
     }
     match client.unless_closed(budget.acquire(target, promoted(ctx, rank, expired))).await {
+        // Its client's other streams may have stalled while it waited.
+        Ok(Some(permit)) if !client.has_room_at_origin() => {
+            permit.release_unused();
+            Break(turn_away(ctx, expired))
+        }
         Ok(Some(permit)) => {
             if let Some(standing) = standing {
                 shield.charge(&standing, || budget.usual_time(target.route));

@@ -38,8 +38,10 @@ impl<W> ConcurrencyLimiter<W> {
     /// A reader's standing is spent by what it asks already.
     pub(super) fn rank_fairly(&self, target: Target, rank: Rank) -> Rank {
         let share = self.rules.max_concurrent.map_or(USUAL_SHARE, |max| (max / 2).clamp(1, USUAL_SHARE));
-        match self.holders.open.get(&target.client).filter(|open| **open >= share && rank.tier == Tier::Newcomer) {
-            Some(open) => rank.behind(2.0 * ((open + 1) as f32 / share as f32).log2()),
+        match self.holders.open.get(&target.client).filter(|_| rank.tier == Tier::Newcomer) {
+            Some(open) if *open >= share => rank.behind(2.0 * ((open + 1) as f32 / share as f32).log2()),
+            // This only breaks ties.
+            Some(open) => rank.behind(*open as f32 / 256.0),
             None => rank,
         }
     }
