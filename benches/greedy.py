@@ -7,6 +7,7 @@ docs/performance.md has the method and the figures.
 import argparse
 import multiprocessing
 import os
+import re
 import resource
 import subprocess
 import sys
@@ -21,6 +22,7 @@ import greedy_clients as clients
 from greedy_clients import beside, read_once, readers, request
 from greedy_rig import Proxy, Setup, site
 from rig import LOOPBACK, cpu_seconds, metric
+from rig import admin as scrape
 
 CALM, SECONDS = 3, 25
 CROWD, STREAMS, HANDSHAKES, KNOCKS = 5000, 1700, 3000, 5000
@@ -44,6 +46,12 @@ def slow(addresses: int, rate: int, first: Callable[[], bytes], sends: bool, pro
     readers(partial(read_once, proxy.plain), CALM)
     with beside(partial(clients.trickle, proxy.plain, addresses, rate, first, sends)):
         return in_time(readers(partial(read_once, proxy.plain), SECONDS))
+
+
+def still_served(admin: int, asked: int) -> int:
+    """Refusals wait for an HTTP/2 client too, and do not count."""
+    refused = sum(float(line.split()[-1]) for line in scrape(admin, "/metrics").splitlines() if re.match(r'tanggul_requests_total.decision="(?!allowed)', line))
+    return int(min(metric(admin, "slow_transfers"), asked - refused))
 
 
 def at_once(connections: int, addresses: int, protocol: str | None, first: Callable[[], bytes], proxy: Proxy) -> tuple[list[float], int, int, str]:
@@ -71,7 +79,7 @@ def at_once(connections: int, addresses: int, protocol: str | None, first: Calla
             if not ready.wait(60):
                 sys.exit("the crowd could not connect")
             times = readers(partial(read_once, proxy.plain), 12)
-            kept = int(metric(proxy.admin, "slow_transfers")) if proxy.admin else None
+            kept = still_served(proxy.admin, STREAMS if addresses == 1 else CROWD) if proxy.admin else None
         time.sleep(5)
     return times, max(growth), growth[-1], "" if kept is None else f"; {kept} kept"
 
@@ -124,6 +132,7 @@ def cases() -> Iterator[Case]:
         yield Case(f"crowd {name}", Setup(), partial(crowd, CROWD, 250, None, first))
     yield Case("crowd through Pingora, 16 MiB", Setup(file_mib=16), partial(crowd, CROWD, 250, None, ways["through Pingora"]))
     yield Case("crowd through Pingora, 5,000 addresses", Setup(), partial(crowd, CROWD, CROWD, None, ways["through Pingora"]))
+    yield Case("crowd through Pingora, shield off", Setup(shield="disabled"), partial(crowd, CROWD, 250, None, ways["through Pingora"]))
     yield Case("crowd over TLS", Setup(), partial(crowd, CROWD, 250, "http/1.1", ways["through Pingora"]))
     yield Case("crowd as HTTP/2 streams", Setup(), partial(crowd, 250, 250, "h2", partial(clients.stalled_streams, "/files/{n}", CROWD // 250)))
     for name, path in [("by the relay", "/robots.txt"), ("through Pingora", "/files/{n}.mp4")]:

@@ -44,6 +44,7 @@ class Setup:
     key: str = "ec -pkeyopt ec_paramgen_curve:P-256"
     one_core: bool = False
     kernel: str = "none"
+    shield: str = "auto"
 
 
 @dataclass
@@ -112,7 +113,7 @@ def site(binary: str | None, setup: Setup) -> Iterator[Proxy]:
         if binary:
             secure = f"  - {{address: '{LOOPBACK}:{tls}', tls: {{certificates: [{{cert: site.crt, key: site.key}}]}}}}\n"
             policy = SHIPPED.read_text().replace('path: "-"', "path: /dev/null").replace("\nlisteners:\n", f"\nthreads: 1\nlisteners:\n{secure}")
-            policy = policy.replace("\nbans:\n", f"\nbans:\n  kernel: {setup.kernel}\n")
+            policy = policy.replace("\nbans:\n", f"\nbans:\n  kernel: {setup.kernel}\n").replace("mode: auto", f"mode: {setup.shield}")
             if setup.cap:
                 policy = policy.replace("\n    servers:", f"\n    max_concurrent: {setup.cap}\n    servers:")
             (folder / "config").write_text(policy)

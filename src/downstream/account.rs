@@ -28,8 +28,6 @@ const MAX_CONNECTIONS: usize = 100_000;
 const RESERVED_DESCRIPTORS: usize = 256;
 /// A client gets no further stream to an origin while so many of its responses find the spool full.
 const MAX_OVERFLOWS: usize = 32;
-/// In writes to the spool that are under way.
-const CONGESTED_AT: usize = 32;
 
 /// What the system lets the process have.
 #[derive(Clone, Copy)]
@@ -51,6 +49,7 @@ pub struct Account {
     pub(super) space: Arc<SpoolSpace>,
     /// Requests that have a connection to an origin.
     pub(super) exchanges: AtomicUsize,
+    new_spools: AtomicUsize,
     metrics: Arc<Metrics>,
     resources: Resources,
     clients: Vec<Mutex<HashMap<IpNet, Holdings, ahash::RandomState>>>,
@@ -64,7 +63,14 @@ pub struct Account {
 struct Holdings {
     transfers: Slab<Arc<Transfer>>,
     spooled: Arc<AtomicU64>,
-    overflows: Arc<AtomicUsize>,
+    counts: Arc<Counts>,
+}
+
+/// Of one client's transfers.
+#[derive(Default)]
+struct Counts {
+    spools: AtomicUsize,
+    overflows: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -83,28 +89,34 @@ pub(super) struct Posting<'a> {
     client: IpNet,
     key: usize,
     spooled: Arc<AtomicU64>,
-    overflows: Arc<AtomicUsize>,
+    counts: Arc<Counts>,
     /// How many the client had when this one was entered, itself included.
-    held: usize,
+    pub held: usize,
     pub transfer: Arc<Transfer>,
 }
 
 impl Account {
     pub fn new(clock: Clock, metrics: Arc<Metrics>, mut resources: Resources) -> Arc<Self> {
         resources.descriptors -= (resources.descriptors / 4).min(RESERVED_DESCRIPTORS);
-        let (hasher, exchanges, tolerance, ranked) = Default::default();
+        let (hasher, exchanges, new_spools, tolerance, ranked) = Default::default();
         let (space, clients) = (SpoolSpace::new(clock, &metrics), (0..SHARDS).map(|_| Mutex::default()).collect());
-        Arc::new(Account { clock, space, exchanges, metrics, resources, clients, hasher, tolerance, ranked })
+        Arc::new(Account {
+            clock,
+            space,
+            exchanges,
+            new_spools,
+            metrics,
+            resources,
+            clients,
+            hasher,
+            tolerance,
+            ranked,
+        })
     }
 
     /// The most connections. By default each has a second descriptor, for an origin or a spool.
     pub fn capacity(&self, config: &Config) -> usize {
         config.connections.max.map_or((self.resources.descriptors / 2).clamp(1, MAX_CONNECTIONS), |max| max.get())
-    }
-
-    /// Whether spools are filled faster than the disk takes them, so that origins' buffers pile up.
-    pub fn is_congested(&self) -> bool {
-        self.space.writes() >= CONGESTED_AT
     }
 
     /// Cuts off the most dispensable of the stalled transfers, if its client holds more than `held`.
@@ -155,9 +167,17 @@ impl Account {
     pub(super) fn enter(&self, Holder { client, is_exempt }: Holder) -> Posting<'_> {
         let transfer = Arc::new(Transfer { is_exempt, ..Transfer::default() });
         let mut shard = self.shard(client).lock();
-        let Holdings { transfers, spooled, overflows } = shard.entry(client).or_default();
+        let Holdings { transfers, spooled, counts } = shard.entry(client).or_default();
         let (key, held) = (transfers.insert(transfer.clone()), if is_exempt { 1 } else { transfers.len() });
-        Posting { account: self, client, key, spooled: spooled.clone(), overflows: overflows.clone(), held, transfer }
+        Posting { account: self, client, key, spooled: spooled.clone(), counts: counts.clone(), held, transfer }
+    }
+
+    pub(super) fn new_spools(&self) -> usize {
+        self.new_spools.load(Relaxed)
+    }
+
+    pub(super) fn spools_of(&self, Holder { client, is_exempt }: Holder) -> usize {
+        self.shard(client).lock().get(&client).filter(|_| !is_exempt).map_or(0, |own| own.counts.spools.load(Relaxed))
     }
 
     /// How many descriptors are in use beyond so many eighths of all.
@@ -195,7 +215,7 @@ impl Posting<'_> {
         let account = self.account;
         let has_descriptor = || account.descriptors_beyond(6) == 0 || account.make_room(self.held);
         let has_room =
-            self.held <= USUAL_HOLDINGS || (self.overflows.load(Relaxed) < MAX_OVERFLOWS && has_descriptor());
+            self.held <= USUAL_HOLDINGS || (self.counts.overflows.load(Relaxed) < MAX_OVERFLOWS && has_descriptor());
         if !has_room {
             account.metrics.closed(CloseReason::PerClient).inc();
         }
@@ -204,8 +224,14 @@ impl Posting<'_> {
 
     pub fn hold(&self, holds: Holds) {
         let before = std::mem::replace(&mut *self.transfer.holds.lock(), holds);
-        if holds.overflows != before.overflows {
-            self.overflows.fetch_add(usize::from(holds.overflows).wrapping_sub(before.overflows.into()), Relaxed);
+        for (count, was, is) in [
+            (&self.counts.spools, before.spool, holds.spool),
+            (&self.counts.overflows, before.overflows, holds.overflows),
+            (&self.account.new_spools, before.is_new_spool, holds.is_new_spool),
+        ] {
+            if was != is {
+                count.fetch_add(usize::from(is).wrapping_sub(was.into()), Relaxed);
+            }
         }
     }
 

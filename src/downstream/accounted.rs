@@ -2,31 +2,38 @@
 //! faster than it reads is spooled.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::HeaderMap;
+use tokio::time::timeout;
 
 use super::account::{Account, Holder, Posting};
 use super::client::{ClientError, Downstream, ResponseStart};
 use super::connection::{ConnectionHandle, ConnectionState};
 use super::shortage::Holds;
 use super::spool::Spool;
+use super::turnstile::{Entrant, Turnstile};
 use crate::config::Config;
-use crate::engine::Micros;
+use crate::engine::{Micros, SECOND};
 use crate::message::Chunk;
 
 /// A client has moved when it has sent or taken this much: alone, and while an origin waits for it.
 const MOVE_BYTES: (usize, usize) = (16 << 10, 256 << 10);
 /// A larger piece of a response goes through the spool even while the client keeps up.
 const LARGEST_PIECE: usize = 64 << 10;
+const SPOOL_IS_NEW_FOR: Micros = 2 * SECOND;
+const MAX_WAIT_FOR_A_TURN: Duration = Duration::from_secs(20);
 
 pub struct Accounted<'a, D> {
     inner: &'a mut D,
     account: &'a Account,
     config: &'a Config,
     holder: Holder,
+    /// The count of those past the turnstile, while it is among them.
+    passed: Option<&'a AtomicUsize>,
     exchange: Option<Exchange>,
     /// The client may be silent for as long as it likes.
     is_tunnel: bool,
@@ -65,7 +72,22 @@ struct Wait {
 
 impl<'a, D: Downstream> Accounted<'a, D> {
     pub fn new(inner: &'a mut D, account: &'a Account, config: &'a Config, holder: Holder) -> Self {
-        Accounted { inner, account, config, holder, exchange: None, is_tunnel: false, state: None }
+        Accounted { inner, account, config, holder, passed: None, exchange: None, is_tunnel: false, state: None }
+    }
+
+    /// Waits for its turn to go to an origin. False if that does not come in time.
+    pub async fn pass(&mut self, turnstile: &'a Turnstile) -> Result<bool, ClientError> {
+        let stream = D::IS_STREAM.then(|| (self.state().posting.held, self.config.connections.per_client.get()));
+        let (account, entrant) = (self.account, Entrant { holder: self.holder, stream });
+        if !turnstile.is_open(account, entrant)
+            && Box::pin(self.unless_closed(timeout(MAX_WAIT_FOR_A_TURN, turnstile.wait(account, entrant))))
+                .await?
+                .is_err()
+        {
+            return Ok(false);
+        }
+        self.passed.insert(&turnstile.passed).fetch_add(1, Relaxed);
+        Ok(true)
     }
 
     /// False if it is an HTTP/2 stream for which the node has no room.
@@ -135,6 +157,9 @@ impl<'a, D: Downstream> Accounted<'a, D> {
 
 impl<D> Accounted<'_, D> {
     pub fn end_exchange(&mut self) {
+        if let Some(passed) = self.passed.take() {
+            passed.fetch_sub(1, Relaxed);
+        }
         if self.exchange.take().is_some() {
             self.account.exchanges.fetch_sub(1, Relaxed);
         }
@@ -228,7 +253,12 @@ impl<D: Downstream> Downstream for Accounted<'_, D> {
         }
         let mut spool = self.state().spool.take().unwrap_or_else(|| self.new_spool());
         spool.push(data);
-        self.state().spool = Some(spool);
+        let state = self.state();
+        let is_new_spool = spool.age() < SPOOL_IS_NEW_FOR && !state.holds.overflows;
+        if is_new_spool != state.holds.is_new_spool {
+            state.hold(Holds { is_new_spool, ..state.holds });
+        }
+        state.spool = Some(spool);
     }
 
     fn write_end(&mut self, trailers: Option<HeaderMap>) {
@@ -255,7 +285,9 @@ impl<D: Downstream> Downstream for Accounted<'_, D> {
         let state = self.state();
         match state.spool.as_mut().map_or(Poll::Ready(spools), |spool| spool.poll_room(cx)) {
             Poll::Ready(true) => return Poll::Ready(Ok(())),
-            Poll::Ready(false) => state.hold(Holds { origin, buffers: true, overflows: spools, ..state.holds }),
+            Poll::Ready(false) => {
+                state.hold(Holds { origin, buffers: true, overflows: spools, is_new_spool: false, ..state.holds })
+            }
             Poll::Pending => state.hold(Holds { buffers: true, ..state.holds }),
         }
         Poll::Pending

@@ -17,6 +17,7 @@ mod stream;
 #[cfg(test)]
 mod tests;
 mod tolerance;
+mod turnstile;
 
 pub use account::{Account, Holder, Resources};
 pub use accounted::{Accounted, Exchange};
@@ -29,3 +30,4 @@ pub use socket::Socket;
 pub use spool::Spool;
 pub use stream::{BufferedStream, Closing, Transport};
 pub use tolerance::OriginState;
+pub use turnstile::Turnstile;

@@ -21,6 +21,8 @@ const GREEDY_AFTER: Micros = SECOND;
 pub struct Holds {
     /// A spool, and so perhaps a file.
     pub spool: bool,
+    /// The origin has lately begun to fill that spool, and still does.
+    pub is_new_spool: bool,
     /// The upstream that waits with it, unless that is the purpose of its route.
     pub origin: Option<usize>,
     /// The buffers of its connection to the origin have been full.

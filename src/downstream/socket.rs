@@ -64,6 +64,13 @@ impl Socket {
         hello
     }
 
+    /// Returns if the client leaves without sending any more.
+    pub async fn closed(&self) {
+        if self.tcp.peek(&mut [0]).await.is_ok_and(|len| len > 0) {
+            std::future::pending().await
+        }
+    }
+
     pub fn reset_on_close(&self) {
         let _ = socket2::SockRef::from(&self.tcp).set_linger(Some(Duration::ZERO));
     }

@@ -78,7 +78,8 @@ pub struct Spool {
     /// What it is charged for on the disk.
     on_disk: u64,
     may_write: bool,
-    patient_until: Micros,
+    made: Micros,
+    is_patient: bool,
     /// It runs while the memory is full, with what the reader has taken meanwhile.
     patience: Option<(Pin<Box<Sleep>>, usize)>,
 }
@@ -111,7 +112,7 @@ impl SpoolSpace {
 impl Spool {
     pub fn new(space: Arc<SpoolSpace>, share: Share) -> Self {
         let (file, returned, read, written, reading, writing, memory, tail, in_memory, on_disk) = Default::default();
-        let (may_write, patient_until, patience) = (true, space.clock.now() + PATIENT_FOR, None);
+        let (may_write, made, is_patient, patience) = (true, space.clock.now(), true, None);
         Spool {
             space,
             share,
@@ -126,15 +127,20 @@ impl Spool {
             in_memory,
             on_disk,
             may_write,
-            patient_until,
+            made,
+            is_patient,
             patience,
         }
     }
 
     /// For a body that is not read until it is whole.
     pub fn without_patience(mut self) -> Self {
-        self.patient_until = 0;
+        self.is_patient = false;
         self
+    }
+
+    pub fn age(&self) -> Micros {
+        self.space.clock.now().saturating_sub(self.made)
     }
 
     pub fn len(&self) -> u64 {
@@ -176,7 +182,7 @@ impl Spool {
             if !self.has_space_for(len) {
                 return Poll::Ready(false);
             }
-            if is_plentiful && self.space.clock.now() < self.patient_until {
+            if is_plentiful && self.is_patient && self.age() < PATIENT_FOR {
                 ready!(self.patience.get_or_insert_with(|| (Box::pin(sleep(PATIENCE)), 0)).0.as_mut().poll(cx));
             }
             self.write(len);

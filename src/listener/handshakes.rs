@@ -71,7 +71,7 @@ struct State {
 }
 
 /// One handshake, which leaves the queue when it is dropped.
-struct Ticket<'a> {
+pub struct Ticket<'a> {
     handshakes: &'a Handshakes,
     network: IpNet,
     place: Place,
@@ -86,24 +86,7 @@ impl Handshakes {
         handshakes
     }
 
-    pub async fn run<T>(&self, peer: IpAddr, priority: Priority, handshake: impl Future<Output = T>) -> T {
-        let (mut ticket, mut handshake, mut turn) = (self.enter(peer, priority), pin!(handshake), None);
-        poll_fn(|cx| {
-            turn = turn.take().or_else(|| self.queue_unless_free(ticket.place));
-            if let Some(turn) = &mut turn {
-                let _ = ready!(Pin::new(turn).poll(cx));
-            }
-            (turn, ticket.place.is_first_step) = (None, false);
-            let began = Instant::now();
-            let step: Poll<T> = handshake.as_mut().poll(cx);
-            let (took, mut state) = (began.elapsed().as_secs_f64(), self.state.lock());
-            (state.credit, state.step) = (state.credit - took, took.max(state.step * 0.95).max(LEAST_STEP));
-            step
-        })
-        .await
-    }
-
-    fn enter(&self, peer: IpAddr, priority: Priority) -> Ticket<'_> {
+    pub fn enter(&self, peer: IpAddr, priority: Priority) -> Ticket<'_> {
         let State { by_network, numbered, .. } = &mut *self.state.lock();
         // A stranger's addresses are cheap within one subnet.
         let network = if priority == Priority::Other { subnet(peer) } else { network_of(peer, 32, 64) };
@@ -152,6 +135,33 @@ impl Handshakes {
     }
 }
 
+impl Ticket<'_> {
+    /// `None` if it may take a step at once.
+    pub fn turn(&self) -> Option<oneshot::Receiver<()>> {
+        self.handshakes.queue_unless_free(self.place)
+    }
+
+    /// Call it when its first turn has come.
+    pub async fn run<T>(mut self, handshake: impl Future<Output = T>) -> T {
+        let (mut handshake, mut turn) = (pin!(handshake), None);
+        poll_fn(|cx| {
+            if !std::mem::replace(&mut self.place.is_first_step, false) {
+                turn = turn.take().or_else(|| self.turn());
+            }
+            if let Some(turn) = &mut turn {
+                let _ = ready!(Pin::new(turn).poll(cx));
+            }
+            turn = None;
+            let began = Instant::now();
+            let step: Poll<T> = handshake.as_mut().poll(cx);
+            let (took, mut state) = (began.elapsed().as_secs_f64(), self.handshakes.state.lock());
+            (state.credit, state.step) = (state.credit - took, took.max(state.step * 0.95).max(LEAST_STEP));
+            step
+        })
+        .await
+    }
+}
+
 impl State {
     fn refill(&mut self) -> f64 {
         let now = Instant::now();
@@ -189,7 +199,11 @@ mod tests {
             tokio::time::advance(Duration::from_millis(2)).now_or_never();
             Instant::now()
         };
-        handshakes.run(peer.into(), priority, work).await
+        let ticket = handshakes.enter(peer.into(), priority);
+        if let Some(turn) = ticket.turn() {
+            turn.await.unwrap();
+        }
+        ticket.run(work).await
     }
 
     #[tokio::test(start_paused = true)]

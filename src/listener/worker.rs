@@ -130,9 +130,21 @@ impl Worker {
             info.ja4 = hello.fingerprint();
         }
         let priority = self.priority(info.peer, hello, acceptor);
-        // The TLS state is made in the first turn, so that a handshake which waits holds little.
-        let accept = async { Box::pin(acceptor.accept(socket)).await };
-        let tls = self.handshakes.run(info.peer, priority, accept).await.map_err(|_| CloseReason::HandshakeFailed)?;
+        let ticket = self.handshakes.enter(info.peer, priority);
+        if let Some(turn) = ticket.turn() {
+            // On a full node, a stranger's handshake gives way before any reader's connection.
+            guard.handle.set(if priority == Priority::Other {
+                ConnectionState::Tarpitted
+            } else {
+                ConnectionState::Arriving
+            });
+            tokio::select! {
+                biased;
+                () = socket.closed() => return Err(CloseReason::HandshakeFailed),
+                _ = turn => guard.handle.set(ConnectionState::Arriving),
+            }
+        }
+        let tls = ticket.run(Box::pin(acceptor.accept(socket))).await.map_err(|_| CloseReason::HandshakeFailed)?;
         let kind = if tls.get_ref().1.handshake_kind() == Some(HandshakeKind::Resumed) { "resumed" } else { "full" };
         self.node.metrics.tls_handshakes.with_label_values(&[kind]).inc();
         tracing::debug!(kind, "TLS handshake done");

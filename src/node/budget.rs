@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::sync::{Notify, oneshot};
 
 use crate::clock::Clock;
-use crate::downstream::Account;
 use crate::engine::Micros;
 use crate::engine::shield::{
     Admission, ConcurrencyLimiter, Learned, Outlook, Rank, Rules, SavedRoute, Slot, Strain, Target, Turn,
@@ -21,7 +20,6 @@ type Limiter = ConcurrencyLimiter<Waker>;
 pub struct OriginBudget {
     limiter: Mutex<Limiter>,
     displacements: Notify,
-    account: Arc<Account>,
     clock: Clock,
 }
 
@@ -46,13 +44,13 @@ pub struct BudgetState {
 }
 
 impl OriginBudget {
-    pub fn new(clock: Clock, account: Arc<Account>) -> Arc<Self> {
-        Arc::new(OriginBudget { limiter: Mutex::default(), displacements: Notify::new(), account, clock })
+    pub fn new(clock: Clock) -> Arc<Self> {
+        Arc::new(OriginBudget { limiter: Mutex::default(), displacements: Notify::new(), clock })
     }
 
     /// A place, if there is one for anybody.
     pub fn try_acquire(self: &Arc<Self>, target: Target) -> Option<Permit> {
-        let slot = self.for_admission().admit_unranked(target, self.clock.now())?;
+        let slot = self.limiter.lock().admit_unranked(target, self.clock.now())?;
         Some(self.permit(slot))
     }
 
@@ -65,7 +63,7 @@ impl OriginBudget {
             waker
         };
         let (admission, max_wait) = {
-            let mut limiter = self.for_admission();
+            let mut limiter = self.limiter.lock();
             (limiter.request(target, rank, waker, self.clock.now()), limiter.rules.max_wait)
         };
         let _queued = match admission {
@@ -133,12 +131,6 @@ impl OriginBudget {
         self.limiter.lock().restore(learned, nodes, self.clock.now());
     }
 
-    fn for_admission(&self) -> MutexGuard<'_, Limiter> {
-        let mut limiter = self.limiter.lock();
-        limiter.is_congested = self.account.is_congested();
-        limiter
-    }
-
     fn permit(self: &Arc<Self>, slot: Slot) -> Permit {
         Permit(PermitHandle { budget: self.clone(), slot })
     }
@@ -147,7 +139,7 @@ impl OriginBudget {
     /// takes as it is dropped.
     fn waking<R>(self: &Arc<Self>, action: impl FnOnce(&mut Limiter, Micros, &mut dyn FnMut(Waker, Slot)) -> R) -> R {
         let mut woken = SmallVec::<[_; 2]>::new();
-        let result = action(&mut self.for_admission(), self.clock.now(), &mut |waker, slot| woken.push((waker, slot)));
+        let result = action(&mut self.limiter.lock(), self.clock.now(), &mut |waker, slot| woken.push((waker, slot)));
         for (waker, slot) in woken {
             if let Err(permit) = waker.send(self.permit(slot)) {
                 permit.release_unused();

@@ -111,9 +111,7 @@ impl Node {
             .into_iter()
             .map(|(address, loaded)| (address, Certificates::new(loaded)))
             .collect();
-        let account = Account::new(clock, metrics.clone(), resources);
-        let snapshot =
-            ConfigSnapshot::build(config.clone(), Policy::new(&config), None, &metrics, &account, clock).await?;
+        let snapshot = ConfigSnapshot::build(config.clone(), Policy::new(&config), None, &metrics, clock).await?;
         let secrets = match (&config.state_dir, learned.as_ref().and_then(|learned| learned.secrets.clone())) {
             (Some(folder), _) => Secrets::open(folder)?,
             (None, Some(inherited)) => inherited,
@@ -136,7 +134,6 @@ impl Node {
         let services = Services {
             clock,
             metrics: metrics.clone(),
-            account: account.clone(),
             engine: engine.clone(),
             config: Arc::new(ArcSwap::from_pointee(snapshot)),
             fleet,
@@ -170,7 +167,8 @@ impl Node {
         for (_, certificates) in &reloader.certificates {
             tokio::spawn(certificates::keep_fresh(certificates.clone()));
         }
-        tokio::spawn(auditor::keep_reviewing(services.clone()));
+        let account = Account::new(clock, metrics.clone(), resources);
+        tokio::spawn(auditor::keep_reviewing(services.clone(), account.clone()));
         Ok(Arc::new(Node {
             account,
             kernel_bans: KernelBans::new(services.clone()),

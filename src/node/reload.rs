@@ -69,16 +69,9 @@ impl Reloader {
         let needs_restart = needs_restart(&self.started_with, &config);
         let old = self.services.snapshot();
         let snapshot = Arc::new(
-            ConfigSnapshot::build(
-                config,
-                policy,
-                Some(&old),
-                &self.services.metrics,
-                &self.services.account,
-                self.services.clock,
-            )
-            .await
-            .map_err(Report::of)?,
+            ConfigSnapshot::build(config, policy, Some(&old), &self.services.metrics, self.services.clock)
+                .await
+                .map_err(Report::of)?,
         );
 
         let mut running: Vec<_> = self.certificates.iter().collect();

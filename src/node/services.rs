@@ -7,7 +7,6 @@ use tokio::runtime::Handle;
 
 use super::snapshot::ConfigSnapshot;
 use crate::clock::Clock;
-use crate::downstream::Account;
 use crate::engine::{Engine, RedisState};
 use crate::fleet::Fleet;
 use crate::telemetry::Metrics;
@@ -16,7 +15,6 @@ use crate::telemetry::Metrics;
 pub struct Services {
     pub clock: Clock,
     pub metrics: Arc<Metrics>,
-    pub account: Arc<Account>,
     pub engine: Arc<Engine>,
     pub config: Arc<ArcSwap<ConfigSnapshot>>,
     pub fleet: Option<Arc<Fleet>>,

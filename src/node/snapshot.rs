@@ -12,7 +12,6 @@ use super::key_use::KeyUse;
 use crate::clock::Clock;
 use crate::config::{Config, Route, RouteCache};
 use crate::dns::Resolver;
-use crate::downstream::Account;
 use crate::engine::shield::Target;
 use crate::engine::{BotStatus, Micros, Policy};
 use crate::telemetry::{AccessLog, LimitMetrics, Metrics, OpenError, RouteMetrics};
@@ -45,7 +44,6 @@ impl ConfigSnapshot {
         policy: Policy,
         previous: Option<&ConfigSnapshot>,
         metrics: &Metrics,
-        account: &Arc<Account>,
         clock: Clock,
     ) -> Result<Self, OpenError> {
         let access_log = match (&config.access_log, previous.and_then(|snapshot| snapshot.access_log.as_ref())) {
@@ -77,7 +75,7 @@ impl ConfigSnapshot {
             let kept = previous.and_then(|snapshot| {
                 Some(snapshot.budgets[snapshot.pools.iter().position(|old| old.name == pool.name)?].clone())
             });
-            kept.unwrap_or_else(|| OriginBudget::new(clock, account.clone()))
+            kept.unwrap_or_else(|| OriginBudget::new(clock))
         };
         let before =
             previous.into_iter().flat_map(|snapshot| snapshot.policy.clients.holders.iter().zip(&snapshot.key_use));

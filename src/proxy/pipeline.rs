@@ -12,7 +12,7 @@ use super::origin::{self, Origins};
 use super::response;
 use super::semaphore::Semaphores;
 use super::steps::{admission, cache, identify, limits, route, shield};
-use crate::downstream::{Accounted, BadRequest, ConnectionInfo, Downstream, RequestHead};
+use crate::downstream::{Accounted, BadRequest, ConnectionInfo, Downstream, RequestHead, Turnstile};
 use crate::engine::Request;
 use crate::node::{ConfigSnapshot, Node};
 
@@ -20,6 +20,7 @@ use crate::node::{ConfigSnapshot, Node};
 pub struct Proxy {
     node: Arc<Node>,
     semaphores: Arc<Semaphores>,
+    turnstile: Turnstile,
     origins: Origins,
     draining: CancellationToken,
 }
@@ -50,12 +51,13 @@ impl Proxy {
                     shield::observe(ctx);
                     let miss = cache::look_up(ctx, client, route, &self.origins).await?;
                     let body = origin::receive_body(ctx, client, route, &self.semaphores).await?;
-                    let _open = admission::admit_to_node(ctx, client, route, &self.semaphores)?;
+                    let _open = admission::admit_to_node(ctx, client, route, &self.turnstile, &self.semaphores).await?;
                     let permit = admission::admit(ctx, client, route, miss.as_ref()).await?;
                     self.origins.forward(ctx, client, route, body, miss, permit).await
                 };
                 // The origin's response has gone through the same filters and writer, as it came.
                 if let Break(answer) = steps.await {
+                    client.end_exchange();
                     response::send(ctx, client, answer).await;
                 }
             };
@@ -75,7 +77,13 @@ impl Proxy {
     }
 
     pub fn new(node: Arc<Node>, semaphores: Arc<Semaphores>, runtime: &Handle, draining: CancellationToken) -> Self {
-        Proxy { origins: Origins::new(node.clock, semaphores.clone(), runtime), node, semaphores, draining }
+        Proxy {
+            origins: Origins::new(node.clock, semaphores.clone(), runtime),
+            turnstile: Turnstile::default(),
+            node,
+            semaphores,
+            draining,
+        }
     }
 
     pub fn node(&self) -> &Arc<Node> {

@@ -31,19 +31,15 @@ pub struct Rank {
     order: i16,
     pub class: Class,
     is_likely: bool,
-    /// Its client had another request open.
-    pub is_further: bool,
 }
 
 impl Rank {
-    pub const STRANGER: Rank =
-        Rank { tier: Tier::Newcomer, order: 0, class: Class::Stranger, is_likely: false, is_further: false };
-    pub const RENEWAL: Rank =
-        Rank { tier: Tier::Service, order: i16::MAX, class: Class::Vouched, is_likely: true, is_further: false };
+    pub const STRANGER: Rank = Rank { tier: Tier::Newcomer, order: 0, class: Class::Stranger, is_likely: false };
+    pub const RENEWAL: Rank = Rank { tier: Tier::Service, order: i16::MAX, class: Class::Vouched, is_likely: true };
 
     /// `merit` is a base-2 logarithm, and higher is better.
     pub fn new(tier: Tier, class: Class, merit: f32) -> Self {
-        Rank { tier, order: (merit * -256.0) as i16, class, is_likely: tier < Tier::Newcomer, is_further: false }
+        Rank { tier, order: (merit * -256.0) as i16, class, is_likely: tier < Tier::Newcomer }
     }
 
     /// For a newcomer, who may be more like calm traffic than like the flood.
@@ -51,9 +47,9 @@ impl Rank {
         Rank { is_likely, ..self }
     }
 
-    /// For a further request of one client, with so much less merit.
+    /// With so much less merit.
     pub fn behind(self, merit: f32) -> Self {
-        Rank { order: self.order.saturating_add((merit * 256.0) as i16), is_further: true, ..self }
+        Rank { order: self.order.saturating_add((merit * 256.0) as i16), ..self }
     }
 
     /// Any other is turned away soon, since a challenge or another try would be quicker than a long wait.

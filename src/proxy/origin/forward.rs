@@ -80,7 +80,6 @@ impl Origins {
                 unless(displaced, Box::pin(self.pingora.forward(call, request, body, &mut writer))).await
             }
         };
-        client.end_exchange();
         let Err(failure) = forwarded else { return Continue(()) };
         if matches!(failure, Failure::Client(_)) {
             let bytes = &mut ctx.outcome_mut().bytes;

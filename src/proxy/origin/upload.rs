@@ -77,7 +77,8 @@ pub async fn receive_body(
     let mut upload = Box::new(Upload::new(ctx, client.connection(), route));
     upload.streaming =
         semaphores.streamed_uploads.try_acquire(ctx.snapshot().config.connections.streamed_uploads.get());
-    let may_stream = upload.streaming.is_some() || !ctx.snapshot().route(route).spool || is_grpc_stream(ctx, route);
+    let options = ctx.snapshot().route(route);
+    let may_stream = upload.streaming.is_some() || !options.spool || options.long_lived || is_grpc_stream(ctx, route);
     // A body that need not be waited for is not invited before the request has been admitted.
     if may_stream && ctx.head().expects_continue {
         return Continue(RequestBody::Upload(Chunk::default(), upload));
@@ -190,6 +191,11 @@ impl Upload {
                 self.poll_client(client, cx)
             });
             let chunk = read.await?;
+            if self.received % FIRST_BYTES as u64 <= chunk.data.len() as u64 {
+                // It has moved, so on a full node its wait begins anew.
+                client.set_state(ConnectionState::Busy);
+                client.set_state(ConnectionState::Arriving);
+            }
             spool.push(chunk.data);
             let left = length.map_or(FAST.2, |length| length.saturating_sub(self.received));
             if !self.is_whole

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::challenge;
 use crate::cache::{CacheOutcome, Lookup, Object};
 use crate::config::ShieldMode;
-use crate::downstream::{Accounted, Downstream};
+use crate::downstream::{Accounted, Downstream, Turnstile};
 use crate::engine::shield::{Rank, Target, Tier};
 use crate::engine::{Decision, Listed, Micros, SECOND};
 use crate::node::{OriginBudget, Permit};
@@ -26,14 +26,17 @@ const MAX_LONG_LIVED_OF_A_KEY: usize = 1024;
 
 /// Holds a client to its share of the node. Passes on its place for a request on a `long_lived` route, which takes
 /// none in the origin's budget.
-pub fn admit_to_node(
+pub async fn admit_to_node<'a>(
     ctx: &mut RequestContext<'_>,
-    client: &mut Accounted<'_, impl Downstream>,
+    client: &mut Accounted<'a, impl Downstream>,
     route: usize,
+    turnstile: &'a Turnstile,
     semaphores: &Semaphores,
 ) -> Step<Option<KeyedPermit>> {
-    if !client.has_room_at_origin() {
-        return Break(turn_away(ctx, None));
+    match client.pass(turnstile).await {
+        Ok(true) if client.has_room_at_origin() => {}
+        Ok(_) => return Break(turn_away(ctx, None)),
+        Err(_) => return Break(Answer::Nothing),
     }
     let who = ctx.who();
     if !ctx.snapshot().route(route).long_lived || who.listed == Some(Listed::Allow) {
@@ -49,7 +52,7 @@ pub fn admit_to_node(
 /// Passes on the request's place in the budget, or `None` if it needs none.
 pub async fn admit(
     ctx: &mut RequestContext<'_>,
-    client: &mut Accounted<'_, impl Downstream>,
+    client: &mut impl Downstream,
     route: usize,
     miss: Option<&Lookup>,
 ) -> Step<Option<Permit>> {
@@ -81,11 +84,6 @@ pub async fn admit(
         return Break(turn_away(ctx, expired));
     }
     match client.unless_closed(budget.acquire(target, promoted(ctx, rank, expired))).await {
-        // Its client's other streams may have stalled while it waited.
-        Ok(Some(permit)) if !client.has_room_at_origin() => {
-            permit.release_unused();
-            Break(turn_away(ctx, expired))
-        }
         Ok(Some(permit)) => {
             if let Some(standing) = standing {
                 shield.charge(&standing, || budget.usual_time(target.route));

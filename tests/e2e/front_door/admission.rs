@@ -120,7 +120,7 @@ fn a_stalled_upload_or_download_gives_way() {
     for stalled in ["POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n", "GET /big HTTP/1.1\r\nHost: a\r\n\r\n"] {
         let node = start(&origin, "connections: {max: 1, rate_window: 5m}");
         let _stalled = send_raw(&node, stalled);
-        node.await_metric("tanggul_requests_total", 1.0);
+        node.await_metric("tanggul_slow_transfers", 1.0);
 
         eventually("a reader gets in", || node.get("/").try_send().is_ok());
         node.await_metric(&defence("gave_way"), 1.0);

@@ -156,14 +156,14 @@ fn large_bodies_pass_both_ways_unchanged_whether_streamed_or_held_back() {
     }
 }
 
-#[test]
-fn the_origin_can_answer_while_the_upload_is_still_coming() {
+#[test_matrix(["spool: false", "long_lived: true"])]
+fn the_origin_can_answer_while_the_upload_is_still_coming(option: &str) {
     let origin = Origin::raw(|_, stream| {
         let mut output = stream.get_ref().try_clone()?;
         output.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\n")?;
         io::copy(&mut stream.take(6), &mut output).map(drop)
     });
-    let node = start(&origin, "");
+    let node = start(&origin, &format!("routes: [{{upstream: site, {option}}}]"));
     let mut connection = send_raw(&node, "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 6\r\n\r\none");
 
     Response::read_head(&mut connection.0).unwrap();

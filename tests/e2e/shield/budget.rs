@@ -71,7 +71,7 @@ fn places_come_back_when_the_origin_fails_or_the_client_leaves() {
 #[test]
 fn a_slow_upload_loses_its_place_but_a_finished_one_keeps_it() {
     let site = Site::start();
-    let node = site.node_with_budget("max_concurrent: 1, max_wait: 25s", "");
+    let node = site.node_with_budget("max_concurrent: 1, max_wait: 25s", "connections: {streamed_uploads: 1}");
     let mut slow = node.get("/").connect().unwrap();
     slow.write("POST /a HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\nx").unwrap();
     node.await_metric("tanggul_origin_in_flight", 1.0);

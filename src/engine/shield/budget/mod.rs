@@ -53,8 +53,6 @@ const ROUTE_KEPT_FOR: Micros = 86_400 * SECOND;
 /// `W` is whatever wakes a waiting request. It is dropped if the request is turned away.
 pub struct ConcurrencyLimiter<W> {
     pub rules: Rules,
-    /// The node cannot take responses as fast as they come, so newcomers get one place each.
-    pub is_congested: bool,
     flights: Slab<Flight>,
     routes: BTreeMap<u64, Route<W>>,
     conditions: Conditions,
@@ -108,7 +106,6 @@ impl<W> Default for ConcurrencyLimiter<W> {
     fn default() -> Self {
         ConcurrencyLimiter {
             rules: Rules::default(),
-            is_congested: false,
             flights: Slab::new(),
             routes: BTreeMap::new(),
             conditions: Conditions { share: 1.0, quickest_saturated: None, load: 0 },
@@ -161,7 +158,7 @@ impl<W> ConcurrencyLimiter<W> {
     pub fn admit_unranked(&mut self, target: Target, now: Micros) -> Option<Slot> {
         self.route(target.route, now);
         let place = self.place_for(&self.routes[&target.route], Rank::STRANGER, now);
-        let place = place.filter(|_| !self.is_congested && !self.is_kept_out(target, Rank::STRANGER, now))?;
+        let place = place.filter(|_| !self.is_kept_out(target, Rank::STRANGER, now))?;
         self.note_demand(target.route, now);
         Some(self.start(target, place, Rank::STRANGER, now))
     }
@@ -304,7 +301,7 @@ impl<W> ConcurrencyLimiter<W> {
     }
 
     fn place_for(&self, route: &Route<W>, rank: Rank, now: Micros) -> Option<Place> {
-        if !self.is_under_the_cap(route) || (self.is_congested && rank.is_further) {
+        if !self.is_under_the_cap(route) {
             return None;
         }
         if !self.rules.adaptive {
