@@ -2,7 +2,7 @@
 //! faster than it reads is spooled.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use super::account::{Account, Holder, Posting};
 use super::client::{ClientError, Downstream, ResponseStart};
 use super::connection::{ConnectionHandle, ConnectionState};
 use super::shortage::Holds;
-use super::spool::Spool;
+use super::spool::{PIECE_BYTES, Spool};
 use super::turnstile::{Entrant, Turnstile};
 use crate::config::Config;
 use crate::engine::{Micros, SECOND};
@@ -22,8 +22,6 @@ use crate::message::Chunk;
 
 /// A client has moved when it has sent or taken this much: alone, and while an origin waits for it.
 const MOVE_BYTES: (usize, usize) = (16 << 10, 256 << 10);
-/// A larger piece of a response goes through the spool even while the client keeps up.
-const LARGEST_PIECE: usize = 64 << 10;
 const SPOOL_IS_NEW_FOR: Micros = 2 * SECOND;
 const MAX_WAIT_FOR_A_TURN: Duration = Duration::from_secs(20);
 
@@ -32,8 +30,8 @@ pub struct Accounted<'a, D> {
     account: &'a Account,
     config: &'a Config,
     holder: Holder,
-    /// The count of those past the turnstile, while it is among them.
-    passed: Option<&'a AtomicUsize>,
+    /// While it counts among those past the turnstile, with the kind of its path.
+    passed: Option<(&'a Turnstile, usize)>,
     exchange: Option<Exchange>,
     /// The client may be silent for as long as it likes.
     is_tunnel: bool,
@@ -76,17 +74,23 @@ impl<'a, D: Downstream> Accounted<'a, D> {
     }
 
     /// Waits for its turn to go to an origin. False if that does not come in time.
-    pub async fn pass(&mut self, turnstile: &'a Turnstile) -> Result<bool, ClientError> {
+    pub async fn pass(
+        &mut self,
+        turnstile: &'a Turnstile,
+        path: &[u8],
+        is_known: impl FnOnce() -> bool,
+    ) -> Result<bool, ClientError> {
         let stream = D::IS_STREAM.then(|| (self.state().posting.held, self.config.connections.per_client.get()));
-        let (account, entrant) = (self.account, Entrant { holder: self.holder, stream });
+        let (account, entrant) = (self.account, Entrant { holder: self.holder, kind: turnstile.kind_of(path), stream });
         if !turnstile.is_open(account, entrant)
-            && Box::pin(self.unless_closed(timeout(MAX_WAIT_FOR_A_TURN, turnstile.wait(account, entrant))))
+            && Box::pin(self.unless_closed(timeout(MAX_WAIT_FOR_A_TURN, turnstile.wait(account, entrant, is_known()))))
                 .await?
                 .is_err()
         {
             return Ok(false);
         }
-        self.passed.insert(&turnstile.passed).fetch_add(1, Relaxed);
+        turnstile.passed.fetch_add(1, Relaxed);
+        self.passed = Some((turnstile, entrant.kind));
         Ok(true)
     }
 
@@ -106,9 +110,7 @@ impl<'a, D: Downstream> Accounted<'a, D> {
     /// One that is charged to this client.
     pub fn new_spool(&mut self) -> Spool {
         let (space, config) = (self.account.space.clone(), self.config);
-        let state = self.state();
-        state.hold(Holds { spool: true, ..state.holds });
-        Spool::new(space, state.posting.share(config))
+        Spool::new(space, self.state().posting.share(config))
     }
 
     /// Drops what is spooled of the response, and returns how much that was.
@@ -121,6 +123,23 @@ impl<'a, D: Downstream> Accounted<'a, D> {
             let (spool, end, holds, writing, reading) = Default::default();
             Box::new(State { spool, end, holds, writing, reading, posting: self.account.enter(self.holder) })
         })
+    }
+
+    /// For an upload's.
+    pub fn note_file(&mut self, spool: &Spool) {
+        let state = self.state();
+        state.hold(Holds { spool: spool.uses_disk(), ..state.holds });
+    }
+
+    /// A spool that stays in memory is only a fast client's short lag, and does not count.
+    fn note_spool(&mut self) {
+        let Some(state) = self.state.as_deref_mut() else { return };
+        let Some(spool) = state.spool.as_ref().filter(|spool| spool.uses_disk()) else { return };
+        let is_new_spool = self.exchange.is_some() && spool.age() < SPOOL_IS_NEW_FOR && !state.holds.overflows;
+        if let Some((turnstile, kind)) = self.passed.filter(|_| !state.holds.spool) {
+            turnstile.note_spooled(kind, self.account.clock.now());
+        }
+        state.hold(Holds { spool: true, is_new_spool, ..state.holds });
     }
 
     fn spools(&self) -> bool {
@@ -157,8 +176,8 @@ impl<'a, D: Downstream> Accounted<'a, D> {
 
 impl<D> Accounted<'_, D> {
     pub fn end_exchange(&mut self) {
-        if let Some(passed) = self.passed.take() {
-            passed.fetch_sub(1, Relaxed);
+        if let Some((turnstile, _)) = self.passed.take() {
+            turnstile.passed.fetch_sub(1, Relaxed);
         }
         if self.exchange.take().is_some() {
             self.account.exchanges.fetch_sub(1, Relaxed);
@@ -177,8 +196,9 @@ impl<D> Drop for Accounted<'_, D> {
 
 impl State<'_> {
     fn hold(&mut self, holds: Holds) {
-        self.holds = holds;
-        self.posting.hold(holds);
+        if std::mem::replace(&mut self.holds, holds) != holds {
+            self.posting.hold(holds);
+        }
     }
 }
 
@@ -248,17 +268,12 @@ impl<D: Downstream> Downstream for Accounted<'_, D> {
 
     fn write_body(&mut self, data: Bytes) {
         let is_blocked = self.state.as_ref().is_some_and(|state| state.writing.since.is_some());
-        if !(self.has_spooled() || (self.spools() && (is_blocked || data.len() > LARGEST_PIECE))) {
+        if !(self.has_spooled() || (self.spools() && (is_blocked || data.len() > PIECE_BYTES))) {
             return self.inner.write_body(data);
         }
         let mut spool = self.state().spool.take().unwrap_or_else(|| self.new_spool());
         spool.push(data);
-        let state = self.state();
-        let is_new_spool = spool.age() < SPOOL_IS_NEW_FOR && !state.holds.overflows;
-        if is_new_spool != state.holds.is_new_spool {
-            state.hold(Holds { is_new_spool, ..state.holds });
-        }
-        state.spool = Some(spool);
+        self.state().spool = Some(spool);
     }
 
     fn write_end(&mut self, trailers: Option<HeaderMap>) {
@@ -283,14 +298,13 @@ impl<D: Downstream> Downstream for Accounted<'_, D> {
         }
         let (spools, origin) = (self.spools(), self.exchange.and_then(|exchange| exchange.origin));
         let state = self.state();
-        match state.spool.as_mut().map_or(Poll::Ready(spools), |spool| spool.poll_room(cx)) {
-            Poll::Ready(true) => return Poll::Ready(Ok(())),
-            Poll::Ready(false) => {
-                state.hold(Holds { origin, buffers: true, overflows: spools, is_new_spool: false, ..state.holds })
-            }
-            Poll::Pending => state.hold(Holds { buffers: true, ..state.holds }),
-        }
-        Poll::Pending
+        let room = state.spool.as_mut().map_or(Poll::Ready(spools), |spool| spool.poll_room(cx));
+        state.hold(match room {
+            Poll::Ready(false) => Holds { origin, overflows: spools, awaits_disk: false, ..state.holds },
+            _ => Holds { awaits_disk: room.is_pending(), ..state.holds },
+        });
+        self.note_spool();
+        if room == Poll::Ready(true) { Poll::Ready(Ok(())) } else { Poll::Pending }
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ClientError>> {
@@ -299,6 +313,7 @@ impl<D: Downstream> Downstream for Accounted<'_, D> {
             let Some(State { spool: Some(spool), end, .. }) = self.state.as_deref_mut() else { return flushed.map(Ok) };
             if flushed.is_pending() {
                 spool.settle(cx);
+                self.note_spool();
                 return Poll::Pending;
             }
             match ready!(spool.poll_next(cx)) {

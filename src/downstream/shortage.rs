@@ -13,21 +13,22 @@ use crate::engine::{Micros, SECOND};
 const MEMORY: (u64, u64) = (96 << 10, 640 << 10);
 /// How many stalled transfers may keep an origin waiting because the spool is full: of one client, and of all.
 const OVERFLOWS: (usize, usize) = (8, 256);
+/// How many may wait for the disk.
+const MAX_AWAITING_DISK: usize = 512;
 /// The bounds for one client count the transfers that have been stalled this long.
 const GREEDY_AFTER: Micros = SECOND;
 
 /// What a transfer holds while it waits for its client.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Holds {
-    /// A spool, and so perhaps a file.
+    /// A spool's file.
     pub spool: bool,
     /// The origin has lately begun to fill that spool, and still does.
     pub is_new_spool: bool,
     /// The upstream that waits with it, unless that is the purpose of its route.
     pub origin: Option<usize>,
-    /// The buffers of its connection to the origin have been full.
-    pub buffers: bool,
-    /// That was because the spool could take no more.
+    /// The buffers of its connection to the origin are full: until a write is done, or since the spool can take no more.
+    pub awaits_disk: bool,
     pub overflows: bool,
 }
 
@@ -46,6 +47,7 @@ pub struct Shortage {
     max_memory: u64,
     memory: u64,
     overflows: usize,
+    awaiting_disk: usize,
     /// How many are to be freed.
     descriptors: usize,
 }
@@ -65,7 +67,7 @@ impl Stalled {
 
 impl Holds {
     fn memory(self) -> u64 {
-        if self.origin.is_some() || self.buffers { MEMORY.1 } else { MEMORY.0 }
+        if self.origin.is_some() || self.overflows || self.awaits_disk { MEMORY.1 } else { MEMORY.0 }
     }
 
     fn has_descriptor(self) -> bool {
@@ -77,13 +79,22 @@ impl Shortage {
     pub fn new(config: &Config, system_memory: u64, descriptors: usize) -> Self {
         let limits = &config.connections;
         let (per_client, max_memory) = (limits.per_client.get(), limits.memory.map_or(system_memory / 4, |max| max.0));
-        Shortage { origins: HashMap::new(), per_client, max_memory, memory: 0, overflows: 0, descriptors }
+        Shortage {
+            origins: HashMap::new(),
+            per_client,
+            max_memory,
+            memory: 0,
+            overflows: 0,
+            awaiting_disk: 0,
+            descriptors,
+        }
     }
 
     /// Counts a transfer that waits for its client, whether or not it has stalled.
     pub fn count(&mut self, holds: Holds) {
         self.memory += holds.memory();
         self.overflows += usize::from(holds.overflows);
+        self.awaiting_disk += usize::from(holds.awaits_disk);
     }
 
     pub fn relieve(&mut self, upstream: usize, transfers: usize) {
@@ -120,12 +131,14 @@ impl Shortage {
         self.memory > self.max_memory
             || (transfer.holds.has_descriptor() && self.descriptors > 0)
             || (transfer.holds.overflows && self.overflows > OVERFLOWS.1)
+            || (transfer.holds.awaits_disk && self.awaiting_disk > MAX_AWAITING_DISK)
             || transfer.keeps_waiting().and_then(|upstream| self.origins.get(&upstream)).is_some_and(|left| *left > 0)
     }
 
     fn release(&mut self, holds: Holds) {
         self.memory = self.memory.saturating_sub(holds.memory());
         self.overflows = self.overflows.saturating_sub(holds.overflows.into());
+        self.awaiting_disk = self.awaiting_disk.saturating_sub(holds.awaits_disk.into());
         self.descriptors = self.descriptors.saturating_sub(holds.has_descriptor().into());
         if let Some(left) = holds.origin.and_then(|upstream| self.origins.get_mut(&upstream)) {
             *left = left.saturating_sub(1);

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use prometheus::{IntCounter, IntGauge};
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 use tokio::task::{JoinHandle, spawn_blocking};
@@ -31,7 +31,7 @@ const SHARED_MEMORY: usize = 16 << 20;
 /// A smaller piece is copied, since it may keep a far larger buffer alive.
 const SMALL_PIECE: usize = 16 << 10;
 /// The most that is handed on at once, and so what a stalled client pins.
-const PIECE_BYTES: usize = 32 << 10;
+pub const PIECE_BYTES: usize = 32 << 10;
 /// A reader that takes `MOST_MEMORY` within this is waited for, which costs less than the disk.
 const PATIENCE: Duration = Duration::from_millis(30);
 /// That holds for a spool's first moments only, so that no long download goes at its client's pace.
@@ -147,6 +147,10 @@ impl Spool {
         self.on_disk + self.in_memory as u64
     }
 
+    pub fn uses_disk(&self) -> bool {
+        self.file.is_some() || self.writing.is_some()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -214,11 +218,11 @@ impl Spool {
         }
         let mut data = self.memory.pop_front()?;
         self.set_in_memory(self.in_memory - data.len());
-        if data.len() > 2 * PIECE_BYTES {
-            // A copy, or the part would keep the whole alive after the rest has gone to the disk.
-            let part = Bytes::copy_from_slice(&data[..PIECE_BYTES]);
-            data.advance(PIECE_BYTES);
-            self.put_back(std::mem::replace(&mut data, part));
+        if data.len() > PIECE_BYTES {
+            // Copies, or a part would keep the whole alive after the rest has gone.
+            let (part, rest) = (Bytes::copy_from_slice(&data[..PIECE_BYTES]), data.slice(PIECE_BYTES..));
+            self.put_back(if rest.len() > PIECE_BYTES { rest } else { Bytes::copy_from_slice(&rest) });
+            data = part;
         }
         self.patience.take_if(|(_, taken)| {
             *taken += data.len();

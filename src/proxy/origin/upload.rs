@@ -188,6 +188,7 @@ impl Upload {
         while !self.is_whole && self.streaming.is_none() && poll_fn(|cx| spool.poll_room(cx)).await {
             let read = poll_fn(|cx| {
                 spool.settle(cx);
+                client.note_file(&spool);
                 self.poll_client(client, cx)
             });
             let chunk = read.await?;

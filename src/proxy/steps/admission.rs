@@ -33,7 +33,9 @@ pub async fn admit_to_node<'a>(
     turnstile: &'a Turnstile,
     semaphores: &Semaphores,
 ) -> Step<Option<KeyedPermit>> {
-    match client.pass(turnstile).await {
+    let (shield, now) = (&ctx.node().shield, ctx.started());
+    let is_known = || shield.has_regulars_at(ctx.who().client, now) || shield.has_cookie(&ctx.visitor(), now);
+    match client.pass(turnstile, &ctx.request().path, is_known).await {
         Ok(true) if client.has_room_at_origin() => {}
         Ok(_) => return Break(turn_away(ctx, None)),
         Err(_) => return Break(Answer::Nothing),
