@@ -14,7 +14,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -161,7 +161,7 @@ def cpu_of_knocks(binary: str, setup: Setup) -> float:
 def kernel_bans(binary: str) -> bool:
     """Call it in a network namespace of its own."""
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-    without, with_kernel = (cpu_of_knocks(binary, replace(Setup(), kernel=kernel)) for kernel in ("none", "nftables"))
+    without, with_kernel = (cpu_of_knocks(binary, Setup(16, kernel=kernel)) for kernel in ("none", "nftables"))
     print(f"| kernel bans | {with_kernel / without:.1%}: {with_kernel:.2f} s of CPU for {without:.1f} s | |")
     return with_kernel / without < 0.05
 

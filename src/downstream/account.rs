@@ -69,6 +69,7 @@ struct Holdings {
 /// Of one client's transfers.
 #[derive(Default)]
 struct Counts {
+    /// Those with a file, or in want of one.
     spools: AtomicUsize,
     overflows: AtomicUsize,
 }
@@ -225,7 +226,7 @@ impl Posting<'_> {
     pub fn hold(&self, holds: Holds) {
         let before = std::mem::replace(&mut *self.transfer.holds.lock(), holds);
         for (count, was, is) in [
-            (&self.counts.spools, before.spool, holds.spool),
+            (&self.counts.spools, before.spool || before.overflows, holds.spool || holds.overflows),
             (&self.counts.overflows, before.overflows, holds.overflows),
             (&self.account.new_spools, before.is_new_spool, holds.is_new_spool),
         ] {

@@ -102,7 +102,8 @@ impl Turnstile {
             while is_over_its_share() {
                 sleep(RETRY_AFTER).await;
             }
-            if !self.paces(account) || !(account.spools_of(entrant.holder) > 0 || is_spooled_kind()) {
+            let is_slow = account.spools_of(entrant.holder) > 0;
+            if !((is_slow && entrant.has_many_streams()) || ((is_slow || is_spooled_kind()) && self.paces(account))) {
                 return;
             }
             let _turn = self.slow_clients.acquire().await;

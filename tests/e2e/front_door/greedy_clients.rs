@@ -9,17 +9,17 @@ use crate::support::tls::TlsClient;
 use crate::support::{Connection, Node, Origin, Via, eventually};
 
 const STALLED: &str = "tanggul_slow_transfers";
-/// `GET https://a/256` in HPACK.
-const GET_256_KIB: &[u8] = b"\x82\x87\x04\x04/256\x01\x01a";
+/// `GET https://a/512` in HPACK.
+const GET_512_KIB: &[u8] = b"\x82\x87\x04\x04/512\x01\x01a";
 
-/// An HTTP/2 connection whose streams all ask for 256 KiB, with a window of 0.
+/// An HTTP/2 connection whose streams all ask for 512 KiB, with a window of 0.
 fn stall_streams(node: &Node, from: &str, streams: u32) -> Connection {
     let mut connection = connect(node, PLAIN, from);
     connection
         .write([&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &frame(4, 0, 0, &[0, 4, 0, 0, 0, 0])].concat())
         .unwrap();
     for stream in 0..streams {
-        connection.write(frame(HEADERS, END_STREAM_AND_HEADERS, 2 * stream + 1, GET_256_KIB)).unwrap();
+        connection.write(frame(HEADERS, END_STREAM_AND_HEADERS, 2 * stream + 1, GET_512_KIB)).unwrap();
     }
     connection
 }
@@ -32,8 +32,10 @@ fn stalled_streams_count_as_the_clients_connections_do(via: Via) {
     let _stalled = [("127.0.0.2", 30), ("127.0.0.2", 30), ("127.0.0.3", 10)]
         .map(|(from, count)| stall_streams(&node, from, count));
 
-    node.await_metric(&defence("gave_way"), 40.0);
-    node.await_metric(STALLED, 30.0);
+    eventually("one client is down to its share", || {
+        node.metric(&defence("gave_way")) > 0.0 && node.metric(STALLED) == 30.0
+    });
+    assert_eq!(node.get("/1").from("127.0.0.2").status(), 200);
 }
 
 #[test]
