@@ -136,8 +136,8 @@ def cases() -> Iterator[Case]:
     yield Case("crowd over TLS", Setup(), partial(crowd, CROWD, 250, "http/1.1", ways["through Pingora"]))
     yield Case("crowd as HTTP/2 streams", Setup(), partial(crowd, 250, 250, "h2", partial(clients.stalled_streams, "/files/{n}", CROWD // 250)))
     for name, path in [("by the relay", "/robots.txt"), ("through Pingora", "/files/{n}.mp4")]:
-        for mib in (0.25, 4):
-            yield Case(f"stalled streams {name}, {mib} MiB", Setup(file_mib=mib), partial(streams, path))
+        for size in (0.25, 4):
+            yield Case(f"stalled streams {name}, {size} MiB", Setup(file_mib=size), partial(streams, path))
     for bits in (2048, 4096):
         yield Case(f"handshakes, RSA {bits}", Setup(key=f"rsa:{bits}", one_core=True), handshakes)
 

@@ -69,8 +69,7 @@ pub struct Spool {
     written: u64,
     /// With what was read, and whether the file can give space back.
     reading: Option<JoinHandle<io::Result<(Bytes, bool)>>>,
-    /// The pieces are kept until they are safe.
-    writing: Option<(JoinHandle<io::Result<Arc<File>>>, VecDeque<Bytes>)>,
+    writing: Option<Writing>,
     memory: VecDeque<Bytes>,
     /// Small pieces, which follow `memory`.
     tail: Vec<u8>,
@@ -83,6 +82,9 @@ pub struct Spool {
     /// It runs while the memory is full, with what the reader has taken meanwhile.
     patience: Option<(Pin<Box<Sleep>>, usize)>,
 }
+
+/// The pieces are kept until they are safe.
+type Writing = (JoinHandle<io::Result<Arc<File>>>, VecDeque<Bytes>);
 
 impl SpoolSpace {
     pub fn new(clock: Clock, metrics: &Metrics) -> Arc<Self> {

@@ -1,5 +1,7 @@
 //! When something runs short, it is taken from the client that holds most and moves least.
 
+use std::process::Command;
+
 use test_case::{test_case, test_matrix};
 
 use super::setup::*;
@@ -38,16 +40,28 @@ fn stalled_streams_count_as_the_clients_connections_do(via: Via) {
     assert_eq!(node.get("/1").from("127.0.0.2").status(), 200);
 }
 
+#[test_matrix([Via::Relay, Via::Pingora])]
+fn a_client_with_many_streams_that_reads_them_loses_none(via: Via) {
+    let workers = Workers::start(500);
+    let node = start_via(via, &workers.origin, "");
+
+    let url = format!("http://{}/256", node.listeners[PLAIN]);
+    let report = Command::new("h2load").args(["-n800", "-c4", "-m100", &url]).output().unwrap().stdout;
+
+    let report = String::from_utf8_lossy(&report);
+    assert!(report.contains("800 succeeded, 0 failed") && report.contains("(209715200) data"), "{report}");
+}
+
 #[test]
 fn when_memory_is_short_the_client_that_holds_most_gives_way() {
     let workers = Workers::start(8);
-    let node = start(&workers.origin, "connections: {memory: 2MiB, rate_window: 5m}");
+    let node = start(&workers.origin, "connections: {memory: 8MiB, rate_window: 5m}");
     let mut reader = send_raw(&node, node.get("/8192").bytes());
     workers.await_done(1);
 
-    let _stalled = stall_streams(&node, "127.0.0.2", 21);
+    let _stalled = stall_streams(&node, "127.0.0.2", 100);
 
-    node.await_metric(&defence("gave_way"), 1.0);
+    eventually("some give way", || node.metric(&defence("gave_way")) >= 15.0);
     assert!(reader.response().unwrap().body == pattern(8 << 20));
 }
 

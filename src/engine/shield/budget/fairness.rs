@@ -119,7 +119,9 @@ impl<W> ConcurrencyLimiter<W> {
         displaced.insert(0, flight.id);
         displaced.truncate(MAX_DISPLACED);
         (*in_vain, *has_news) = (*in_vain + 1, true);
-        self.routes.entry(flight.target.route).and_modify(|route| drop(route.lane.uncount(flight.number)));
+        if let Some(route) = self.routes.get_mut(&flight.target.route) {
+            route.lane.uncount(flight.number);
+        }
         self.land(key);
     }
 }
