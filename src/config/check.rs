@@ -46,6 +46,9 @@ pub fn check(tree: &Node, config: &Config, reader: &mut Reader<'_>) {
     if !(1 << 10..=512 << 10).contains(&header_size.0) {
         reader.error(header_size.at, Fault::new("`max_header_size` is out of range", "use 1KiB to 512KiB"));
     }
+    if let Some(memory) = config.connections.memory.as_ref().filter(|memory| memory.0 < 1 << 20) {
+        reader.error(memory.at, Fault::new("`memory` is under 1MiB", "write a size such as 512MiB, or leave it out"));
+    }
     if let Some(message) = config.refusal.message.as_ref().filter(|message| message.len() > MAX_MESSAGE_BYTES) {
         reader.error(message.at, Fault::new("the message is longer than 1 KiB", "put a long text in `refusal.page`"));
     }

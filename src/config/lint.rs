@@ -19,6 +19,7 @@ const LONG_HOLD: Duration = Duration::from_secs(60);
 pub fn lint(config: &Config, reader: &mut Reader<'_>) {
     routes(config, reader);
     limits(config, reader);
+    spool(config, reader);
 
     let tiers: HashSet<&str> = config.limits.iter().flat_map(|(_, limit)| limit.tiers.names()).collect();
     let inline = config.api_keys.keys.iter().filter_map(|key| key.tier.as_ref().map(|tier| (tier.at, tier)));
@@ -45,6 +46,20 @@ pub fn lint(config: &Config, reader: &mut Reader<'_>) {
                 "list only your load balancers",
             ),
         );
+    }
+}
+
+fn spool(config: &Config, reader: &mut Reader<'_>) {
+    let spool = &config.connections.spool;
+    if let Some(path) = spool.path.as_ref().filter(|path| !path.is_dir()) {
+        reader.warn(
+            path.at,
+            Fault::new("this is no folder, so nothing can be spooled", "create it, or leave `path` out"),
+        );
+    }
+    if let Some(share) = spool.per_client.as_ref().filter(|share| share.0 > spool.size.0 / 2) {
+        reader
+            .warn(share.at, Fault::new("one client never gets more than half of `size`", "raise `size` to twice this"));
     }
 }
 

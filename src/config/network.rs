@@ -41,7 +41,7 @@ section! {
         /// Open connections in all. Default: what the descriptor limit allows, up to 100000.
         max: Option<Count>,
         /// What transfers that wait for their clients may hold in all. Default: a quarter of the machine's or the container's.
-        memory: Option<Size>,
+        memory: Option<At<Size>>,
         /// Where bodies wait for slow clients, so that the origin need not.
         spool: Spool = "{}",
         /// Open connections of one client, and again its stalled HTTP/2 streams. Trusted proxies and allowed networks are exempt.
@@ -80,11 +80,11 @@ section! {
 
     pub struct Spool {
         /// The folder of its unnamed files. Default: $TMPDIR, or else `state_dir`, or else /var/tmp.
-        path: Option<PathBuf>,
+        path: Option<At<PathBuf>>,
         /// The most that they hold in all. 0 keeps bodies off the disk.
         size: Size = "4GiB",
         /// The most that they hold for one client. Default: a quarter of `size`.
-        per_client: Option<Size>,
+        per_client: Option<At<Size>>,
     }
 
     pub struct Upstream or servers {
@@ -166,7 +166,7 @@ choice! {
 
 impl Spool {
     pub fn per_client(&self) -> u64 {
-        self.per_client.map_or(self.size.0 / 4, |size| size.0)
+        self.per_client.as_ref().map_or(self.size.0 / 4, |size| size.0)
     }
 }
 

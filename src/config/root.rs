@@ -97,7 +97,14 @@ impl Config {
     /// /tmp is no default, since it is often memory.
     pub fn spool_folder(&self) -> PathBuf {
         let from_environment = || std::env::var_os("TMPDIR").filter(|path| !path.is_empty()).map(PathBuf::from);
-        let chosen = self.connections.spool.path.clone().or_else(from_environment).or_else(|| self.state_dir.clone());
+        let chosen = self
+            .connections
+            .spool
+            .path
+            .as_ref()
+            .map(|path| path.value.clone())
+            .or_else(from_environment)
+            .or_else(|| self.state_dir.clone());
         chosen.unwrap_or_else(|| "/var/tmp".into())
     }
 }

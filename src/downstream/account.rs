@@ -26,7 +26,7 @@ const SHARDS: usize = 64;
 const MAX_CONNECTIONS: usize = 100_000;
 /// The most descriptors that are left to listeners, logs, Redis and idle connections to origins.
 const RESERVED_DESCRIPTORS: usize = 256;
-/// A client gets no further stream to an origin while so many of its responses find the spool full.
+/// A further stream waits while so many of its client's responses find the spool full.
 const MAX_OVERFLOWS: usize = 32;
 
 /// What the system lets the process have.
@@ -50,6 +50,7 @@ pub struct Account {
     /// Requests that have a connection to an origin.
     pub(super) exchanges: AtomicUsize,
     new_spools: AtomicUsize,
+    origin_holds: AtomicUsize,
     metrics: Arc<Metrics>,
     resources: Resources,
     clients: Vec<Mutex<HashMap<IpNet, Holdings, ahash::RandomState>>>,
@@ -99,13 +100,14 @@ pub(super) struct Posting<'a> {
 impl Account {
     pub fn new(clock: Clock, metrics: Arc<Metrics>, mut resources: Resources) -> Arc<Self> {
         resources.descriptors -= (resources.descriptors / 4).min(RESERVED_DESCRIPTORS);
-        let (hasher, exchanges, new_spools, tolerance, ranked) = Default::default();
+        let (hasher, exchanges, new_spools, origin_holds, tolerance, ranked) = Default::default();
         let (space, clients) = (SpoolSpace::new(clock, &metrics), (0..SHARDS).map(|_| Mutex::default()).collect());
         Arc::new(Account {
             clock,
             space,
             exchanges,
             new_spools,
+            origin_holds,
             metrics,
             resources,
             clients,
@@ -118,6 +120,11 @@ impl Account {
     /// The most connections. By default each has a second descriptor, for an origin or a spool.
     pub fn capacity(&self, config: &Config) -> usize {
         config.connections.max.map_or((self.resources.descriptors / 2).clamp(1, MAX_CONNECTIONS), |max| max.get())
+    }
+
+    /// Whether any transfer has made its origin wait for its client.
+    pub fn holds_an_origin(&self) -> bool {
+        self.origin_holds.load(Relaxed) > 0
     }
 
     /// Cuts off the most dispensable of the stalled transfers, if its client holds more than `held`.
@@ -177,8 +184,24 @@ impl Account {
         self.new_spools.load(Relaxed)
     }
 
-    pub(super) fn spools_of(&self, Holder { client, is_exempt }: Holder) -> usize {
-        self.shard(client).lock().get(&client).filter(|_| !is_exempt).map_or(0, |own| own.counts.spools.load(Relaxed))
+    /// Whether any of its responses is spooled, or would be.
+    pub(super) fn reads_slowly(&self, holder: Holder) -> bool {
+        self.any_count(holder, |counts| counts.spools.load(Relaxed) > 0)
+    }
+
+    /// Whether its responses hold all that one client may.
+    pub(super) fn is_at_its_bound(&self, holder: Holder, spools: usize) -> bool {
+        self.any_count(holder, |counts| {
+            counts.spools.load(Relaxed) >= spools || counts.overflows.load(Relaxed) >= MAX_OVERFLOWS
+        })
+    }
+
+    pub(super) fn note_refusal(&self) {
+        self.metrics.closed(CloseReason::PerClient).inc();
+    }
+
+    fn any_count(&self, Holder { client, is_exempt }: Holder, test: impl FnOnce(&Counts) -> bool) -> bool {
+        !is_exempt && self.shard(client).lock().get(&client).is_some_and(|own| test(&own.counts))
     }
 
     /// How many descriptors are in use beyond so many eighths of all.
@@ -214,11 +237,10 @@ impl Posting<'_> {
     /// Whether this stream may go to an origin. The last descriptors are kept for clients that hold few.
     pub fn has_room_at_origin(&self) -> bool {
         let account = self.account;
-        let has_descriptor = || account.descriptors_beyond(6) == 0 || account.make_room(self.held);
         let has_room =
-            self.held <= USUAL_HOLDINGS || (self.counts.overflows.load(Relaxed) < MAX_OVERFLOWS && has_descriptor());
+            self.held <= USUAL_HOLDINGS || account.descriptors_beyond(6) == 0 || account.make_room(self.held);
         if !has_room {
-            account.metrics.closed(CloseReason::PerClient).inc();
+            account.note_refusal();
         }
         has_room
     }
@@ -228,6 +250,7 @@ impl Posting<'_> {
         for (count, was, is) in [
             (&self.counts.spools, before.spool || before.overflows, holds.spool || holds.overflows),
             (&self.counts.overflows, before.overflows, holds.overflows),
+            (&self.account.origin_holds, before.origin.is_some(), holds.origin.is_some()),
             (&self.account.new_spools, before.is_new_spool, holds.is_new_spool),
         ] {
             if was != is {

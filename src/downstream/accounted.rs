@@ -87,6 +87,7 @@ impl<'a, D: Downstream> Accounted<'a, D> {
                 .await?
                 .is_err()
         {
+            account.note_refusal();
             return Ok(false);
         }
         turnstile.passed.fetch_add(1, Relaxed);
@@ -128,18 +129,20 @@ impl<'a, D: Downstream> Accounted<'a, D> {
     /// For an upload's.
     pub fn note_file(&mut self, spool: &Spool) {
         let state = self.state();
-        state.hold(Holds { spool: spool.uses_disk(), ..state.holds });
+        state.hold(Holds { upload: spool.uses_disk(), ..state.holds });
     }
 
     /// A spool that stays in memory is only a fast client's short lag, and does not count.
     fn note_spool(&mut self) {
         let Some(state) = self.state.as_deref_mut() else { return };
-        let Some(spool) = state.spool.as_ref().filter(|spool| spool.uses_disk()) else { return };
-        let is_new_spool = self.exchange.is_some() && spool.age() < SPOOL_IS_NEW_FOR && !state.holds.overflows;
-        if let Some((turnstile, kind)) = self.passed.filter(|_| !state.holds.spool) {
+        let Some(spool) = state.spool.as_ref().filter(|spool| spool.uses_disk() || state.holds.overflows) else {
+            return;
+        };
+        let is_new_spool = self.exchange.is_some() && spool.age() < SPOOL_IS_NEW_FOR;
+        if let Some((turnstile, kind)) = self.passed.filter(|_| is_new_spool) {
             turnstile.note_spooled(kind, self.account.clock.now());
         }
-        state.hold(Holds { spool: true, is_new_spool, ..state.holds });
+        state.hold(Holds { spool: spool.uses_disk(), is_new_spool, ..state.holds });
     }
 
     fn spools(&self) -> bool {

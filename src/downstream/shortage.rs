@@ -11,18 +11,20 @@ use crate::engine::{Micros, SECOND};
 
 /// The memory that a waiting transfer is taken to hold: alone, and with the full buffers of an origin's connection.
 const MEMORY: (u64, u64) = (96 << 10, 640 << 10);
-/// How many stalled transfers may keep an origin waiting because the spool is full: of one client, and of all.
-const OVERFLOWS: (usize, usize) = (8, 256);
+/// Beyond so many responses that find the spool full, those give way whose client holds many, or has not moved for
+/// this long.
+const OVERFLOWS: (usize, Micros) = (256, 4 * SECOND);
 /// How many may wait for the disk.
 const MAX_AWAITING_DISK: usize = 512;
-/// The bounds for one client count the transfers that have been stalled this long.
+/// The bound for one client counts the transfers that have been stalled this long.
 const GREEDY_AFTER: Micros = SECOND;
 
 /// What a transfer holds while it waits for its client.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Holds {
-    /// A spool's file.
+    /// The file of a spool: its response's, and its upload's.
     pub spool: bool,
+    pub upload: bool,
     /// The origin has lately begun to fill that spool, and still does.
     pub is_new_spool: bool,
     /// The upstream that waits with it, unless that is the purpose of its route.
@@ -58,10 +60,9 @@ impl Stalled {
         self.holds.origin.filter(|_| self.rank.waited >= STALLED_AFTER)
     }
 
-    /// What it counts for against its client's bounds: on descriptors, and on overflows.
-    fn weights(self) -> [usize; 2] {
-        let counts = self.client.is_some() && self.rank.waited >= GREEDY_AFTER;
-        [self.holds.has_descriptor(), self.holds.overflows].map(|holds| usize::from(counts && holds))
+    /// The client against whose bound it counts.
+    fn counts_against(self) -> Option<IpNet> {
+        self.client.filter(|_| self.holds.has_descriptor() && self.rank.waited >= GREEDY_AFTER)
     }
 }
 
@@ -71,14 +72,15 @@ impl Holds {
     }
 
     fn has_descriptor(self) -> bool {
-        self.spool || self.origin.is_some()
+        self.spool || self.upload || self.origin.is_some()
     }
 }
 
 impl Shortage {
     pub fn new(config: &Config, system_memory: u64, descriptors: usize) -> Self {
         let limits = &config.connections;
-        let (per_client, max_memory) = (limits.per_client.get(), limits.memory.map_or(system_memory / 4, |max| max.0));
+        let (per_client, max_memory) =
+            (limits.per_client.get(), limits.memory.as_ref().map_or(system_memory / 4, |max| max.0));
         Shortage {
             origins: HashMap::new(),
             per_client,
@@ -103,20 +105,18 @@ impl Shortage {
 
     /// Those that stay, with the first to give way last, and those that are cut off.
     pub fn choose<T>(mut self, mut stalled: Vec<(Stalled, T)>) -> (Vec<(Dispensability, T)>, Vec<T>) {
-        let mut by_client = HashMap::<_, [usize; 2], ahash::RandomState>::default();
-        for (transfer, _) in &stalled {
-            let (held, weights) = (by_client.entry(transfer.client).or_default(), transfer.weights());
-            *held = [held[0] + weights[0], held[1] + weights[1]];
+        let mut by_client = HashMap::<_, usize, ahash::RandomState>::default();
+        for client in stalled.iter().filter_map(|(transfer, _)| transfer.counts_against()) {
+            *by_client.entry(client).or_default() += 1;
         }
         stalled.sort_unstable_by_key(|(transfer, _)| transfer.rank);
         let (mut kept, mut cut) = (Vec::new(), Vec::new());
         for (transfer, handle) in stalled.into_iter().rev() {
-            let (held, weights) = (by_client.entry(transfer.client).or_default(), transfer.weights());
-            if held[0] * weights[0] > self.per_client
-                || held[1] * weights[1] > OVERFLOWS.0
-                || self.is_eased_by(transfer)
-            {
-                *held = [held[0] - weights[0], held[1] - weights[1]];
+            let held = transfer.counts_against().and_then(|client| by_client.get_mut(&client));
+            if held.as_ref().is_some_and(|held| **held > self.per_client) || self.is_eased_by(transfer) {
+                if let Some(held) = held {
+                    *held -= 1;
+                }
                 self.release(transfer.holds);
                 cut.push(handle);
             } else {
@@ -128,9 +128,10 @@ impl Shortage {
     }
 
     fn is_eased_by(&self, transfer: Stalled) -> bool {
+        let is_worst = transfer.rank.holds_more_than(0) || transfer.rank.waited >= OVERFLOWS.1;
         self.memory > self.max_memory
             || (transfer.holds.has_descriptor() && self.descriptors > 0)
-            || (transfer.holds.overflows && self.overflows > OVERFLOWS.1)
+            || (transfer.holds.overflows && self.overflows > OVERFLOWS.0 && is_worst)
             || (transfer.holds.awaits_disk && self.awaiting_disk > MAX_AWAITING_DISK)
             || transfer.keeps_waiting().and_then(|upstream| self.origins.get(&upstream)).is_some_and(|left| *left > 0)
     }

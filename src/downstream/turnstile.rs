@@ -96,13 +96,14 @@ impl Turnstile {
             let _turn = if entrant.has_many_streams() { &self.round_of_streams } else { &self.round }.acquire().await;
             tokio::task::yield_now().await;
         }
-        let is_over_its_share = || entrant.stream.is_some_and(|(_, most)| account.spools_of(entrant.holder) >= most);
+        let is_over_its_share =
+            || entrant.stream.is_some_and(|(_, most)| account.is_at_its_bound(entrant.holder, most));
         let is_spooled_kind = || !is_known && account.clock.now() < self.kinds[entrant.kind].load(Relaxed);
         loop {
             while is_over_its_share() {
                 sleep(RETRY_AFTER).await;
             }
-            let is_slow = account.spools_of(entrant.holder) > 0;
+            let is_slow = account.reads_slowly(entrant.holder);
             if !((is_slow && entrant.has_many_streams()) || ((is_slow || is_spooled_kind()) && self.paces(account))) {
                 return;
             }

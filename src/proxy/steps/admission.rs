@@ -120,10 +120,12 @@ fn budget_for<'a>(ctx: &RequestContext<'a>, route: usize) -> (&'a Arc<OriginBudg
     (budget, Target { client, is_safe: ctx.request().is_read(), ..target })
 }
 
+/// While slow clients keep an origin waiting, a budget with no limit shows whether others wait for it too.
 fn has_budget(ctx: &RequestContext<'_>, route: usize) -> bool {
     !ctx.snapshot().route(route).long_lived
         && (ctx.node().shield_controller.mode() != ShieldMode::Disabled
-            || ctx.snapshot().pool(route).config.max_concurrent.is_some())
+            || ctx.snapshot().pool(route).config.max_concurrent.is_some()
+            || ctx.node().account.holds_an_origin())
 }
 
 /// Renewing a stored response serves everyone who will ask for it, so it goes before newcomers.

@@ -26,6 +26,13 @@ fn stall_streams(node: &Node, from: &str, streams: u32) -> Connection {
     connection
 }
 
+/// 400 requests at once.
+fn h2load(node: &Node, path: &str, more: &[&str]) -> String {
+    let mut command = Command::new("h2load");
+    command.args(["-n400", "-c4", "-m100"]).args(more).arg(format!("http://{}{path}", node.listeners[PLAIN]));
+    String::from_utf8_lossy(&command.output().unwrap().stdout).into_owned()
+}
+
 #[test_matrix([Via::Relay, Via::Pingora])]
 fn stalled_streams_count_as_the_clients_connections_do(via: Via) {
     let workers = Workers::start(8);
@@ -40,16 +47,38 @@ fn stalled_streams_count_as_the_clients_connections_do(via: Via) {
     assert_eq!(node.get("/1").from("127.0.0.2").status(), 200);
 }
 
-#[test_matrix([Via::Relay, Via::Pingora])]
-fn a_client_with_many_streams_that_reads_them_loses_none(via: Via) {
+#[test_matrix([Via::Relay, Via::Pingora], ["4GiB", "0"])]
+fn a_client_with_many_streams_that_reads_them_loses_none(via: Via, spool: &str) {
     let workers = Workers::start(500);
-    let node = start_via(via, &workers.origin, "");
+    let node = start_via(via, &workers.origin, &format!("connections: {{spool: {{size: {spool}}}}}"));
 
-    let url = format!("http://{}/256", node.listeners[PLAIN]);
-    let report = Command::new("h2load").args(["-n800", "-c4", "-m100", &url]).output().unwrap().stdout;
+    let report = h2load(&node, "/512", &[]);
 
-    let report = String::from_utf8_lossy(&report);
-    assert!(report.contains("800 succeeded, 0 failed") && report.contains("(209715200) data"), "{report}");
+    assert!(report.contains("400 succeeded, 0 failed") && report.contains("(209715200) data"), "{report}");
+}
+
+#[test]
+fn a_client_with_more_uploads_at_once_than_connections_loses_none() {
+    let workers = Workers::start(500);
+    let node = start(&workers.origin, "");
+    std::fs::write(node.path("body"), pattern(300_000)).unwrap();
+
+    let report = h2load(&node, "/form", &["-d", node.path("body").to_str().unwrap()]);
+
+    assert!(report.contains("400 succeeded, 0 failed"), "{report}");
+}
+
+#[test]
+fn slow_downloads_that_cannot_be_spooled_are_left_alone_while_the_origin_has_workers() {
+    let workers = Workers::start(32);
+    let node = start(&workers.origin, "connections: {spool: {size: 0}}");
+    let mut slow: Vec<_> = (0..16).map(|_| send_raw(&node, node.get("/8192").bytes())).collect();
+    node.await_metric(STALLED, 16.0);
+
+    // Longer than any bound on one client takes to fall.
+    pause(1500);
+
+    assert!(slow.iter_mut().all(|connection| connection.response().unwrap().body.len() == 8 << 20));
 }
 
 #[test]
@@ -104,13 +133,15 @@ fn on_a_full_node_the_client_with_most_connections_gives_way_before_an_older_rea
     assert_eq!(reader.ask(&node.get("/")).unwrap().status, 200);
 }
 
-#[test_case("GET /32768 HTTP/1.1\r\nHost: a\r\n\r\n"; "downloads")]
-#[test_case("POST /form HTTP/1.1\r\nHost: a\r\nContent-Length: 99\r\n\r\nx"; "uploads")]
-fn transfers_that_cannot_be_spooled_give_way_when_a_reader_needs_their_workers(request: &str) {
+#[test_case("GET /32768 HTTP/1.1\r\nHost: a\r\n\r\n", "auto"; "downloads")]
+#[test_case("POST /form HTTP/1.1\r\nHost: a\r\nContent-Length: 99\r\n\r\nx", "disabled"; "uploads, with no shield")]
+fn transfers_that_cannot_be_spooled_give_way_when_a_reader_needs_their_workers(request: &str, mode: &str) {
     let workers = Workers::start(4);
     let node = start(
         &workers.origin,
-        "shield: {mode: auto}\nroutes: [{upstream: site, spool: false}]\nconnections: {rate_window: 5m}",
+        &format!(
+            "shield: {{mode: {mode}}}\nroutes: [{{upstream: site, spool: false}}]\nconnections: {{rate_window: 5m}}"
+        ),
     );
     assert_eq!(node.get("/1").statuses(3), [200; 3]);
     let _slow: Vec<_> = (0..4).map(|_| send_raw(&node, request)).collect();

@@ -8,7 +8,7 @@ use test_case::{test_case, test_matrix};
 use super::setup::*;
 use super::workers::Workers;
 use crate::support::http2::{self, Http2};
-use crate::support::{Connection, Node, Origin, Response, Via, eventually};
+use crate::support::{Connection, Node, Origin, Response, Via, eventually, tanggul};
 
 const SPOOLED: &str = "tanggul_spool_bytes";
 const MIB: usize = 1 << 20;
@@ -118,6 +118,19 @@ fn without_a_spool_the_origin_waits_and_nothing_is_lost(yaml: &str, warns: bool)
     assert_eq!(node.request("POST", "/form").body(pattern(MIB)).send().text(), "1048576 true");
     assert_eq!((workers.busy(), node.metric("tanggul_spool_errors_total") > 0.0), (1, warns));
     assert!(connection.response().unwrap().body == pattern(32 * MIB));
+}
+
+#[test_case("memory: 0", "`memory` is under 1MiB")]
+#[test_case("spool: {path: missing}", "this is no folder")]
+#[test_case("spool: {per_client: 5GiB}", "more than half of `size`")]
+fn check_names_a_setting_that_cannot_work(setting: &str, message: &str) {
+    let origin = Origin::ok();
+    let node = start(&origin, "");
+    node.write_config(&config(&format!("connections: {{{setting}}}")));
+
+    let output = tanggul().args(["check", "-c"]).arg(node.path("tanggul.yaml")).output().unwrap();
+
+    assert!(String::from_utf8_lossy(&output.stderr).contains(message), "{output:?}");
 }
 
 #[test]
