@@ -2,6 +2,7 @@
 
 import itertools
 import multiprocessing
+import random
 import socket
 import ssl
 import time
@@ -57,7 +58,7 @@ def stalled_streams(path: str, count: int) -> bytes:
 def trickle(port: int, addresses: int, rate: int, first: Callable[[], bytes], sends: bool) -> None:
     """Starts `rate` requests a second. Each then sends 1 KiB, or reads 16 KiB, a second."""
     clients: list[socket.socket] = []
-    began = time.monotonic()
+    began, chance = time.monotonic(), random.Random(1)
     for turn in itertools.count():
         with suppress(OSError):
             clients.append(client := connect(port, turn, addresses, receive_buffer=16384))
@@ -66,7 +67,8 @@ def trickle(port: int, addresses: int, rate: int, first: Callable[[], bytes], se
         for client in clients[turn % rate :: rate]:
             with suppress(OSError):
                 _ = client.send(bytes(1024)) if sends else client.recv(16384)
-        time.sleep(max(0, began + (turn + 1) / rate - time.monotonic()))
+        # Unevenly, or it would keep step with the readers.
+        time.sleep(max(0, began + (turn + chance.uniform(0.5, 1.5)) / rate - time.monotonic()))
 
 
 def shake_hands(port: int, count: int) -> None:
