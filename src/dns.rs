@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use futures_util::future::select_ok;
 use hickory_resolver::TokioResolver;
 use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig};
 use hickory_resolver::net::NetError;
@@ -20,6 +21,7 @@ use crate::engine::{BotStatus, Meter, Micros, Quota, SECOND, lies_under, subnet}
 
 /// An address can have many PTR names; only this many under the crawler's domains are followed.
 const MAX_NAMES: usize = 4;
+const WARN_EVERY: Duration = Duration::from_secs(300);
 const MAX_WAITERS: usize = 1024;
 const MAX_SUBNETS: usize = 4096;
 /// The look-ups that each lane may start, and that one subnet may start until a crawler is found in
@@ -37,8 +39,10 @@ enum Lane {
 
 /// Asks the resolvers of one configuration.
 pub struct Resolver {
-    inner: Option<TokioResolver>,
+    /// One for each server, since a resolver with several gives up at the first that answers REFUSED.
+    servers: Vec<TokioResolver>,
     timeout: Duration,
+    last_warned: Mutex<Option<Instant>>,
 }
 
 /// The look-ups in flight, and the budget for more.
@@ -66,48 +70,62 @@ pub enum Lookup {
 
 impl Resolver {
     pub fn new(config: &Bots) -> Self {
-        let inner = if config.verify.is_empty() { None } else { Some(build(config)) };
-        let inner = inner
-            .and_then(|built| built.inspect_err(|error| tracing::warn!("crawlers cannot be verified: {error}")).ok());
-        Resolver { inner, timeout: *config.timeout }
+        let servers = if config.verify.is_empty() { Ok(Vec::new()) } else { build(config) };
+        let servers = servers.inspect_err(|error| tracing::warn!("crawlers cannot be verified: {error}"));
+        Resolver { servers: servers.unwrap_or_default(), timeout: *config.timeout, last_warned: Mutex::default() }
     }
 
+    /// Asks every server at once, and takes the first yes or no.
     pub async fn verify(&self, address: IpAddr, domains: &[Domain]) -> BotStatus {
-        let Some(resolver) = &self.inner else { return BotStatus::Unknown };
-        tokio::time::timeout(self.timeout, confirm(resolver, address, domains)).await.unwrap_or(BotStatus::Unknown)
+        if self.servers.is_empty() {
+            return BotStatus::Unknown;
+        }
+        let attempts = self.servers.iter().map(|server| Box::pin(confirm(server, address, domains)));
+        let error = match tokio::time::timeout(self.timeout, select_ok(attempts)).await {
+            Ok(Ok((status, _))) => return status,
+            Ok(Err(error)) => error,
+            Err(_) => NetError::Timeout,
+        };
+        let mut last_warned = self.last_warned.lock();
+        if last_warned.is_none_or(|at| at.elapsed() >= WARN_EVERY) {
+            *last_warned = Some(Instant::now());
+            tracing::warn!("no DNS server answered for {address}, so its claim to be a crawler stays open: {error}");
+        }
+        BotStatus::Unknown
     }
 }
 
-fn build(config: &Bots) -> Result<TokioResolver, NetError> {
-    let servers = config.resolvers.iter().map(|resolver| {
+fn build(config: &Bots) -> Result<Vec<TokioResolver>, NetError> {
+    let configured = config.resolvers.iter().map(|resolver| {
         let mut server = NameServerConfig::udp_and_tcp(resolver.0.ip());
         for connection in server.connections.iter_mut() {
             connection.port = resolver.0.port();
         }
         server
     });
-    let mut builder = match config.resolvers.len() {
-        0 => TokioResolver::builder_tokio()?,
-        _ => TokioResolver::builder_with_config(
-            ResolverConfig::from_name_servers(servers.collect()),
-            TokioRuntimeProvider::default(),
-        ),
+    let servers = match config.resolvers.len() {
+        0 => hickory_resolver::system_conf::read_system_conf()?.0.name_servers().to_vec(),
+        _ => configured.collect(),
     };
-    let options = builder.options_mut();
-    options.timeout = *config.timeout;
-    options.attempts = 1;
-    options.use_hosts_file = ResolveHosts::Never;
-    // Verdicts are kept by the engine.
-    options.cache_size = 0;
-    builder.build()
+    let resolver = |server| {
+        let alone = ResolverConfig::from_name_servers(vec![server]);
+        let mut builder = TokioResolver::builder_with_config(alone, TokioRuntimeProvider::default());
+        let options = builder.options_mut();
+        options.timeout = *config.timeout;
+        options.attempts = 1;
+        options.use_hosts_file = ResolveHosts::Never;
+        // Verdicts are kept by the engine.
+        options.cache_size = 0;
+        builder.build()
+    };
+    servers.into_iter().map(resolver).collect()
 }
 
-async fn confirm(resolver: &TokioResolver, address: IpAddr, domains: &[Domain]) -> BotStatus {
-    // Only "no such record" is a no. Anything else is trouble, which must not count against a crawler.
-    let status_of = |error: NetError| if error.is_no_records_found() { BotStatus::Failed } else { BotStatus::Unknown };
+/// Only "no such record" is a no. Any other error is trouble, which must not count against a crawler.
+async fn confirm(resolver: &TokioResolver, address: IpAddr, domains: &[Domain]) -> Result<BotStatus, NetError> {
     let pointers = match resolver.lookup(Name::from(address), RecordType::PTR).await {
-        Ok(pointers) => pointers,
-        Err(error) => return status_of(error),
+        Err(error) if error.is_no_records_found() => return Ok(BotStatus::Failed),
+        found => found?,
     };
     let names = pointers.answers().iter().filter_map(|record| match &record.data {
         RData::PTR(name) => Some(name.0.clone()),
@@ -116,17 +134,17 @@ async fn confirm(resolver: &TokioResolver, address: IpAddr, domains: &[Domain]) 
     let names: Vec<Name> =
         names.filter(|name| lies_under(&name.iter().collect::<Vec<_>>(), domains)).take(MAX_NAMES).collect();
     let family = if address.is_ipv4() { RecordType::A } else { RecordType::AAAA };
-    let mut status = BotStatus::Failed;
+    let mut result = Ok(BotStatus::Failed);
     for name in names {
-        match resolver.lookup(name, family).await.map_err(status_of) {
+        match resolver.lookup(name, family).await {
             Ok(found) if found.answers().iter().any(|record| record.data.ip_addr() == Some(address)) => {
-                return BotStatus::Verified;
+                return Ok(BotStatus::Verified);
             }
-            Err(BotStatus::Unknown) => status = BotStatus::Unknown,
+            Err(error) if !error.is_no_records_found() => result = Err(error),
             _ => {}
         }
     }
-    status
+    result
 }
 
 impl Lookups {

@@ -13,7 +13,7 @@ const MAX_REASON_CHARS: usize = 200;
 #[derive(Serialize, Deserialize)]
 pub struct BanEntry {
     pub client: String,
-    /// The limit that was violated, or the operator's words.
+    /// The limit that was violated, `rule:` and a rule's name, or the operator's words.
     pub reason: String,
     pub step: u32,
     pub expires_at: jiff::Timestamp,

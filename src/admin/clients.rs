@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::bans::BanEntry;
 use super::{failure, json};
-use crate::engine::{Decision, Layer, Listed, network_label, seconds_up, timestamp};
+use crate::engine::{Cause, Decision, Layer, Listed, network_label, seconds_up, timestamp};
+use crate::networks::Geo;
 use crate::node::{KeyEntry, Node, QuotaEntry};
 use crate::plain_http::Response;
 use crate::telemetry::Refusal;
@@ -20,6 +21,8 @@ const MAX_LISTED_KEYS: usize = 100;
 #[derive(Serialize)]
 pub struct TopEntry {
     client: String,
+    #[serde(flatten)]
+    geo: Geo,
     requests: u64,
     refused: u64,
     path: String,
@@ -30,6 +33,8 @@ pub struct TopEntry {
 pub struct ClientEntry {
     /// An address, a network that counts as one client, or a key's name.
     pub client: String,
+    #[serde(flatten)]
+    pub geo: Geo,
     pub tier: Option<String>,
     /// `allow` or `deny`, if it is on a list.
     pub listed: Option<String>,
@@ -42,20 +47,25 @@ pub struct RefusalEntry {
     pub request_id: String,
     pub time: jiff::Timestamp,
     pub client: IpAddr,
+    #[serde(flatten)]
+    pub geo: Geo,
     pub api_key: Option<String>,
     /// The start of its method and path.
     pub request: String,
     pub route: Option<String>,
     pub decision: String,
     pub limit: Option<String>,
+    pub rule: Option<String>,
     pub retry_after_seconds: Option<u64>,
     pub why: String,
 }
 
 pub fn top(node: &Node) -> Vec<TopEntry> {
+    let snapshot = node.snapshot();
     let top = node.top_clients.top(TOP_CLIENTS, node.clock.now()).into_iter();
     top.map(|(client, seen)| TopEntry {
         client: network_label(client),
+        geo: snapshot.policy.clients.locate(client.addr()),
         requests: seen.requests,
         refused: seen.refused,
         path: seen.path,
@@ -89,7 +99,14 @@ pub async fn client(node: &Node, text: &str) -> Result<Response, Response> {
             .await;
         return Ok(json(
             200,
-            &ClientEntry { client: key.name, tier: key.tier, listed: None, bans: Vec::new(), quotas: key.quotas },
+            &ClientEntry {
+                client: key.name,
+                geo: Geo::default(),
+                tier: key.tier,
+                listed: None,
+                bans: Vec::new(),
+                quotas: key.quotas,
+            },
         ));
     };
     let listed =
@@ -100,6 +117,7 @@ pub async fn client(node: &Node, text: &str) -> Result<Response, Response> {
         200,
         &ClientEntry {
             client: network_label(clients.group(address)),
+            geo: clients.locate(address),
             tier: None,
             listed,
             bans,
@@ -121,6 +139,8 @@ pub fn refusal(node: &Node, id: &str) -> Result<Response, Response> {
         request_id: id.trim().to_owned(),
         time: timestamp(refusal.at / 1000 * 1000),
         client: refusal.address,
+        geo: refusal.geo,
+        rule: refusal.rule.map(|name| name.to_string()),
         api_key: refusal.api_key.map(|name| name.to_string()),
         request: String::from_utf8_lossy(&refusal.summary).into_owned(),
         route: refusal.route.map(|name| name.to_string()),
@@ -132,19 +152,42 @@ pub fn refusal(node: &Node, id: &str) -> Result<Response, Response> {
 }
 
 fn why(node: &Node, refusal: &Refusal) -> String {
+    let rule = refusal.rule.as_ref().map(|name| name.as_str()).unwrap_or_default();
+    match (refusal.cause, refusal.decision) {
+        (None, Decision::Allowed) => format!("the rule `{rule}` answered it with an error"),
+        (None, _) => why_not_by_rule(node, refusal),
+        (Some(Cause::Rule), Decision::Banned) => {
+            format!("the rule `{rule}` banned it until {:.0}", timestamp(refusal.retry_at))
+        }
+        (Some(Cause::Rule), Decision::Challenged) => {
+            format!("the rule `{rule}` lets in only browsers that have solved a challenge")
+        }
+        (Some(Cause::Rule), _) => format!("the rule `{rule}` denied it"),
+        (Some(Cause::OpenClaim), _) => {
+            format!(
+                "the rule `{rule}` turns it away unless it is the crawler that it claims to be, which could not be checked"
+            )
+        }
+        (Some(Cause::NoKey), _) => "its route has `require_key`, and it showed no listed key".to_owned(),
+        (Some(Cause::Newcomers), _) => "it had no history, and its route's `newcomers` budget was used up".to_owned(),
+    }
+}
+
+fn why_not_by_rule(node: &Node, refusal: &Refusal) -> String {
     match (refusal.decision, &refusal.limit, refusal.class) {
         (Decision::Limited, Some((limit, Layer::Local)), _) => format!("it had used up the limit `{limit}`, by this node's own count"),
         (Decision::Limited, Some((limit, Layer::Global)), _) => format!("it had used up the limit `{limit}`, by the fleet's count in Redis"),
         (Decision::Banned, ..) => {
             let mut records = node.engine.bans.around(refusal.address.into(), node.clock.now());
             let cause = match records.find(|ban| ban.until == refusal.retry_at) {
+                Some(ref ban) if let Some(rule) = ban.rule() => format!(", by the rule `{rule}`"),
                 Some(ban) if ban.is_automatic() => format!(", at step {}, for ignoring the limit `{}`", ban.step, ban.reason),
                 Some(ban) => format!(", by an operator's ban on {}: {}", network_label(ban.client), ban.reason),
                 None => String::new(),
             };
             format!("it was banned until {:.0}{cause}", timestamp(refusal.retry_at))
         }
-        (Decision::Denied, ..) => "its address is on `access.deny`".to_owned(),
+        (Decision::Denied, ..) => "its address is on `access.deny`, or on a list in `access.deny_lists`".to_owned(),
         (Decision::Challenged, _, class) => format!("the shield was raised and took it for a {}, so its browser was set a challenge", class.unwrap_or("stranger")),
         (_, _, Some(class)) => format!("the origin's budget was full, and the shield had it in the class `{class}`"),
         _ => "the origin's budget or a leaky bucket's queue was full, or a limit with `on_redis_failure: refuse` could not reach Redis".to_owned(),

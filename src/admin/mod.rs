@@ -5,6 +5,7 @@ mod bans;
 mod clients;
 mod dashboard;
 mod purge;
+mod rules;
 mod scrape;
 mod shield;
 mod status;
@@ -15,6 +16,7 @@ pub use bans::{BanEntry, BanRequest};
 pub use clients::{ClientEntry, RefusalEntry};
 use pingora::http::RequestHeader;
 pub use purge::{PurgeRequest, Purged};
+pub use rules::{RuleChange, RuleEntry, RuleRequest};
 use serde::Serialize;
 pub use shield::{ShieldRequest, ShieldState};
 pub use status::{ReloadOutcome, Status};
@@ -78,6 +80,9 @@ async fn api(node: &Arc<Node>, method: &str, (path, query): (&str, &str), body: 
         ("GET", ("keys", "")) => Ok(json(200, &clients::keys(node).await)),
         ("GET", ("requests", id)) => clients::refusal(node, id),
         ("GET", ("bans", "")) => aside(node, query, bans::list).await,
+        ("GET", ("rules", "")) => Ok(json(200, &rules::list(node))),
+        ("POST", ("rules", "")) => rules::add(node, parse(body)?).await,
+        ("DELETE", ("rules", name)) => rules::remove(node, name).await,
         ("GET", ("shield", "")) => Ok(json(200, &shield::state(node))),
         ("POST", ("shield", "")) => shield::set(node, &parse(body)?).await,
         ("POST", ("shield", "rotate")) => shield::rotate(node).await,

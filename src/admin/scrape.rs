@@ -1,7 +1,9 @@
 //! The gauges that are only worked out when Prometheus asks.
+
 use strum::VariantArray;
 
-use crate::config::ShieldMode;
+use crate::config::{Config, ShieldMode};
+use crate::networks::Latest;
 use crate::node::Node;
 
 pub fn scrape(node: &Node) -> String {
@@ -36,9 +38,34 @@ pub fn scrape(node: &Node) -> String {
         metrics.origin_in_flight.with_label_values(&name).set(state.in_flight as i64);
         metrics.origin_waiting.with_label_values(&name).set(state.waiting as i64);
     }
+    lists(node, &snapshot.config);
     metrics.shield_signatures.set(node.shield.signatures().len() as i64);
     for mode in ShieldMode::VARIANTS.iter().copied() {
         metrics.shield_mode.with_label_values(&[mode.into_str()]).set((mode == node.shield_controller.mode()).into());
     }
     metrics.render()
+}
+
+fn lists(node: &Node, config: &Config) {
+    fn age<T>(latest: &Latest<T>) -> Option<i64> {
+        Some(latest.edition()?.date?.elapsed().unwrap_or_default().as_secs() as i64)
+    }
+    let metrics = &node.metrics;
+    for gauges in [&metrics.list_networks, &metrics.list_age, &metrics.list_healthy, &metrics.geo_age] {
+        gauges.reset();
+    }
+    for (name, list) in config.every_list() {
+        let is_healthy = list.files.iter().all(|file| node.files.is_healthy(&file.path))
+            && list.downloads.iter().all(|download| node.downloads.is_healthy(&download.url));
+        metrics.list_healthy.with_label_values(&[&name]).set(is_healthy.into());
+        metrics.list_networks.with_label_values(&[&name]).set(list.networks().network_count() as i64);
+        if let Some(age) = list.changing().filter_map(age).max() {
+            metrics.list_age.with_label_values(&[&name]).set(age);
+        }
+    }
+    let country = config.geo.country.as_ref().and_then(|file| Some(("country", age(&file.latest)?)));
+    let asn = config.geo.asn.as_ref().and_then(|file| Some(("asn", age(&file.latest)?)));
+    for (database, age) in country.into_iter().chain(asn) {
+        metrics.geo_age.with_label_values(&[database]).set(age);
+    }
 }

@@ -23,6 +23,9 @@ pub struct ShieldState {
 
 #[derive(Serialize, Deserialize)]
 pub struct SignatureEntry {
+    /// For `tanggul rules add --signature`.
+    #[serde(default)]
+    pub id: String,
     /// Holds clients' text.
     pub description: String,
     pub share_of_excess: f64,
@@ -33,6 +36,7 @@ pub struct SignatureEntry {
 pub fn state(node: &Node) -> ShieldState {
     let signatures = node.shield.signatures();
     let signatures = signatures.iter().map(|signature| SignatureEntry {
+        id: signature.id(),
         description: signature.description.clone(),
         share_of_excess: signature.share_of_excess,
         share_of_usual: signature.share_of_usual,

@@ -25,6 +25,8 @@ pub struct Status {
     pub decisions: BTreeMap<String, u64>,
     pub routes: Vec<RouteStatus>,
     pub bans_active: usize,
+    #[serde(default)]
+    pub emergency_rules: i64,
     pub tarpit_held: i64,
     pub tracked_keys: usize,
     /// `up`, `down` or `none`.
@@ -85,6 +87,7 @@ pub fn status(node: &Node) -> Status {
         decisions: metrics.totals().map(|(decision, count)| (decision.into_str().to_owned(), count)).into(),
         routes,
         bans_active: node.engine.bans.count_in_force(now),
+        emergency_rules: metrics.emergency_rules.get(),
         tarpit_held: metrics.tarpit_held.get(),
         tracked_keys: node.engine.limits.tracked_keys(),
         redis: match node.redis_state() {

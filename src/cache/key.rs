@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use percent_encoding::percent_decode;
 
 use crate::config::RouteCache;
-use crate::engine::Request;
+use crate::engine::{KeyHolder, Request};
 use crate::message::cookies::without_own_cookies;
 use crate::message::path::glob;
 use crate::message::{Header, header_items, is_forwarding, reads_as};
@@ -39,6 +39,8 @@ pub struct Site<'a> {
     pub forwarded_host: &'a [u8],
     /// A parameter that the key leaves out may be what chose the route.
     pub route: &'a str,
+    /// The API key whose name and tier the origin is told.
+    pub holder: Option<&'a KeyHolder>,
 }
 
 /// Its parts are kept apart by line feeds, which none of them can hold.
@@ -69,6 +71,10 @@ impl CacheKey {
         bytes.extend_from_slice(as_written);
         bytes.push(b'\n');
         bytes.extend_from_slice(site.route.as_bytes());
+        for name in site.holder.into_iter().flat_map(|holder| [&holder.name].into_iter().chain(&holder.tier)) {
+            bytes.push(b' ');
+            bytes.extend_from_slice(name.as_str().as_bytes());
+        }
         if site.is_proxied {
             bytes.push(b'\n');
             bytes.extend_from_slice(site.forwarded_host);

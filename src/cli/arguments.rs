@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand};
+use serde_json::Value as Json;
 
-use crate::config::{Fault, Name, Origin, ServerUrl, duration, listen_address};
+use crate::config::{Fault, Name, Origin, ServerUrl, duration, listen_address, yaml_to_json};
 
 /// An edge proxy that keeps a site up under abuse.
 #[derive(Parser)]
@@ -43,7 +44,7 @@ pub enum Command {
     /// Make API keys
     #[command(subcommand)]
     Key(KeyCommand),
-    /// Show which route, limits, tier and key a request would meet, and why
+    /// Show which rules, route, limits, tier and key a request would meet, and why
     Explain(Explain),
     /// Run access logs through a policy, and report whom it would have refused
     Replay(Replay),
@@ -90,6 +91,13 @@ pub enum Command {
         admin: Admin,
         #[command(subcommand)]
         command: BansCommand,
+    },
+    /// List, add and remove emergency rules, across the fleet
+    Rules {
+        #[command(flatten)]
+        admin: Admin,
+        #[command(subcommand)]
+        command: RulesCommand,
     },
 }
 
@@ -198,6 +206,38 @@ pub enum BansCommand {
         #[arg(value_name = "ADDR_OR_CIDR")]
         client: String,
     },
+}
+
+#[derive(Subcommand)]
+pub enum RulesCommand {
+    /// Show the emergency rules in force, in the order in which they are tried
+    List,
+    /// Add a rule before all others, or replace the one with its name
+    Add(NewRule),
+    /// End an emergency rule early
+    Remove { name: String },
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("requests").required(true).multiple(true).args(["condition", "signature"])))]
+pub struct NewRule {
+    /// Its name in metrics and logs
+    pub name: String,
+    /// How long it lasts, such as 1h
+    #[arg(long = "for", value_name = "DURATION")]
+    pub length: String,
+    /// Which requests it takes, as in the file: '{paths: [/search], not: {countries: [ID]}}'
+    #[arg(long = "match", value_name = "YAML", value_parser = explained(yaml_to_json))]
+    pub condition: Option<Json>,
+    /// Take the requests that have this signature of the shield's. `tanggul status` lists them
+    #[arg(long, value_name = "ID")]
+    pub signature: Option<String>,
+    /// allow, deny or challenge, or other keys of a rule: 'ban: 1h', 'limits: [strict]', 'respond: {status: 503}'
+    #[arg(long, value_name = "WORD_OR_YAML", default_value = "challenge", value_parser = explained(yaml_to_json))]
+    pub action: Json,
+    /// Count and log, but do nothing
+    #[arg(long)]
+    pub dry_run: bool,
 }
 
 /// Lets an argument be parsed as the same value in the file is, with the same help.

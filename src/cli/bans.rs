@@ -1,14 +1,12 @@
 //! `tanggul bans`.
 
-use std::time::Duration;
-
 use serde_json::Value as Json;
 
 use super::arguments::{Admin, BansCommand};
 use super::client::segment;
 use super::counted;
 use super::failure::Failure;
-use super::table::table;
+use super::table::{table, time_left};
 use crate::admin::{BanEntry, BanRequest};
 
 pub fn run(admin: &Admin, command: BansCommand) -> Result<(), Failure> {
@@ -34,11 +32,9 @@ pub fn run(admin: &Admin, command: BansCommand) -> Result<(), Failure> {
 }
 
 fn listing(bans: Vec<BanEntry>) -> String {
-    let now = jiff::Timestamp::now().as_second();
     let row = |ban: BanEntry| {
-        let left = Duration::from_secs((ban.expires_at.as_second() - now - 1).max(1).unsigned_abs());
         let step = if ban.step == 0 { "-".to_owned() } else { ban.step.to_string() };
-        [ban.client, step, ban.expires_at.to_string(), humantime::format_duration(left).to_string(), ban.reason]
+        [ban.client, step, ban.expires_at.to_string(), time_left(ban.expires_at), ban.reason]
     };
     table(["CLIENT", "STEP", "EXPIRES", "LEFT", "REASON"], bans.into_iter().map(row))
 }

@@ -8,7 +8,7 @@ use super::arguments::Admin;
 use super::client::segment;
 use super::counted;
 use super::failure::Failure;
-use super::table::{pairs, table};
+use super::table::{pairs, printable_lines, table, whereabouts};
 use crate::admin::{ClientEntry, RefusalEntry, ReloadOutcome, Status};
 use crate::config::printable;
 use crate::engine::Decision;
@@ -35,6 +35,7 @@ pub fn status(admin: &Admin) -> Result<(), Failure> {
                     counted(status.tarpit_held as usize, "request")
                 ),
             ),
+            ("Rules", format!("{} for an emergency", status.emergency_rules)),
             ("Redis", status.redis.clone()),
             ("Shield", format!("{}, {}", shield.mode, if shield.active { "raised" } else { "not raised" })),
             ("Cache", format!("{} of {}, {hits}% hits", ByteSize(cache.bytes as u64), ByteSize(cache.memory))),
@@ -65,9 +66,14 @@ pub fn status(admin: &Admin) -> Result<(), Failure> {
         if !shield.signatures.is_empty() {
             let percent = |share: f64| format!("{:.1}%", share * 100.0);
             let rows = shield.signatures.iter().map(|signature| {
-                [percent(signature.share_of_excess), percent(signature.share_of_usual), signature.description.clone()]
+                [
+                    signature.id.clone(),
+                    percent(signature.share_of_excess),
+                    percent(signature.share_of_usual),
+                    signature.description.clone(),
+                ]
             });
-            parts.push(table(["OF EXCESS", "OF USUAL", "SIGNATURE"], rows));
+            parts.push(table(["ID", "OF EXCESS", "OF USUAL", "SIGNATURE"], rows));
         }
         parts.join("\n\n")
     })
@@ -75,7 +81,7 @@ pub fn status(admin: &Admin) -> Result<(), Failure> {
 
 pub fn reload(admin: &Admin) -> Result<(), Failure> {
     admin.show("POST", "reload", None, |outcome: ReloadOutcome| {
-        let warnings: String = outcome.warnings.lines().map(|line| printable(line) + "\n").collect();
+        let warnings = printable_lines(&outcome.warnings);
         match &outcome.needs_restart[..] {
             [] => format!("{warnings}Reloaded."),
             keys => format!(
@@ -89,6 +95,7 @@ pub fn reload(admin: &Admin) -> Result<(), Failure> {
 pub fn quota(admin: &Admin, client: &str) -> Result<(), Failure> {
     admin.show("GET", &format!("clients/{}", segment(client)), None, |entry: ClientEntry| {
         let mut facts = vec![("Client", entry.client)];
+        facts.extend(whereabouts(entry.geo));
         facts.extend(entry.tier.map(|tier| ("Tier", tier)));
         facts.extend(entry.listed.map(|list| ("Listed", format!("on access.{list}"))));
         facts.extend(
@@ -114,13 +121,14 @@ pub fn quota(admin: &Admin, client: &str) -> Result<(), Failure> {
 pub fn why(admin: &Admin, id: &str) -> Result<(), Failure> {
     admin.show("GET", &format!("requests/{}", segment(id)), None, |entry: RefusalEntry| {
         let key = entry.api_key.map(|name| format!(", with the key of {name}")).unwrap_or_default();
-        pairs([
+        let client = [
             ("Request", entry.request),
             ("Time", entry.time.to_string()),
             ("Client", format!("{}{key}", entry.client)),
-            ("Route", entry.route.unwrap_or("none".to_owned())),
-            ("Decision", entry.decision),
-            ("Why", entry.why),
-        ])
+        ];
+        let rule = entry.rule.map(|rule| ("Rule", rule));
+        let outcome =
+            [("Route", entry.route.unwrap_or("none".to_owned())), ("Decision", entry.decision), ("Why", entry.why)];
+        pairs(client.into_iter().chain(whereabouts(entry.geo)).chain(rule).chain(outcome))
     })
 }

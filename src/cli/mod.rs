@@ -8,6 +8,7 @@ mod failure;
 mod inspect;
 mod key;
 mod replay;
+mod rules;
 mod table;
 
 use std::io::Write;
@@ -58,9 +59,14 @@ fn dispatch(command: Command) -> Result<(), Failure> {
             let (routes, limits) =
                 (counted(config.routes.len(), "route"), counted(config.limits.iter().count(), "limit"));
             let warnings = if warnings > 0 { format!(", {}", counted(warnings, "warning")) } else { String::new() };
-            say(&format!("{} is valid: {routes}, {limits}{warnings}", config::printable(&path.display().to_string())));
+            let rules =
+                if config.rules.is_empty() { String::new() } else { counted(config.rules.len(), "rule") + ", " };
+            say(&format!(
+                "{} is valid: {rules}{routes}, {limits}{warnings}",
+                config::printable(&path.display().to_string())
+            ));
         }
-        Command::Explain(arguments) => say(&explain::explain(&load(&arguments.config)?.0, &arguments)?),
+        Command::Explain(arguments) => say(&explain::explain(&load_for_trial(&arguments.config)?, &arguments)?),
         Command::Replay(arguments) => replay::run(&arguments)?,
         Command::Status(admin) => inspect::status(&admin)?,
         Command::Reload(admin) => inspect::reload(&admin)?,
@@ -96,6 +102,7 @@ fn dispatch(command: Command) -> Result<(), Failure> {
             })?;
         }
         Command::Bans { admin, command } => bans::run(&admin, command)?,
+        Command::Rules { admin, command } => rules::run(&admin, command)?,
     }
     Ok(())
 }
@@ -105,6 +112,17 @@ fn load(path: &Path) -> Result<(Config, usize), Failure> {
     let loaded = config::load(path)?;
     complain(&loaded.warnings.to_string());
     Ok((loaded.config, loaded.warnings.warning_count()))
+}
+
+/// With the copies of downloaded lists that a node has kept.
+fn load_for_trial(path: &Path) -> Result<Config, Failure> {
+    let config = load(path)?.0;
+    for name in crate::state::lists::restore(&config) {
+        complain(&format!(
+            "warning: `state_dir` has no copy of a download in the list `{name}`, so that counts as empty\n"
+        ));
+    }
+    Ok(config)
 }
 
 fn counted(count: usize, noun: &str) -> String {

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::arguments::Replay;
 use super::failure::Failure;
 use super::table::table;
-use super::{counted, load, say};
+use super::{counted, load_for_trial, say};
 use crate::config::printable;
 use crate::engine::Decision;
 use crate::replay::{self, ClientRow, Log, Options, Outcome, Report};
@@ -20,11 +20,12 @@ What a log cannot tell:
   - Most logs stamp whole seconds, so a second's requests arrive here at once. Small bursts look worse than they were.
   - DNS is not asked, so a crawler is an ordinary client unless a range file, Tanggul's own log or --trust-crawlers vouches for it.
   - It holds no API keys, cookies or other headers, so those clients are keyed by address. Tanggul's own log names its keys.
-  - It does not show how a refused client would have gone on. The shield and the cache are left out, and all nodes count as one.";
+  - It does not show how a refused client would have gone on, so none solves a challenge.
+  - The shield, `newcomers`, emergency rules and the cache are left out, and all nodes count as one.";
 
 pub fn run(arguments: &Replay) -> Result<(), Failure> {
-    let config = load(&arguments.config)?.0;
-    let against = arguments.against.as_deref().map(load).transpose()?.map(|(config, _)| config);
+    let config = load_for_trial(&arguments.config)?;
+    let against = arguments.against.as_deref().map(load_for_trial).transpose()?;
     // It draws only on a terminal.
     let progress = ProgressBar::no_length();
     let template = if arguments.logs.iter().all(|path| path.is_file()) {
@@ -97,6 +98,7 @@ fn for_people(report: &Report) -> String {
         decisions(outcome, report.requests),
         limits(outcome),
     ];
+    parts.extend(rules(outcome));
     parts.push(format!(
         "{} would have been refused at least once, and {} banned.",
         counted(outcome.clients_refused, "client"),
@@ -135,10 +137,21 @@ fn decisions(outcome: &Outcome, requests: u64) -> String {
             format!("{:.2}%", count as f64 * 100.0 / requests.max(1) as f64),
         ]
     };
-    table(
-        ["DECISION", "REQUESTS", "SHARE"],
-        [Decision::Allowed, Decision::Limited, Decision::Banned, Decision::Denied].map(row),
-    )
+    let challenged = Some(Decision::Challenged).filter(|decision| outcome.decisions[decision.into_str()] > 0);
+    let shown =
+        [Decision::Allowed, Decision::Limited, Decision::Banned, Decision::Denied].into_iter().chain(challenged);
+    table(["DECISION", "REQUESTS", "SHARE"], shown.map(row))
+}
+
+fn rules(outcome: &Outcome) -> Option<String> {
+    let rows = outcome.rules.iter().map(|rule| {
+        [
+            format!("{}{}", rule.name, if rule.dry_run { ", dry run" } else { "" }),
+            rule.matches.to_string(),
+            rule.clients.to_string(),
+        ]
+    });
+    (!outcome.rules.is_empty()).then(|| table(["RULE", "MATCHES", "CLIENTS"], rows))
 }
 
 fn limits(outcome: &Outcome) -> String {
@@ -163,7 +176,7 @@ fn limits(outcome: &Outcome) -> String {
 fn clients(rows: &[ClientRow]) -> Option<String> {
     let row = |client: &ClientRow| {
         let mut rules: Vec<String> = client.limits.iter().map(|(limit, count)| format!("{limit} ({count})")).collect();
-        rules.extend((client.denied > 0).then(|| format!("access.deny ({})", client.denied)));
+        rules.extend(client.rules.iter().map(|(rule, count)| format!("{rule} ({count})")));
         let bans =
             if client.bans > 0 { format!("{}, to step {}", client.bans, client.highest_step) } else { "-".to_owned() };
         let claim = client

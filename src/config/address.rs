@@ -4,13 +4,14 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use http::{HeaderName, HeaderValue};
-use ipnet::{IpNet, Ipv4Net};
+use ipnet::IpNet;
 use serde_json::json;
 use url::{Host, Url};
 
 use super::diagnostic::{Fault, quoted};
 use super::value::scalar;
 use crate::message::strip_prefix_any_case;
+use crate::networks::parse_network;
 
 /// An address to listen on. A port alone means every IPv4 interface.
 pub fn listen_address(text: &str) -> Result<SocketAddr, Fault> {
@@ -26,21 +27,14 @@ pub fn listen_address(text: &str) -> Result<SocketAddr, Fault> {
     })
 }
 
-/// A CIDR or a single address. Host bits are dropped, and IPv4 written as IPv6 becomes IPv4.
+/// A CIDR or a single address.
 pub fn network(text: &str) -> Result<IpNet, Fault> {
-    let net = text.parse::<IpNet>().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from)).ok_or_else(|| {
+    parse_network(text).ok_or_else(|| {
         Fault::new(
             format!("{} is not an address or CIDR", quoted(text)),
             "write it like 192.0.2.7, 10.0.0.0/8 or 2001:db8::/32",
         )
-    })?;
-    Ok(match (net.addr().to_canonical(), net) {
-        (IpAddr::V4(v4), IpNet::V6(v6)) if v6.prefix_len() >= 96 => {
-            Ipv4Net::new_assert(v4, v6.prefix_len() - 96).into()
-        }
-        _ => net,
-    }
-    .trunc())
+    })
 }
 
 /// A DNS server. The port defaults to 53.

@@ -1,15 +1,19 @@
-//! The `bots` section, and the crawlers that are built in.
+//! The `bots` section.
 
 use super::address::Resolver;
+use super::crawlers::{BuiltIn, CRAWLERS, Purpose};
 use super::diagnostic::{Fault, quoted};
-use super::files::RangeFile;
+use super::lists::{Download, RangeSource};
+use super::reader::Reader;
 use super::scalar::{Name, Period};
 use super::value::{At, scalar, section};
 
 section! {
     pub struct Bots {
-        /// The crawlers to verify: built-in names, or custom entries.
+        /// The crawlers to verify: built-in names and groups, or custom entries.
         verify: Vec<At<Bot>>,
+        /// Whether the ranges that vendors publish for the built-in crawlers in `verify` are downloaded.
+        fetch_ranges: bool = "false",
         /// DNS servers to ask. Default: the system's.
         resolvers: Vec<Resolver>,
         /// The longest that one verification may take.
@@ -17,65 +21,90 @@ section! {
     }
 
     pub struct Bot or name {
-        /// google, bing, apple, yandex, baidu, duckduckgo, or a name of your own.
+        /// A built-in crawler or group, or a name of your own.
         name: Name,
         /// Text in a User-Agent that claims to be this crawler.
         user_agents: Vec<AgentToken>,
         /// Domains under which its PTR names lie.
         domains: Vec<Domain>,
-        /// Its published range files.
-        ranges: Vec<RangeFile>,
+        /// Files or URLs of its published ranges.
+        ranges: Vec<RangeSource>,
+        /// Entries of `lists` that hold its ranges.
+        lists: Vec<At<Name>>,
     }
 }
 
-/// The built-in crawlers: name, User-Agent tokens and PTR domains. The rest of google.com and all
-/// of googleusercontent.com are left out because anyone can send from them.
-pub const CRAWLERS: &[(&str, &[&str], &[&str])] = &[
-    (
-        "google",
-        &[
-            "Googlebot",
-            "Google-InspectionTool",
-            "GoogleOther",
-            "Storebot-Google",
-            "AdsBot-Google",
-            "Mediapartners-Google",
-            "APIs-Google",
-        ],
-        &["googlebot.com", "rate-limited-proxy-*.google.com"],
-    ),
-    ("bing", &["bingbot", "adidxbot", "BingPreview"], &["search.msn.com"]),
-    ("apple", &["Applebot"], &["applebot.apple.com"]),
-    ("yandex", &["YandexBot"], &["yandex.ru", "yandex.net", "yandex.com"]),
-    ("baidu", &["Baiduspider"], &["baidu.com", "baidu.jp"]),
-    ("duckduckgo", &["DuckDuckBot"], &[]),
-];
-
 impl Bot {
-    /// This entry, with the tokens and domains of the built-in crawler of its name.
-    pub fn completed(&self) -> Bot {
-        let mut bot = self.clone();
-        if let Some((name, agents, domains)) =
-            CRAWLERS.iter().find(|(name, ..)| name.eq_ignore_ascii_case(self.name.as_str()))
-        {
-            bot.name = Name((*name).into());
-            bot.user_agents.extend(agents.iter().map(|agent| AgentToken((*agent).to_owned())));
-            bot.domains.extend(domains.iter().map(|domain| Domain((*domain).to_owned())));
+    pub fn is_verifiable(&self) -> bool {
+        !(self.domains.is_empty() && self.ranges.is_empty() && self.lists.is_empty())
+    }
+
+    /// The built-in crawler that this entry adds to. Only a search engine's name is taken for one when the
+    /// entry has tokens of its own, so that a new built-in never changes what a custom entry means.
+    fn built_in(&self) -> Option<&'static BuiltIn> {
+        let found = CRAWLERS.iter().find(|crawler| crawler.has_name(self.name.as_str()));
+        found.filter(|crawler| self.user_agents.is_empty() || crawler.purpose == Purpose::Search)
+    }
+
+    fn named(name: &str) -> Self {
+        let (user_agents, domains, ranges, lists) = Default::default();
+        Bot { name: Name(name.into()), user_agents, domains, ranges, lists }
+    }
+
+    fn completed(mut self, fetch_ranges: bool) -> Self {
+        if let Some(crawler) = self.built_in() {
+            self.name = Name(crawler.name.into());
+            self.user_agents.extend(crawler.tokens.iter().map(|token| AgentToken((*token).to_owned())));
+            self.domains.extend(crawler.domains.iter().map(|domain| Domain((*domain).to_owned())));
+            let url = crawler.ranges.filter(|_| fetch_ranges && self.ranges.is_empty() && self.lists.is_empty());
+            self.ranges.extend(url.and_then(|url| Download::parse(url).ok()).map(RangeSource::Download));
         }
-        bot
+        self
     }
 }
 
 impl Bots {
-    pub fn every_built_in() -> Self {
-        let bot = |name: &str| Bot {
-            name: Name(name.into()),
-            user_agents: Vec::new(),
-            domains: Vec::new(),
-            ranges: Vec::new(),
+    /// Fills in what is built in, and replaces each group with those of its crawlers that can be verified.
+    pub(super) fn complete(&mut self, reader: &mut Reader<'_>) {
+        let members = |entry: &Bot| {
+            let name = entry.name.clone();
+            CRAWLERS.iter().filter(move |crawler| crawler.is_in_group(name.as_str()))
         };
-        let verify = CRAWLERS.iter().map(|(name, ..)| At { value: bot(name), at: Default::default() }).collect();
-        Bots { verify, resolvers: Vec::new(), timeout: Period(Default::default()) }
+        let is_group =
+            |entry: &At<Bot>| entry.value == Bot::named(entry.name.as_str()) && members(entry).next().is_some();
+        let (groups, single): (Vec<_>, Vec<_>) = std::mem::take(&mut self.verify).into_iter().partition(is_group);
+        self.verify =
+            single.into_iter().map(|At { value, at }| At { value: value.completed(self.fetch_ranges), at }).collect();
+        for group in groups {
+            let mut needing_ranges = Vec::new();
+            for crawler in members(&group) {
+                let bot = Bot::named(crawler.name).completed(self.fetch_ranges);
+                match self.verify.iter().any(|listed| listed.name == bot.name) {
+                    false if bot.is_verifiable() => self.verify.push(At { value: bot, at: group.at }),
+                    false if crawler.ranges.is_some() => needing_ranges.push(crawler.name),
+                    _ => {}
+                }
+            }
+            if !needing_ranges.is_empty() {
+                let message = format!("only published ranges can verify {}", needing_ranges.join(", "));
+                reader.warn(group.at, Fault::new(message, "add `fetch_ranges: true`, or name the others one by one"));
+            }
+        }
+    }
+
+    /// The crawlers that a name in `match.bots` stands for, each with its tokens.
+    pub fn called(&self, name: &str) -> Vec<Bot> {
+        let listed = |name: &str| self.verify.iter().find(|bot| bot.name.as_str().eq_ignore_ascii_case(name));
+        if let Some(bot) = listed(name) {
+            return vec![bot.value.clone()];
+        }
+        let built_in = CRAWLERS.iter().filter(|crawler| crawler.has_name(name) || crawler.is_in_group(name));
+        let entry = |crawler: &BuiltIn| listed(crawler.name).map(|bot| bot.value.clone());
+        built_in.map(|crawler| entry(crawler).unwrap_or_else(|| Bot::named(crawler.name).completed(false))).collect()
+    }
+
+    pub fn every_built_in() -> Vec<Bot> {
+        CRAWLERS.iter().map(|crawler| Bot::named(crawler.name).completed(false)).collect()
     }
 }
 

@@ -19,6 +19,8 @@ section! {
     pub struct ClientIp {
         /// Only peers in these networks may speak for a client.
         trusted_proxies: Vec<At<IpNet>>,
+        /// The same for entries of `lists`. `cloudflare` is built in.
+        trusted_lists: Vec<At<Name>>,
         /// Where they name it: x-forwarded-for, forwarded, or any header that holds one address.
         header: HeaderName = "x-forwarded-for",
         /// IPv6 addresses that share this many bits are one client.
@@ -29,7 +31,11 @@ section! {
         /// Networks that skip limits and bans.
         allow: Vec<IpNet>,
         /// Networks that get a 403. Between the two lists the longest prefix wins.
-        deny: Vec<IpNet>,
+        deny: Vec<At<IpNet>>,
+        /// Entries of `lists` that count as part of `allow`.
+        allow_lists: Vec<At<Name>>,
+        /// Entries of `lists` that count as part of `deny`.
+        deny_lists: Vec<At<Name>>,
     }
 
     pub struct ApiKeys {

@@ -3,17 +3,19 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ipnet::IpNet;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::{Value as Json, json};
 
-use super::address::network;
 use super::diagnostic::Fault;
 use super::reader::Reader;
-use super::source::read_text;
+use super::source::{ReadError, read_text};
 use super::value::Value;
 use super::yaml::Node;
+use crate::networks::{Edition, FromFile, Latest};
+
+pub const MAX_PAGE_BYTES: usize = 64 << 10;
+const RELATIVE_PATHS: &str = "a relative path starts at the folder of the configuration file";
 
 impl Value for PathBuf {
     fn read(node: &Node, reader: &mut Reader<'_>) -> Option<Self> {
@@ -21,7 +23,11 @@ impl Value for PathBuf {
             "" => Err(Fault::new("this path is empty", "name a file or folder, or remove the key")),
             _ => Ok(text.to_owned()),
         })?;
-        Some(if written == "-" { written.into() } else { reader.path(&written) })
+        let Some(folder) = reader.folder else {
+            reader.error(node.at, Fault::new("only the configuration file may name a file", "write the text itself"));
+            return None;
+        };
+        Some(if written == "-" { written.into() } else { folder.join(written) })
     }
 
     fn schema() -> Json {
@@ -46,8 +52,8 @@ impl std::fmt::Debug for TextFile {
 impl Value for TextFile {
     fn read(node: &Node, reader: &mut Reader<'_>) -> Option<Self> {
         let path = PathBuf::read(node, reader)?;
-        let help = "a relative path starts at the folder of the configuration file";
-        let text = read_text(&path).map_err(|cause| reader.error(node.at, Fault::new(cause.to_string(), help))).ok()?;
+        let fault = |cause: ReadError| Fault::new(cause.to_string(), RELATIVE_PATHS);
+        let text = read_text(&path).map_err(|cause| reader.error(node.at, fault(cause))).ok()?;
         Some(TextFile { path, text: text.into() })
     }
 
@@ -70,34 +76,59 @@ impl TextFile {
     }
 }
 
-/// The networks in a crawler's published range file.
-#[derive(Clone, Debug, PartialEq)]
-pub struct RangeFile(pub Vec<IpNet>);
-
-#[derive(Debug, thiserror::Error)]
-enum RangeError {
-    #[error(transparent)]
-    Json(#[from] serde_json::Error),
-    #[error("it has no list of `prefixes`")]
-    NoList,
-    #[error("an entry has no `ipv4Prefix` or `ipv6Prefix`")]
-    NoPrefix,
-    #[error("{}", .0.message)]
-    Prefix(Fault),
+/// A file of data that a running node reads again when it changes.
+pub struct WatchedFile<T> {
+    pub path: PathBuf,
+    pub latest: Latest<T>,
 }
 
-impl Value for RangeFile {
+impl<T: FromFile> Value for WatchedFile<T> {
     fn read(node: &Node, reader: &mut Reader<'_>) -> Option<Self> {
-        let help = r#"a range file looks like {"prefixes": [{"ipv4Prefix": "192.0.2.0/24"}]}"#;
-        TextFile::parsed(node, reader, help, |file| {
-            let json: Json = serde_json::from_str(&file.text)?;
-            let prefixes = json["prefixes"].as_array().ok_or(RangeError::NoList)?;
-            let one = |entry: &Json| {
-                let text = entry["ipv4Prefix"].as_str().or(entry["ipv6Prefix"].as_str());
-                network(text.ok_or(RangeError::NoPrefix)?.trim()).map_err(RangeError::Prefix)
-            };
-            prefixes.iter().map(one).collect::<Result<_, _>>().map(RangeFile)
-        })
+        let path = PathBuf::read(node, reader)?;
+        let fault = |cause| Fault::new(format!("cannot use {}: {cause}", path.display()), RELATIVE_PATHS);
+        let edition = Edition::<T>::read(&path).map_err(|cause| reader.error(node.at, fault(cause))).ok()?;
+        if let Some(warning) = edition.value.warning() {
+            let help = "write one address, CIDR or range on each line, and start a comment with `#`";
+            reader.warn(node.at, Fault::new(format!("{}: {warning}", path.display()), help));
+        }
+        Some(WatchedFile { path, latest: edition.into() })
+    }
+
+    fn schema() -> Json {
+        PathBuf::schema()
+    }
+}
+
+impl<T> Clone for WatchedFile<T> {
+    fn clone(&self) -> Self {
+        WatchedFile { path: self.path.clone(), latest: self.latest.clone() }
+    }
+}
+
+impl<T> PartialEq for WatchedFile<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.path == other.path
+    }
+}
+
+impl<T> std::fmt::Debug for WatchedFile<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.path.fmt(f)
+    }
+}
+
+/// An HTML file that is small enough to send to every refused request.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Page(pub Arc<str>);
+
+impl Value for Page {
+    fn read(node: &Node, reader: &mut Reader<'_>) -> Option<Self> {
+        let file = TextFile::read(node, reader)?;
+        if file.text.len() > MAX_PAGE_BYTES {
+            let help = "keep it small: every refused request is sent it";
+            reader.error(node.at, Fault::new("the page is larger than 64 KiB", help));
+        }
+        Some(Page(file.text))
     }
 
     fn schema() -> Json {

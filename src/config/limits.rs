@@ -11,6 +11,8 @@ use super::value::{At, Named, Several, choice, scalar, section};
 
 /// The most hits that a sliding log keeps for one key, and so the highest count of its rate.
 pub const MAX_LOG_HITS: u32 = 1000;
+/// The most limits on one route, and the most that rules add. It bounds the work of a request here and in Redis.
+pub const MAX_ROUTE_LIMITS: usize = 16;
 /// The tier of crawlers whose claim was confirmed.
 pub const VERIFIED_BOT: &str = "verified_bot";
 
@@ -24,7 +26,7 @@ section! {
         tiers: Named<Tier>,
         /// How requests are counted.
         algorithm: Algorithm = "token_bucket",
-        /// Whose budget it is: client, ip, subnet, all, header:NAME, cookie:NAME, query:NAME, or a list of these.
+        /// Whose budget it is: client, ip, subnet, country, asn, all, header:NAME, cookie:NAME, query:NAME, or a list of these.
         key: Several<KeyPart> = "client",
         /// Whether the budget is the fleet's or each node's own.
         scope: Scope = "global",
@@ -47,6 +49,15 @@ section! {
         rate: At<Rate>,
         /// How many requests a bucket holds. Default: the count of this tier's rate.
         burst: Option<At<Count>>,
+    }
+
+    pub struct Newcomers or rate {
+        /// The pages that all clients with no history may ask for together, in a period.
+        rate: At<Rate>,
+        /// How many they may ask for at once. Default: the count of the rate.
+        burst: Option<At<Count>>,
+        /// Count and log, but challenge nobody.
+        dry_run: bool = "false",
     }
 
     pub struct Bans {
@@ -128,6 +139,26 @@ impl Limit {
     }
 }
 
+impl Newcomers {
+    /// The limit that keeps this budget. Batched, so that a first page does not wait for Redis.
+    pub fn limit(&self) -> Limit {
+        Limit {
+            rate: self.rate.clone(),
+            burst: self.burst.clone(),
+            tiers: Named::default(),
+            algorithm: Algorithm::TokenBucket,
+            key: Several(vec![KeyPart::All]),
+            scope: Scope::Global,
+            sync: At { value: SyncMode::Batched, at: self.rate.at },
+            on_redis_failure: OnRedisFailure::Local,
+            count_status: None,
+            allowance: None,
+            ban: false,
+            dry_run: self.dry_run,
+        }
+    }
+}
+
 impl Tier {
     /// The most that can be spent at once.
     pub fn capacity(&self, algorithm: Algorithm) -> u32 {
@@ -141,6 +172,8 @@ pub enum KeyPart {
     Client,
     Ip,
     Subnet,
+    Country,
+    Asn,
     All,
     Header(HeaderName),
     Cookie(String),
@@ -158,6 +191,8 @@ impl KeyPart {
             ("client", "") => Ok(KeyPart::Client),
             ("ip", "") => Ok(KeyPart::Ip),
             ("subnet", "") => Ok(KeyPart::Subnet),
+            ("country", "") => Ok(KeyPart::Country),
+            ("asn", "") => Ok(KeyPart::Asn),
             ("all", "") => Ok(KeyPart::All),
             (kind @ ("header" | "cookie" | "query"), "") => {
                 Err(Fault::new(format!("{} needs a name", quoted(text)), format!("write {kind}:NAME, with no space")))
@@ -168,7 +203,7 @@ impl KeyPart {
             _ => Err(Fault::unknown(
                 "key kind",
                 text,
-                ["client", "ip", "subnet", "all", "header:NAME", "cookie:NAME", "query:NAME"],
+                ["client", "ip", "subnet", "country", "asn", "all", "header:NAME", "cookie:NAME", "query:NAME"],
             )),
         }
     }

@@ -6,16 +6,22 @@ mod cache;
 mod certificate;
 mod check;
 mod clients;
+mod crawlers;
 mod diagnostic;
 mod files;
 mod limits;
 mod lint;
+mod lists;
+mod matching;
 mod network;
 mod path;
 mod reader;
+mod redirect;
 mod redis;
+mod regex;
 mod root;
 mod routes;
+mod rules;
 mod scalar;
 mod shield;
 mod source;
@@ -27,21 +33,30 @@ mod yaml;
 use std::net::SocketAddr;
 use std::path::Path;
 
+pub use self::regex::Regex;
 pub use address::{Origin, Resolver, ServerUrl, listen_address, network};
-pub use bots::{Bots, Domain};
+pub use bots::{Bot, Bots, Domain};
 pub use cache::{Cache, RouteCache};
 pub use certificate::{Certificate, CertificateError, CertificateFiles};
 pub use diagnostic::{Fault, Report, printable};
-pub use limits::{Algorithm, BanAction, Bans, Kernel, KeyPart, Limit, OnRedisFailure, Scope, SyncMode, VERIFIED_BOT};
+pub use files::WatchedFile;
+pub use limits::{
+    Algorithm, BanAction, Bans, Kernel, KeyPart, Limit, MAX_ROUTE_LIMITS, OnRedisFailure, Scope, SyncMode, VERIFIED_BOT,
+};
+pub use lists::{Download, GeoFiles, List};
+pub use matching::{CookiePattern, HostPattern, Match, Method, values};
 pub use network::{Balance, Connections, HealthCheck, Protocol, Server, Upstream};
 pub use path::PathPattern;
 use reader::{Environment, Reader};
+pub use redirect::{UrlPart, UrlTemplate};
 pub use redis::Redis;
 pub use root::{Config, HeaderStyle, ResetStyle};
-pub use routes::{HeaderEdits, Match, Route};
+pub use routes::{HeaderEdits, Route};
+pub use rules::{Action, Respond, Rule};
 pub use scalar::{Name, Period, Rate, duration};
 pub use shield::{Shield, ShieldMode};
 use value::Value;
+pub use value::{At, Several};
 
 /// The shipped news policy, which is also the built-in one.
 const NEWS_POLICY: &str = include_str!("../../conf/tanggul.yaml");
@@ -76,9 +91,10 @@ pub fn built_in(upstream: &str, listen: Option<SocketAddr>, admin: Option<Socket
 
 pub fn parse(name: &str, text: &str, folder: &Path, environment: Environment<'_>) -> Result<Loaded, Report> {
     let mut report = Report::default();
-    let reader = &mut Reader { name, text, folder, environment, report: &mut report };
+    let reader = &mut Reader { name, text, folder: Some(folder), environment, report: &mut report };
     let config = reader.tree().and_then(|tree| {
-        let config = Config::read(&tree, reader)?;
+        let mut config = Config::read(&tree, reader)?;
+        config.bots.complete(reader);
         check::check(&tree, &config, reader);
         // With parts of the file left out for their errors, warnings would mislead.
         if reader.report.error_count() == 0 {
@@ -92,10 +108,34 @@ pub fn parse(name: &str, text: &str, folder: &Path, environment: Environment<'_>
     }
 }
 
+/// One rule that comes from outside the file, and the warnings about it. It may name what `config` defines, and
+/// no file or environment variable.
+pub fn parse_rule(text: &str, config: &Config) -> Result<(Rule, Report), Report> {
+    let mut report = Report::default();
+    let reader = &mut Reader { name: "rule", text, folder: None, environment: &|_| None, report: &mut report };
+    let rule = reader.tree().and_then(|tree| At::<Rule>::read(&tree, reader));
+    if let Some(rule) = &rule {
+        check::rules::check(rule, reader.report.error_count() == 0, config, reader);
+    }
+    match rule.filter(|_| reader.report.error_count() == 0) {
+        Some(rule) => {
+            lint::rules::lint(&rule, config, reader);
+            Ok((rule.value, report))
+        }
+        None => Err(report),
+    }
+}
+
+/// YAML as JSON, in which every single value is a string.
+pub fn yaml_to_json(text: &str) -> Result<serde_json::Value, Fault> {
+    yaml::parse(text).map(|tree| tree.to_json()).map_err(|(_, fault)| fault)
+}
+
 /// The JSON Schema of the file.
 pub fn schema() -> serde_json::Value {
     let mut schema = Config::schema();
     schema["$schema"] = "https://json-schema.org/draft/2020-12/schema".into();
+    schema["$defs"] = serde_json::json!({"match": Match::schema()});
     schema["title"] = "Tanggul configuration".into();
     schema["required"] = root::REQUIRED.map(|(name, _)| name).to_vec().into();
     schema

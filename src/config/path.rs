@@ -19,6 +19,9 @@ impl PathPattern {
         if !text.starts_with('/') {
             let help = if text.contains("://") {
                 "write only the path, and put the host in `hosts`".into()
+            } else if text.starts_with(['~', '^', '=']) || text.contains(['\\', '$']) {
+                "nginx's `location =` is `exact`, `^~` is `paths`, and `~` is `path_regex`, each without the sign"
+                    .into()
             } else {
                 format!("write {}", quoted(&format!("/{text}")))
             };

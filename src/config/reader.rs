@@ -1,7 +1,7 @@
 //! Walks a YAML tree and notes every fault in it, where serde would stop at the first.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 
 use super::diagnostic::{Fault, Report, SECRET_KEYS, Span, nearest, quoted};
@@ -15,8 +15,8 @@ pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 pub struct Reader<'a> {
     pub name: &'a str,
     pub text: &'a str,
-    /// Where relative paths start.
-    pub folder: &'a Path,
+    /// Where relative paths start. `None` for text that may name no file.
+    pub folder: Option<&'a Path>,
     pub environment: Environment<'a>,
     pub report: &'a mut Report,
 }
@@ -39,10 +39,6 @@ impl Reader<'_> {
 
     pub fn warn(&mut self, at: Span, fault: Fault) {
         self.report.warning(self.name, self.text, at, &fault);
-    }
-
-    pub fn path(&self, written: &str) -> PathBuf {
-        self.folder.join(written)
     }
 
     /// Reads a single value: expands its variables, trims it and hands it to `parse`.

@@ -2,17 +2,23 @@
 
 use std::path::PathBuf;
 
+use ipnet::IpNet;
+
 use super::bots::Bots;
 use super::cache::Cache;
 use super::clients::{Access, ApiKeys, ClientIp};
-use super::files::TextFile;
+use super::files::Page;
 use super::limits::{Bans, Limit};
+use super::lists::{CLOUDFLARE, GeoFiles, List};
+use super::matching::values;
 use super::network::{Admin, Connections, Listener, Upstream};
 use super::redis::Redis;
 use super::routes::Route;
-use super::scalar::Count;
+use super::rules::{Rule, Status};
+use super::scalar::{Count, Name};
 use super::shield::Shield;
 use super::value::{At, Named, choice, section};
+use crate::networks::NetworkList;
 
 section! {
     /// A whole configuration. One that came from `load` has passed every check.
@@ -35,12 +41,18 @@ section! {
         client_ip: ClientIp = "{}",
         /// Networks that are always let in or kept out.
         access: Access = "{}",
+        /// Sets of networks, by name.
+        lists: Named<List>,
+        /// Databases of countries and autonomous systems.
+        geo: GeoFiles = "{}",
         /// Where the fleet keeps its budgets and bans. Without it one node is the whole fleet.
         redis: Option<At<Redis>>,
         /// Keys that name a client and give it a tier.
         api_keys: ApiKeys = "{}",
         /// Budgets, by name.
         limits: Named<Limit>,
+        /// What is done with a request before its route, in order.
+        rules: Vec<At<Rule>>,
         /// The first route that matches takes the request. With none it is a 404.
         routes: Vec<At<Route>>,
         /// Crawlers whose claims are verified.
@@ -51,6 +63,8 @@ section! {
         headers: Headers = "{}",
         /// The body of a 429.
         refusal: Refusal = "{}",
+        /// HTML files for browsers in place of Tanggul's own errors, by status.
+        pages: Named<Page, Status>,
         /// Bounds on connections and slow clients.
         connections: Connections = "{}",
         /// The size of the cache. Routes turn it on.
@@ -75,7 +89,7 @@ section! {
         /// The text in the JSON body and on the page, of at most 1 KiB. Default: built in, in English.
         message: Option<At<String>>,
         /// An HTML file of at most 64 KiB. {{message}}, {{retry_after}}, {{wait}}, {{request_id}} and {{status}} are filled in.
-        page: Option<At<TextFile>>,
+        page: Option<Page>,
     }
 }
 
@@ -94,6 +108,56 @@ choice! {
 }
 
 impl Config {
+    /// The union of the lists with these names.
+    pub fn networks_of(&self, names: &[At<Name>]) -> NetworkList {
+        let list = |name: &At<Name>| match self.lists.get(name.as_str()) {
+            Some(list) => Some(list.networks()),
+            None => (name.as_str() == CLOUDFLARE).then(|| List::cloudflare().networks()),
+        };
+        names.iter().filter_map(list).collect()
+    }
+
+    pub fn trusted_proxies(&self) -> NetworkList {
+        let written = self.client_ip.trusted_proxies.iter().map(|net| net.value);
+        self.networks_of(&self.client_ip.trusted_lists).with(written)
+    }
+
+    /// A network of trusted proxies that `list` holds some of.
+    pub fn proxy_within(&self, list: &NetworkList) -> Option<IpNet> {
+        self.trusted_proxies().find(|proxies| list.any(|set| set.overlaps(*proxies)))
+    }
+
+    /// The names of the lists whose clients are turned away.
+    pub fn block_lists(&self) -> impl Iterator<Item = &At<Name>> {
+        let refusing = self.rules.iter().filter(|rule| rule.refuses());
+        self.access.deny_lists.iter().chain(refusing.flat_map(|rule| values(&rule.r#match.lists)))
+    }
+
+    /// The names of lists in `access`, `client_ip` and `bots`.
+    pub(super) fn lists_outside_matches(&self) -> impl Iterator<Item = &At<Name>> {
+        let sections = [&self.access.allow_lists, &self.access.deny_lists, &self.client_ip.trusted_lists];
+        sections.into_iter().chain(self.bots.verify.iter().map(|bot| &bot.lists)).flatten()
+    }
+
+    /// The entries of `lists`, and each crawler's own ranges as `bots/NAME`.
+    pub fn every_list(&self) -> Vec<(String, List)> {
+        let crawlers = self.bots.verify.iter().filter(|bot| !bot.ranges.is_empty());
+        let ranges = crawlers.map(|bot| (format!("bots/{}", bot.name), List::of_ranges(&bot.ranges)));
+        self.lists.iter().map(|(name, list)| (name.to_string(), list.clone())).chain(ranges).collect()
+    }
+
+    /// Without the sections that can be large, for a copy that is kept only for its settings.
+    pub fn without_data(mut self) -> Self {
+        (self.lists, self.geo.country, self.geo.asn, self.rules, self.routes) = Default::default();
+        (self.api_keys.keys, self.api_keys.file, self.bots.verify) = Default::default();
+        self
+    }
+
+    /// The operator's page for one of Tanggul's own errors.
+    pub fn page(&self, status: u16) -> Option<&str> {
+        self.pages.iter().find(|(own, _)| own.0 == status).map(|(_, page)| &*page.0)
+    }
+
     /// /tmp is no default, since it is often memory.
     pub fn spool_folder(&self) -> PathBuf {
         let from_environment = || std::env::var_os("TMPDIR").filter(|path| !path.is_empty()).map(PathBuf::from);

@@ -4,7 +4,8 @@ use http::{HeaderName, HeaderValue};
 
 use super::cache::RouteCache;
 use super::diagnostic::{Fault, quoted};
-use super::path::PathPattern;
+use super::limits::Newcomers;
+use super::matching::Match;
 use super::scalar::{Count, Name, Size};
 use super::value::{At, Named, Several, scalar, section};
 use crate::message::{is_any_of, is_token, split_once};
@@ -23,6 +24,10 @@ section! {
         cost: At<Count> = "1",
         /// `true` to cache its responses, or a map of options.
         cache: Option<RouteCache>,
+        /// One budget for the pages of all clients with no history. Beyond it they are challenged.
+        newcomers: Option<Newcomers>,
+        /// Whether a request without a listed API key gets a 401.
+        require_key: bool = "false",
         /// Whether the shield may answer a browser's page request here with a challenge.
         challenge: bool = "true",
         /// For long polls and streams: its requests take no place in the origin's budget, and are bounded for each client.
@@ -39,21 +44,6 @@ section! {
         upgrades: Vec<UpgradeProtocol> = "[websocket]",
         /// Web origins, or "*", whose scripts may read this route's refusals.
         cors_origins: Vec<WebOrigin>,
-    }
-
-    pub struct Match {
-        /// Path prefixes, by whole segments. `*` stands for any text within one segment.
-        paths: Option<Several<PathPattern>>,
-        /// Whole paths.
-        exact: Option<Several<PathPattern>>,
-        /// File extensions of the last segment.
-        extensions: Option<Several<Extension>>,
-        /// HTTP methods. GET implies HEAD.
-        methods: Option<Several<Method>>,
-        /// Host names. `*.example.com` stands for every name below example.com.
-        hosts: Option<Several<HostPattern>>,
-        /// Query parameters, of which one must be present.
-        query: Option<Several<String>>,
     }
 
     pub struct HeaderEdits {
@@ -97,67 +87,6 @@ impl Route {
     }
 }
 
-/// A file extension in lower case, with its dot.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Extension(pub String);
-
-/// A method in upper case.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Method(pub String);
-
-impl Method {
-    pub fn matches(&self, method: &str) -> bool {
-        self.0.eq_ignore_ascii_case(method) || (self.0 == "GET" && method.eq_ignore_ascii_case("HEAD"))
-    }
-
-    fn parse(text: &str) -> Result<Self, Fault> {
-        const COMMON: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
-        const RARE: &str = "TRACE QUERY PURGE BAN SEARCH REPORT PROPFIND PROPPATCH MKCOL MKCALENDAR COPY MOVE LOCK UNLOCK LINK UNLINK ACL MERGE";
-        let upper = text.to_ascii_uppercase();
-        // Only registered methods: a misspelt one would silently leave its route unprotected.
-        if COMMON.into_iter().chain(RARE.split(' ')).any(|method| method == upper) {
-            return Ok(Method(upper));
-        }
-        let mut fault = Fault::unknown("method", text, COMMON);
-        if text.contains([',', ' ', '|']) {
-            fault.help = "write several methods as [GET, POST]".to_owned();
-        }
-        Err(fault)
-    }
-}
-
-/// A host name in lower-case ASCII, perhaps starting with `*`.
-#[derive(Clone, Debug, PartialEq)]
-pub struct HostPattern(pub String);
-
-impl HostPattern {
-    /// `host` has no port and no final dot.
-    pub fn matches(&self, host: &[u8]) -> bool {
-        match self.0.strip_prefix('*') {
-            Some(suffix) => host
-                .len()
-                .checked_sub(suffix.len())
-                .is_some_and(|at| host[at..].eq_ignore_ascii_case(suffix.as_bytes())),
-            None => host.eq_ignore_ascii_case(self.0.as_bytes()),
-        }
-    }
-
-    fn parse(text: &str) -> Result<Self, Fault> {
-        if text == "*" {
-            return Ok(HostPattern(text.to_owned()));
-        }
-        let (star, name) = text.strip_prefix("*.").map_or(("", text), |name| ("*.", name));
-        let host =
-            url::Host::parse(name.trim_end_matches('.')).ok().filter(|_| !name.contains('*')).ok_or_else(|| {
-                Fault::new(
-                    format!("{} is not a host name", quoted(text)),
-                    "write news.example or \"*.news.example\", with no scheme, port or path",
-                )
-            })?;
-        Ok(HostPattern(format!("{star}{host}")))
-    }
-}
-
 /// A web origin as browsers write it in `Origin`, or `*`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct WebOrigin(pub String);
@@ -189,14 +118,6 @@ impl UpgradeProtocol {
 }
 
 scalar!(UpgradeProtocol, UpgradeProtocol::parse);
-scalar!(Method, Method::parse);
-scalar!(HostPattern, HostPattern::parse);
-scalar!(Extension, |text| match text.trim_start_matches(['*', '.']) {
-    name if name.is_empty() || name.contains(['/', '*', ',', ' ']) => {
-        Err(Fault::new(format!("{} is not a file extension", quoted(text)), "write them like [jpg, css]"))
-    }
-    name => Ok(Extension(format!(".{}", name.to_lowercase()))),
-});
 scalar!(WebOrigin, |text| match url::Url::parse(text) {
     _ if text == "*" => Ok(WebOrigin(text.to_owned())),
     Ok(url) if url.origin().is_tuple() && url.path() == "/" && !text.contains('*') =>

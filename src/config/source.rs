@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 
 /// The largest file that is read, be it the configuration or one that it names.
-pub const MAX_FILE_BYTES: u64 = 8 << 20;
+pub const MAX_FILE_BYTES: u64 = 32 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read {}: {cause}", path.display())]

@@ -136,7 +136,17 @@ impl<T, K> Named<T, K> {
     }
 }
 
+impl<T, K> Default for Named<T, K> {
+    fn default() -> Self {
+        Named(Vec::new())
+    }
+}
+
 impl<T> Named<T> {
+    pub fn get(&self, name: &str) -> Option<&T> {
+        self.iter().find(|(own, _)| own.as_str() == name).map(|(_, value)| value)
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|(name, _)| name.as_str())
     }
@@ -159,7 +169,7 @@ impl<T: Value, K: Value> Value for Named<T, K> {
     }
 
     fn absent() -> Option<Self> {
-        Some(Named(Vec::new()))
+        Some(Named::default())
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use granit_parser::{Event, Parser, ScalarStyle, ScanError};
+use serde_json::Value as Json;
 
 use super::diagnostic::{Fault, Span};
 
@@ -31,6 +32,16 @@ pub enum Kind {
 impl Node {
     pub fn is_null(&self) -> bool {
         matches!(self.kind, Kind::Null)
+    }
+
+    pub fn to_json(&self) -> Json {
+        let key = |key: &Node| key.to_json().as_str().unwrap_or_default().to_owned();
+        match &self.kind {
+            Kind::Null => Json::Null,
+            Kind::Scalar(text) => Json::from(&**text),
+            Kind::List(items) => items.iter().map(Node::to_json).collect(),
+            Kind::Map(pairs) => pairs.iter().map(|(name, value)| (key(name), value.to_json())).collect(),
+        }
     }
 
     pub fn describe(&self) -> &'static str {

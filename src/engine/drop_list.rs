@@ -126,7 +126,7 @@ fn due(engine: &Engine, policy: &Policy, peer: IpAddr, now: Micros) -> Option<(I
         Some(Listed::Allow) => None,
         Some(Listed::Deny) => Some((net, Micros::MAX)),
         None => {
-            let counts = |ban: &super::Ban| ban.client.contains(&net) && (!ban.is_automatic() || policy.bans.enabled);
+            let counts = |ban: &super::Ban| ban.client.contains(&net) && ban.counts(&policy.bans);
             Some((net, engine.bans.covering(peer, now, counts)?))
         }
     };

@@ -10,16 +10,18 @@ mod digest;
 mod drop_list;
 mod identity;
 mod limit;
+mod matching;
 mod meter;
 mod policy;
 mod request;
-mod routing;
+mod rules;
 pub mod shield;
 mod table;
 #[cfg(test)]
 pub mod tests;
 mod time;
 mod verdict;
+mod who;
 
 use std::net::IpAddr;
 
@@ -28,14 +30,16 @@ pub use ban::{Ban, Bans, Tally};
 pub use bot::{BotStatus, Crawlers, lies_under};
 pub use digest::{Digest, sha256};
 pub use drop_list::DropList;
-pub use identity::{Listed, Source, forwarded_parameter, network_label, network_of, parse_node, subnet};
+pub use identity::{KeyHolder, Listed, Source, forwarded_parameter, network_label, network_of, parse_node, subnet};
 pub use limit::{Balance, Key, Mode, Progress, RedisCharge, RedisReply, RedisState};
 pub use meter::{Meter, Quota, Reading};
-pub use policy::{Identity, Policy, TierQuota};
+pub use policy::{Policy, TierQuota};
 pub use request::Request;
+pub use rules::{Circumstances, Ending, Fingerprint, Rule, RuleSet, Ruling};
 pub use table::{Entry, Table};
 pub use time::{Micros, SECOND, micros, seconds_up, timestamp};
-pub use verdict::{Decision, Layer, LimitRef, Verdict};
+pub use verdict::{Cause, Decision, Layer, LimitRef, Verdict};
+pub use who::Identity;
 
 use crate::config::Config;
 
@@ -66,14 +70,14 @@ impl Engine {
     /// the slot under which to record its answer.
     pub fn recall_bot(&self, policy: &Policy, who: &mut Identity, now: Micros) -> Option<u64> {
         let (index, status) = who.bot.as_mut().filter(|(_, status)| *status == BotStatus::Unknown)?;
-        let crawler = &policy.crawlers.all[*index];
+        let crawler = Some(&policy.crawlers.all[*index]).filter(|crawler| !crawler.domains.is_empty())?;
         let slot = self.hasher.hash_one((&crawler.name, &crawler.domains, who.address));
         let (known, ask) = self.verdicts.get(slot, now);
         *status = known;
         ask.then_some(slot)
     }
 
-    /// Access lists, then bans, then limits. Pass the final verdict to `conclude`.
+    /// Access lists, then bans, then what the rules said, then limits. Pass the final verdict to `conclude`.
     pub fn decide(
         &self,
         policy: &Policy,
@@ -82,22 +86,52 @@ impl Engine {
         reach: RedisState,
         now: Micros,
     ) -> Progress {
-        match who.listed {
-            Some(Listed::Deny) => return Progress::Done(Verdict::new(Decision::Denied)),
-            Some(Listed::Allow) => return Progress::Done(Verdict::new(Decision::Allowed)),
-            None => {}
+        if who.listed == Some(Listed::Deny) {
+            return Progress::Done(Verdict::new(Decision::Denied));
         }
         let robots = *request.path == *b"/robots.txt" && request.is_read();
-        let counts = |ban: &Ban| !ban.is_automatic() || (bannable(policy, who) && !robots);
-        if let Some(until) = self.bans.covering(who.address, now, counts) {
+        let counts = |ban: &Ban| ban.counts(&policy.bans) && (!ban.is_automatic() || (who.is_its_address() && !robots));
+        if who.listed.is_none()
+            && let Some(until) = self.bans.covering(who.address, now, counts)
+        {
             return Progress::Done(Verdict { retry_at: until, ..Verdict::new(Decision::Banned) });
         }
-        self.limits.spend(policy, request, who, reach, now)
+        Progress::Done(match who.ending() {
+            Some(Ending::Ban(length)) if who.can_be_trapped(request) => {
+                Verdict::caused(Decision::Banned, Cause::Rule, now + length)
+            }
+            Some(Ending::Deny | Ending::Ban(_)) => Verdict::caused(Decision::Denied, Cause::Rule, 0),
+            Some(Ending::Challenge) => Verdict::caused(Decision::Challenged, Cause::Rule, 0),
+            _ if who.listed.is_some() => Verdict::new(Decision::Allowed),
+            _ => return self.limits.spend(policy, request, who, reach, now),
+        })
     }
 
     /// Counts a verdict toward the client's streak, and returns the ban that it earns. The verdict's
-    /// `retry_at` then covers that ban.
+    /// `retry_at` then covers that ban. Only now does a missing key or a newcomers' budget change its decision.
     pub fn conclude(&self, policy: &Policy, who: &Identity, verdict: &mut Verdict, now: Micros) -> Option<Ban> {
+        let ban = match (who.ruling.as_ref().and_then(|ruling| ruling.ended_by()), verdict.decision, verdict.cause) {
+            (Some(rule), Decision::Banned, Some(Cause::Rule)) => {
+                let length = verdict.retry_at.saturating_sub(now);
+                self.bans.impose(who.client, rule.name.as_str(), length, &policy.bans, now)
+            }
+            _ => self.count_toward_ban(policy, who, verdict, now),
+        };
+        let enforced =
+            || verdict.refusals.iter().map(|(limit, _)| &policy.limits[*limit]).filter(|limit| !limit.dry_run);
+        match verdict.decision {
+            Decision::Allowed if policy.lacks_key(who) => {
+                (verdict.decision, verdict.cause, verdict.hold) = (Decision::Denied, Some(Cause::NoKey), 0);
+            }
+            Decision::Limited if who.is_newcomer && enforced().all(|limit| limit.is_for_newcomers) => {
+                (verdict.decision, verdict.cause) = (Decision::Challenged, Some(Cause::Newcomers));
+            }
+            _ => {}
+        }
+        ban
+    }
+
+    fn count_toward_ban(&self, policy: &Policy, who: &Identity, verdict: &mut Verdict, now: Micros) -> Option<Ban> {
         if who.listed.is_some() || !bannable(policy, who) {
             return None;
         }
@@ -113,7 +147,7 @@ impl Engine {
             .iter()
             .map(|(limit, _)| &policy.limits[*limit])
             .find(|limit| limit.bans && !limit.dry_run)?;
-        let first_step_only = matches!(who.bot, Some((_, BotStatus::Unknown)));
+        let first_step_only = who.has_open_claim();
         let violation = ban::Violation { at: now, limit: limit.name.0.clone(), first_step_only };
         let ends = now + seconds_up(verdict.retry_at.saturating_sub(now)).max(1) * SECOND;
         let earned =
@@ -139,7 +173,7 @@ impl Engine {
 
     /// Whether a peer that speaks for itself is banned, before anything is known of its request.
     pub fn is_peer_banned(&self, policy: &Policy, peer: IpAddr, now: Micros) -> bool {
-        self.bans.covering(peer, now, |ban| !ban.is_automatic() || policy.bans.enabled).is_some()
+        self.bans.covering(peer, now, |ban| ban.counts(&policy.bans)).is_some()
     }
 
     /// Of its API key, or else of its address.
@@ -152,7 +186,7 @@ impl Engine {
     }
 }
 
-/// Whether automatic bans can fall on this request's sender and stop it.
+/// Whether violations can earn this request's sender a ban.
 pub fn bannable(policy: &Policy, who: &Identity) -> bool {
-    policy.bans.enabled && who.key.is_none() && !who.is_verified_bot() && who.source != Source::SilentProxy
+    policy.bans.enabled && who.is_its_address()
 }

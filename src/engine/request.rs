@@ -66,6 +66,11 @@ impl<'a> Request<'a> {
         matches!(self.method, "GET" | "HEAD")
     }
 
+    /// Permanent, and such that a browser repeats a POST as one.
+    pub fn redirect_status(&self) -> u16 {
+        if self.is_read() { 301 } else { 308 }
+    }
+
     pub fn header(&self, name: &str) -> Option<&'a [u8]> {
         self.header_lines(name).next()
     }

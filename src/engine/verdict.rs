@@ -27,6 +27,16 @@ pub enum Layer {
     Global,
 }
 
+/// Why a request was turned away, where its decision and its limit do not say.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    Rule,
+    /// A rule would turn it away unless it is the crawler that it claims to be, which cannot be checked now.
+    OpenClaim,
+    NoKey,
+    Newcomers,
+}
+
 /// One limit at one of its sizes, by their indexes in the policy.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LimitRef {
@@ -47,6 +57,7 @@ impl LimitRef {
 #[derive(Clone, Debug)]
 pub struct Verdict {
     pub decision: Decision,
+    pub cause: Option<Cause>,
     /// The limit for the headers: the one nearest to refusing, or the refusal with the longest wait.
     pub tightest: Option<(LimitRef, Reading)>,
     /// On a refusal, when the client may come back.
@@ -61,7 +72,12 @@ pub struct Verdict {
 
 impl Verdict {
     pub fn new(decision: Decision) -> Self {
-        Verdict { decision, tightest: None, retry_at: 0, hold: 0, refusals: SmallVec::new(), reservations: Vec::new() }
+        let (cause, tightest, refusals, reservations) = Default::default();
+        Verdict { decision, cause, tightest, retry_at: 0, hold: 0, refusals, reservations }
+    }
+
+    pub fn caused(decision: Decision, cause: Cause, retry_at: Micros) -> Self {
+        Verdict { cause: Some(cause), retry_at, ..Verdict::new(decision) }
     }
 
     /// The limit that refused the request.

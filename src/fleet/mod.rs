@@ -11,6 +11,7 @@ mod keys;
 mod link;
 mod publish;
 mod purges;
+mod rules;
 mod script;
 mod shield;
 #[cfg(test)]
@@ -27,6 +28,7 @@ use tokio::sync::{Notify, mpsc, watch};
 use self::batcher::Batch;
 use self::link::{Dialer, Link, Lua};
 pub use self::publish::Notice;
+pub use self::rules::Revision;
 use crate::clock::Clock;
 use crate::config::Redis;
 use crate::engine::{Ban, Engine, RedisCharge, RedisState, Tally};

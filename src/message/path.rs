@@ -34,23 +34,32 @@ pub fn folded_path(target: &[u8]) -> Option<&[u8]> {
     }
 }
 
-/// The first half of folding: decodes, lowers the case, and drops `;params` and empty segments.
-/// A backslash is a slash, as it is to IIS and to URL parsers that follow browsers.
+/// The first half of folding: `decoded`, in lower case.
 pub fn unescaped(path: &[u8]) -> Cow<'_, [u8]> {
     if folded_path(path).is_some_and(|folded| folded.len() == path.len()) {
         return Cow::Borrowed(path);
     }
     let decoded: Cow<'_, [u8]> = percent_decode(path).into();
-    let lower = String::from_utf8_lossy(&decoded).to_lowercase();
-    let mut out = Vec::with_capacity(lower.len());
-    for segment in lower.split(['/', '\\']).filter_map(|segment| segment.split(';').next()).filter(|s| !s.is_empty()) {
+    Cow::Owned(without_filler(String::from_utf8_lossy(&decoded).to_lowercase().as_bytes()))
+}
+
+/// Decodes, and drops `;params` and empty segments.
+pub fn decoded(path: &[u8]) -> Vec<u8> {
+    without_filler(&Cow::from(percent_decode(path)))
+}
+
+/// A backslash is a slash, as it is to IIS and to URL parsers that follow browsers.
+fn without_filler(path: &[u8]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(path.len() + 1);
+    let segments = path.split(|b| matches!(b, b'/' | b'\\')).filter_map(|segment| segment.split(|b| *b == b';').next());
+    for segment in segments.filter(|segment| !segment.is_empty()) {
         out.push(b'/');
-        out.extend_from_slice(segment.as_bytes());
+        out.extend_from_slice(segment);
     }
     if out.is_empty() {
         out.push(b'/');
     }
-    Cow::Owned(out)
+    out
 }
 
 /// The second half of folding: `resolve_dots`, with no slash left at the end.

@@ -49,13 +49,11 @@ impl BanManager {
     /// An automatic ban that this node has just issued.
     pub(super) fn announce(&self, ban: Ban) {
         let length = Duration::from_secs(seconds_up(ban.until.saturating_sub(self.services.clock.now())));
-        tracing::info!(
-            "banned {} for {} (step {}, limit {})",
-            network_label(ban.client),
-            humantime::format_duration(length),
-            ban.step,
-            ban.reason
-        );
+        let cause = match ban.rule() {
+            Some(rule) => format!("rule {rule}"),
+            None => format!("step {}, limit {}", ban.step, ban.reason),
+        };
+        tracing::info!("banned {} for {} ({cause})", network_label(ban.client), humantime::format_duration(length));
         self.services.metrics.bans.with_label_values(&[ban.step.to_string()]).inc();
         self.spread(ban);
     }

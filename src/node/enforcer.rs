@@ -6,7 +6,7 @@ use super::bans::BanManager;
 use super::crawlers::{CrawlerVerifier, OpenClaim};
 use super::services::Services;
 use super::snapshot::ConfigSnapshot;
-use crate::engine::{BotStatus, Decision, Identity, Micros, Progress, Request, Source, Verdict};
+use crate::engine::{Decision, Identity, Listed, Micros, Progress, Request, Source, Verdict};
 
 pub struct Enforcer {
     services: Services,
@@ -19,19 +19,41 @@ impl Enforcer {
         Enforcer { crawlers: CrawlerVerifier::new(services.clone()), services, bans }
     }
 
-    /// Applies the access lists, the bans and the limits. Most verdicts need no wait for Redis or DNS.
+    /// Fills in what is known of a crawler's claim, and returns the claim if DNS has yet to speak on it.
+    pub fn recall_claim(&self, snapshot: &Arc<ConfigSnapshot>, who: &mut Identity, now: Micros) -> Option<OpenClaim> {
+        let matters = |listed| listed == Listed::Allow && snapshot.policy.reads_verdict();
+        if who.bot.is_some() && who.listed.is_none_or(matters) {
+            self.crawlers.recall(snapshot, who, now)
+        } else {
+            None
+        }
+    }
+
+    /// Waits for DNS, and fills in its answer.
+    pub async fn settle_claim(
+        &self,
+        claim: OpenClaim,
+        snapshot: &Arc<ConfigSnapshot>,
+        who: &mut Identity,
+        now: Micros,
+    ) {
+        if let Some(found) = Box::pin(self.crawlers.wait(claim, snapshot, who, now)).await {
+            who.bot = who.bot.map(|(crawler, _)| (crawler, found));
+        }
+    }
+
+    /// Applies the access lists, the bans, the ruling and the limits. Most verdicts need no wait for Redis or DNS.
     pub async fn decide(
         &self,
         snapshot: &Arc<ConfigSnapshot>,
         request: &Request<'_>,
         who: &mut Identity,
+        claim: Option<OpenClaim>,
         now: Micros,
     ) -> Verdict {
         if who.source == Source::SilentProxy {
             self.services.metrics.client_ip_fallbacks.inc();
         }
-        let claim =
-            if who.listed.is_none() && who.bot.is_some() { self.crawlers.recall(snapshot, who, now) } else { None };
         match self.services.engine.decide(&snapshot.policy, request, who, self.services.redis_state(), now) {
             Progress::Done(mut verdict) if claim.is_none() => {
                 self.conclude(snapshot, who, &mut verdict, now);
@@ -57,11 +79,10 @@ impl Enforcer {
         if let Some(claim) = claim
             && matches!(verdict.decision, Decision::Limited | Decision::Banned)
             && !who.is_verified_bot()
-            && let Some(found) = Box::pin(self.crawlers.wait(claim, snapshot, who, now)).await
         {
-            who.bot = who.bot.map(|(crawler, _)| (crawler, found));
+            self.settle_claim(claim, snapshot, who, now).await;
             now = self.services.clock.now();
-            if found == BotStatus::Verified {
+            if who.is_verified_bot() {
                 let progress =
                     self.services.engine.decide(&snapshot.policy, request, who, self.services.redis_state(), now);
                 verdict = self.carry_out(progress, snapshot, &mut now).await;

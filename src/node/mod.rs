@@ -5,8 +5,11 @@ mod bans;
 mod budget;
 mod certificates;
 mod crawlers;
+mod downloads;
+mod emergency;
 mod enforcer;
 mod events;
+mod files;
 mod kernel_bans;
 mod key_use;
 mod purge;
@@ -27,8 +30,13 @@ use tokio::sync::mpsc;
 
 use self::bans::BanManager;
 pub use self::budget::{BudgetState, OriginBudget, Permit, PermitHandle};
+pub use self::crawlers::OpenClaim;
+use self::downloads::Downloads;
+use self::emergency::EmergencyRules;
+pub use self::emergency::{AddError, Spread};
 use self::enforcer::Enforcer;
 use self::events::EventHandler;
+use self::files::FileWatcher;
 use self::kernel_bans::KernelBans;
 use self::purge::Purger;
 use self::quotas::QuotaReader;
@@ -47,6 +55,7 @@ use crate::engine::{Engine, Policy, RedisState};
 use crate::fleet::Fleet;
 use crate::state::StateError;
 use crate::state::journal::Journal;
+use crate::state::rules::RuleBook;
 use crate::state::secrets::Secrets;
 use crate::state::shield::ShieldState;
 use crate::telemetry::{Metrics, OpenError, Recent, TopClients};
@@ -69,6 +78,15 @@ pub enum StartError {
     Cache(#[from] SetupError),
 }
 
+/// What the process that this one replaces has handed over.
+#[derive(Default)]
+pub struct Inherited {
+    /// As a journal.
+    pub bans: Vec<u8>,
+    pub shield: Option<ShieldState>,
+    pub rules: Option<RuleBook>,
+}
+
 /// The parts of a node, put together. Each has one job, and a file of its own.
 pub struct Node {
     pub clock: Clock,
@@ -81,6 +99,9 @@ pub struct Node {
     pub shield_keeper: Arc<ShieldKeeper>,
     pub enforcer: Enforcer,
     pub bans: Arc<BanManager>,
+    pub emergency_rules: Arc<EmergencyRules>,
+    pub downloads: Arc<Downloads>,
+    pub files: Arc<FileWatcher>,
     pub kernel_bans: KernelBans,
     pub quotas: QuotaReader,
     pub purger: Purger,
@@ -92,25 +113,25 @@ pub struct Node {
 }
 
 impl Node {
-    /// Call it on the control runtime. `inherited` is the journal of the process that this one replaces, and
-    /// `learned` what its shield knew.
+    /// Call it on the control runtime.
     pub async fn start(
         config: Config,
         config_path: Option<PathBuf>,
-        inherited: &[u8],
-        learned: Option<ShieldState>,
+        Inherited { bans, shield: learned, rules }: Inherited,
         metrics: Arc<Metrics>,
         resources: Resources,
     ) -> Result<Arc<Self>, StartError> {
         let clock = Clock::start();
         let engine = Arc::new(Engine::new(&config, config.redis.is_some()));
-        crate::state::journal::read(inherited, &engine.bans, clock.now()).map_err(StartError::Handover)?;
+        crate::state::journal::read(&bans[..], &engine.bans, clock.now()).map_err(StartError::Handover)?;
         let journal =
             config.state_dir.as_ref().map(|folder| Journal::open(folder, engine.clone(), clock)).transpose()?;
         let certificates = certificates::load(&config)?
             .into_iter()
             .map(|(address, loaded)| (address, Certificates::new(loaded)))
             .collect();
+        let (downloads, files) = (Downloads::new(&config), Arc::new(FileWatcher::default()));
+        downloads.fill(&config);
         let snapshot = ConfigSnapshot::build(config.clone(), Policy::new(&config), None, &metrics, clock).await?;
         let secrets = match (&config.state_dir, learned.as_ref().and_then(|learned| learned.secrets.clone())) {
             (Some(folder), _) => Secrets::open(folder)?,
@@ -145,6 +166,9 @@ impl Node {
         let mode = shield_keeper::restore(&services, &shield, learned);
         let shield_controller = ShieldController::start(services.clone(), shield.clone(), secrets, mode).await;
         let shield_keeper = ShieldKeeper::start(services.clone(), shield.clone(), shield_controller.clone());
+        let emergency_rules = EmergencyRules::start(services.clone(), shield_controller.clone(), rules).await;
+        tokio::spawn(downloads.clone().keep_fresh(services.clone()));
+        tokio::spawn(files.clone().keep_watching(services.clone()));
         let bans = Arc::new(BanManager::new(services.clone(), journal));
         let purger = Purger { services: services.clone(), cache };
         let events = EventHandler {
@@ -159,9 +183,11 @@ impl Node {
         let reloader = Reloader {
             services: services.clone(),
             shield_controller: shield_controller.clone(),
+            emergency_rules: emergency_rules.clone(),
+            downloads: downloads.clone(),
             one_at_a_time: Default::default(),
             config_path,
-            started_with: config,
+            started_with: config.without_data(),
             certificates,
         };
         for (_, certificates) in &reloader.certificates {
@@ -185,6 +211,9 @@ impl Node {
             shield_controller,
             shield_keeper,
             bans,
+            emergency_rules,
+            downloads,
+            files,
             purger,
             reloader,
             services,

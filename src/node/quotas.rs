@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::services::Services;
 use super::snapshot::ConfigSnapshot;
 use crate::config::{KeyPart, Rate};
-use crate::engine::{Identity, Micros, RedisState, SECOND, Source, seconds_up};
+use crate::engine::{Identity, Micros, RedisState, SECOND, seconds_up};
 
 /// A key's holder sets off at most one look at Redis in this time.
 const HOLDER_ASKS_EVERY: Micros = SECOND / 20;
@@ -43,7 +43,7 @@ pub struct QuotaReader {
 impl QuotaReader {
     /// An anonymous client's quotas in every limit that needs no more than its address.
     pub async fn of_address(&self, snapshot: &ConfigSnapshot, address: IpAddr) -> Vec<QuotaEntry> {
-        self.quotas(snapshot, &identity(snapshot, address, None), |part| !part.client_chooses(), true).await
+        self.quotas(snapshot, &snapshot.policy.anonymous(address), |part| !part.client_chooses(), true).await
     }
 
     /// A key's use and its own quotas. `by_holder` bounds what the asking can cost Redis.
@@ -55,7 +55,7 @@ impl QuotaReader {
                 .next_look
                 .fetch_update(Relaxed, Relaxed, |next| (next < now + SECOND).then(|| next.max(now) + HOLDER_ASKS_EVERY))
                 .is_ok();
-        let who = identity(snapshot, Ipv4Addr::UNSPECIFIED.into(), Some(key));
+        let who = Identity { key: Some(key), ..snapshot.policy.anonymous(Ipv4Addr::UNSPECIFIED.into()) };
         KeyEntry {
             name: holder.name.to_string(),
             tier: holder.tier.as_ref().map(ToString::to_string),
@@ -99,18 +99,5 @@ impl QuotaReader {
             }
         };
         balances.into_iter().map(entry).collect()
-    }
-}
-
-fn identity(snapshot: &ConfigSnapshot, address: IpAddr, key: Option<usize>) -> Identity {
-    let clients = &snapshot.policy.clients;
-    Identity {
-        address,
-        client: clients.group(address),
-        source: Source::Peer,
-        listed: clients.listed(address),
-        key,
-        bot: None,
-        routes: Default::default(),
     }
 }

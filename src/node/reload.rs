@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::certificates;
+use super::downloads::Downloads;
+use super::emergency::EmergencyRules;
 use super::services::Services;
 use super::shield::ShieldController;
 use super::snapshot::ConfigSnapshot;
@@ -22,6 +24,8 @@ pub struct Reloaded {
 pub struct Reloader {
     pub(super) services: Services,
     pub(super) shield_controller: Arc<ShieldController>,
+    pub(super) emergency_rules: Arc<EmergencyRules>,
+    pub(super) downloads: Arc<Downloads>,
     pub(super) one_at_a_time: tokio::sync::Mutex<()>,
     /// `None` for the built-in policy.
     pub config_path: Option<PathBuf>,
@@ -59,9 +63,11 @@ impl Reloader {
             .clone()
             .ok_or_else(|| Report::of("this node runs the built-in policy, so it has no file to reload"))?;
         // Off the control thread, which must keep reading Redis while a large file is compiled.
+        let downloads = self.downloads.clone();
         let compile = move || {
             let Loaded { config, warnings } = config::load(&path)?;
             let certificates = certificates::load(&config).map_err(Report::of)?;
+            downloads.fill(&config);
             Ok((Policy::new(&config), certificates, config, warnings))
         };
         let (policy, certificates, config, warnings) =
@@ -81,7 +87,7 @@ impl Reloader {
             }
         }
         self.shield_controller.apply_settings(&snapshot);
-        self.services.config.store(snapshot.clone());
+        self.emergency_rules.swap_in(snapshot.clone()).await;
         if snapshot.config.shield.mode != old.config.shield.mode {
             self.shield_controller.set_mode(snapshot.config.shield.mode).await;
         }

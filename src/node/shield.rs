@@ -66,12 +66,17 @@ impl ShieldController {
         ShieldMode::VARIANTS[usize::from(self.mode.load(Relaxed))]
     }
 
+    /// Rules and newcomers' budgets use the shield's cookies and challenges whatever its mode.
+    pub fn signs_cookies(&self, snapshot: &ConfigSnapshot) -> bool {
+        self.mode() != ShieldMode::Disabled || snapshot.policy.sets_challenges()
+    }
+
     pub(super) fn secrets(&self) -> Secrets {
         self.secrets.lock().clone()
     }
 
     pub(super) fn has_been_on(&self) -> bool {
-        self.has_been_on.load(Relaxed)
+        self.has_been_on.load(Relaxed) || self.services.snapshot().policy.has_newcomer_budgets
     }
 
     /// Returns when the mode has changed.
@@ -143,7 +148,8 @@ impl ShieldController {
     }
 
     pub(super) async fn agree_on_secrets(&self) {
-        let needed = self.mode() != ShieldMode::Disabled && self.services.snapshot().config.shield.secrets.is_empty();
+        let snapshot = self.services.snapshot();
+        let needed = self.signs_cookies(&snapshot) && snapshot.config.shield.secrets.is_empty();
         let (Some(fleet), own) = (self.services.fleet.as_ref().filter(|_| needed), self.secrets.lock().clone()) else {
             return;
         };

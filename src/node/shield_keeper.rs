@@ -95,7 +95,7 @@ impl ShieldKeeper {
 
     /// `sent` is on this node's clock.
     pub(super) fn hear(&self, node: u64, report: &Report, sent: Micros) {
-        if self.controller.mode() == ShieldMode::Disabled {
+        if !self.controller.signs_cookies(&self.services.snapshot()) {
             return;
         }
         self.shield.hear(node, report, sent, self.services.clock.now());
@@ -133,7 +133,7 @@ impl ShieldKeeper {
                 );
             }
             report.routes.truncate(MAX_ROUTES);
-            if self.controller.mode() != ShieldMode::Disabled && !report.is_empty() {
+            if self.controller.signs_cookies(&snapshot) && !report.is_empty() {
                 fleet.share_report(&report).await;
             }
             tokio::time::sleep(Duration::from_micros(REPORT_EVERY)).await;

@@ -68,6 +68,9 @@ impl ConfigSnapshot {
                 metrics.bot_verifications.with_label_values(&[crawler.name.as_str(), status.into_str()]);
             }
         }
+        for rule in &policy.rules.all {
+            metrics.rule_matches.with_label_values(&[rule.name.as_str()]);
+        }
         for step in 1..=config.bans.durations.len() {
             metrics.bans.with_label_values(&[step.to_string()]);
         }
@@ -141,6 +144,15 @@ impl ConfigSnapshot {
     pub(super) fn budget_of_route(&self, upstream: &str, number: u64) -> Option<&Arc<OriginBudget>> {
         let routes = (0..self.route_pools.len()).filter(|route| self.pool(*route).name.as_str() == upstream);
         routes.map(|route| self.budget(route, b"")).find(|(_, target)| target.route == number).map(|(budget, _)| budget)
+    }
+
+    /// For a list that has just changed.
+    pub(super) fn warn_of_covered_proxy(&self, list: &str) {
+        let name = self.config.block_lists().find(|name| name.as_str() == list);
+        let networks = name.map(|name| self.config.networks_of(std::slice::from_ref(name)));
+        if let Some(proxy) = networks.and_then(|networks| self.config.proxy_within(&networks)) {
+            tracing::warn!("the list {list} covers the trusted proxy {proxy}, which is let in all the same");
+        }
     }
 
     pub fn route_metrics(&self, route: Option<usize>) -> &RouteMetrics {

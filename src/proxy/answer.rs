@@ -3,6 +3,9 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue};
+
 use crate::cache::Object;
 
 /// A step either passes the request on, with what it found, or answers it.
@@ -25,9 +28,17 @@ pub enum Answer {
         status: u16,
         json: String,
     },
+    /// As the operator wrote it.
+    Written(Box<Written>),
     /// Leave to send the request that a CORS preflight asks about.
     Preflight,
     Stored(Arc<Object>),
     /// The client has gone or is dropped, or its response has broken off.
     Nothing,
+}
+
+pub struct Written {
+    pub status: u16,
+    pub fields: Vec<(HeaderName, HeaderValue)>,
+    pub body: Bytes,
 }

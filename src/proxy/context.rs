@@ -7,7 +7,7 @@ use crate::cache::CacheOutcome;
 use crate::config::Route;
 use crate::downstream::{ConnectionInfo, Holder, RequestHead};
 use crate::engine::shield::{Kind, Standing, Visitor};
-use crate::engine::{Decision, Identity, Listed, Micros, Request, SECOND, Source, Verdict};
+use crate::engine::{Decision, Identity, KeyHolder, Listed, Micros, Request, SECOND, Source, Verdict};
 use crate::node::{ConfigSnapshot, Node};
 
 pub struct RequestContext<'a> {
@@ -130,6 +130,12 @@ impl<'a> RequestContext<'a> {
 
     pub fn route(&self) -> Option<&'a Route> {
         self.facts.who.route().map(|route| self.facts.snapshot.route(route))
+    }
+
+    /// The holder of its key, if it is on a route with `require_key` under any reading of its path.
+    pub fn required_key(&self) -> Option<&'a KeyHolder> {
+        let (policy, who) = (&self.facts.snapshot.policy, &self.facts.who);
+        policy.holder(who).filter(|_| who.routes.iter().any(|route| policy.routes[*route].requires_key))
     }
 
     pub fn verdict(&self) -> &Verdict {

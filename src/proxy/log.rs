@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use smallvec::SmallVec;
 
 use super::context::RequestContext;
-use crate::engine::{Decision, Micros, timestamp};
+use crate::engine::{Decision, Ending, Micros, timestamp};
 use crate::telemetry::{Record, Refusal, RequestFields, summary};
 
 /// Logged when the connection ended before an answer began, as nginx does.
@@ -54,7 +54,11 @@ pub fn count_decision(ctx: &mut RequestContext<'_>) {
     if let Some(key) = who.key.filter(|_| who.route().is_some()) {
         snapshot.key_use[key].count(verdict.decision == Decision::Allowed);
     }
-    if verdict.decision != Decision::Allowed {
+    for rule in who.ruling.iter().flat_map(|ruling| &ruling.matched) {
+        ctx.node().metrics.rule_matches.with_label_values(&[rule.name.as_str()]).inc();
+    }
+    if verdict.decision != Decision::Allowed || matches!(who.ending(), Some(Ending::Respond(it)) if it.status.0 >= 400)
+    {
         let refused = verdict
             .tightest
             .and_then(|(tightest, _)| verdict.refusals.iter().find(|(limit, _)| *limit == tightest.limit));
@@ -64,6 +68,9 @@ pub fn count_decision(ctx: &mut RequestContext<'_>) {
             address: who.address,
             summary: summary(ctx.request()),
             decision: verdict.decision,
+            cause: verdict.cause,
+            geo: who.geo,
+            rule: who.ruling.as_ref().and_then(|ruling| ruling.foremost()).cloned(),
             route: who.route().map(|route| policy.routes[route].name.clone()),
             limit: refused.map(|(limit, layer)| (policy.limits[*limit].name.clone(), *layer)),
             api_key: policy.holder(who).map(|holder| holder.name.clone()),
@@ -83,15 +90,19 @@ fn write_line(ctx: &RequestContext<'_>, duration: Micros) {
     let Some(log) = &ctx.snapshot().access_log else { return };
     let (policy, who, verdict, outcome) = (&ctx.snapshot().policy, ctx.who(), ctx.verdict(), ctx.outcome());
     let refusals = verdict.refusals.iter().map(|(limit, _)| &policy.limits[*limit]);
+    let dry_limits = refusals.filter(|limit| limit.dry_run).map(|limit| limit.name.as_str());
+    let dry_rules = who.ruling.iter().flat_map(|ruling| &ruling.matched).filter(|rule| rule.dry_run);
     log.write(&Record {
         time: timestamp(ctx.started() - ctx.started() % 1000),
         request_id: ctx.id().as_str(),
         client: who.address,
+        geo: who.geo,
         request: RequestFields::new(ctx.request()),
         route: who.route().map(|route| policy.routes[route].name.as_str()),
         decision: verdict.decision.into_str(),
         limit: verdict.refused_by(policy).map(|limit| limit.name.as_str()),
-        dry_run: refusals.filter(|limit| limit.dry_run).map(|limit| limit.name.as_str()).collect(),
+        rule: who.ruling.as_ref().and_then(|ruling| ruling.foremost()).map(|name| name.as_str()),
+        dry_run: dry_rules.map(|rule| rule.name.as_str()).chain(dry_limits).collect(),
         api_key: policy.holder(who).map(|holder| holder.name.as_str()),
         bot: who.bot.filter(|_| who.is_verified_bot()).map(|(crawler, _)| policy.crawlers.all[crawler].name.as_str()),
         shield: ctx.standing().map(|standing| standing.rank.class.into_str()),

@@ -11,7 +11,7 @@ use super::log::LogOnDrop;
 use super::origin::{self, Origins};
 use super::response;
 use super::semaphore::Semaphores;
-use super::steps::{admission, cache, identify, limits, route, shield};
+use super::steps::{admission, cache, identify, limits, route, rules, shield};
 use crate::downstream::{Accounted, BadRequest, ConnectionInfo, Downstream, RequestHead, Turnstile};
 use crate::engine::Request;
 use crate::node::{ConfigSnapshot, Node};
@@ -45,8 +45,9 @@ impl Proxy {
             let pipeline = async {
                 // Each step passes the request on, or breaks off with its answer.
                 let steps = async {
+                    let claim = rules::apply(ctx).await?;
                     let destination = route::choose(ctx);
-                    limits::enforce(ctx, client, destination, &self.semaphores, &self.draining).await?;
+                    limits::enforce(ctx, client, destination, claim, &self.semaphores, &self.draining).await?;
                     let route = route::dispatch(ctx, client, destination).await?;
                     shield::observe(ctx);
                     let miss = cache::look_up(ctx, client, route, &self.origins).await?;

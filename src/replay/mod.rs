@@ -33,7 +33,7 @@ pub struct Options<'a> {
 pub fn replay(config: &Config, against: Option<&Config>, logs: Vec<Log>, options: &Options<'_>) -> Report {
     let (mut first, mut second) =
         (Run::new(config, options.trust_crawlers), against.map(|other| Run::new(other, options.trust_crawlers)));
-    let crawlers = Crawlers::new(&Bots::every_built_in());
+    let crawlers = Crawlers::new(Bots::every_built_in(), config);
     let claim = |agent: &[u8]| {
         crawlers
             .claim(|| Some(agent), Ipv4Addr::UNSPECIFIED.into())

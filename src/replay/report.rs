@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Serialize;
 use strum::VariantArray;
@@ -9,7 +10,7 @@ use strum::VariantArray;
 use super::input::Trouble;
 use super::run::{Client, Refused, Run};
 use crate::config::Rate;
-use crate::engine::{Decision, LimitRef, network_label};
+use crate::engine::{Decision, LimitRef, Rule, network_label};
 
 /// Lists of clients hold at most this many, the most refused first.
 const MAX_CLIENTS: usize = 1000;
@@ -38,7 +39,16 @@ pub struct Outcome {
     pub clients_refused: usize,
     pub clients_banned: usize,
     pub limits: Vec<LimitRow>,
+    pub rules: Vec<RuleRow>,
     pub refused: Vec<ClientRow>,
+}
+
+#[derive(Serialize)]
+pub struct RuleRow {
+    pub name: String,
+    pub dry_run: bool,
+    pub matches: u64,
+    pub clients: usize,
 }
 
 #[derive(Serialize)]
@@ -69,10 +79,13 @@ pub struct ClientRow {
     pub limited: u64,
     pub banned: u64,
     pub denied: u64,
+    pub challenged: u64,
     pub bans: u32,
     pub highest_step: u32,
     /// Refusals by each limit, dry runs included.
     pub limits: BTreeMap<String, u64>,
+    /// Refusals by each rule, dry runs included, and by `access.deny` and `require_key`.
+    pub rules: BTreeMap<String, u64>,
     pub claims_to_be: Option<String>,
 }
 
@@ -114,6 +127,11 @@ impl Run {
                 .map(|((limit, size), peaks)| self.size_row(LimitRef { limit: *limit, size: *size }, peaks))
                 .collect(),
         });
+        let rule_row = |rule: &Arc<Rule>| {
+            let (matches, clients) =
+                self.matches.get(&rule.name).map_or((0, 0), |(count, clients)| (*count, clients.len()));
+            RuleRow { name: rule.name.to_string(), dry_run: rule.dry_run, matches, clients }
+        };
         Outcome {
             decisions: Decision::VARIANTS
                 .iter()
@@ -125,6 +143,7 @@ impl Run {
             clients_refused: refused().filter(|refused| refused.turned_away() > 0).count(),
             clients_banned: refused().filter(|refused| refused.bans > 0).count(),
             limits: limits.collect(),
+            rules: self.policy.rules.all.iter().map(rule_row).collect(),
             refused: self.client_rows(|_, _| true),
         }
     }
@@ -173,6 +192,8 @@ impl Run {
             limited: refused.decisions[Decision::Limited as usize],
             banned: refused.decisions[Decision::Banned as usize],
             denied: refused.decisions[Decision::Denied as usize],
+            challenged: refused.decisions[Decision::Challenged as usize],
+            rules: refused.rules.clone(),
             bans: refused.bans,
             highest_step: refused.highest_step,
             limits: refused

@@ -1,6 +1,6 @@
 //! One policy's way through a log.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use ipnet::IpNet;
 use smallvec::SmallVec;
@@ -9,8 +9,8 @@ use strum::VariantArray;
 use super::line::{Field, Logged};
 use crate::config::{Algorithm, Config, Name};
 use crate::engine::{
-    BotStatus, Decision, Engine, Identity, LimitRef, Meter, Micros, Policy, Progress, Quota, RedisState, Request,
-    SECOND, Verdict,
+    BotStatus, Cause, Circumstances, Decision, Engine, Identity, LimitRef, Meter, Micros, Policy, Progress, Quota,
+    RedisState, Request, SECOND, Verdict,
 };
 use crate::message::Header;
 
@@ -33,6 +33,8 @@ pub struct Refused {
     pub decisions: [u64; Decision::VARIANTS.len()],
     /// By the limit's index.
     pub limits: SmallVec<[(usize, u64); 2]>,
+    /// By name, with `access.deny` and `require_key`.
+    pub rules: BTreeMap<String, u64>,
     pub bans: u32,
     pub highest_step: u32,
     pub crawler: Option<Name>,
@@ -61,6 +63,8 @@ pub struct Run {
     pub unrouted: u64,
     pub from_silent_proxies: u64,
     pub refusals: Vec<u64>,
+    /// By rule: its requests, and the hashes of their clients.
+    pub matches: HashMap<Name, (u64, HashSet<u64>)>,
     pub clients: HashMap<Client, Seen, ahash::RandomState>,
     pub needs: HashMap<u64, Need, ahash::RandomState>,
 }
@@ -81,6 +85,7 @@ impl Run {
             decisions: Default::default(),
             unrouted: 0,
             from_silent_proxies: 0,
+            matches: HashMap::new(),
             clients: HashMap::default(),
             needs: HashMap::default(),
             policy,
@@ -108,11 +113,6 @@ impl Run {
             return Decision::Allowed;
         };
         let mut who = self.policy.identify(&request);
-        if self.policy.asks_for_usage(&request) {
-            who.routes.clear();
-        } else {
-            self.unrouted += u64::from(who.route().is_none());
-        }
         who.key = str::from_utf8(logged.field(Field::ApiKey))
             .ok()
             .filter(|name| !name.is_empty())
@@ -121,6 +121,21 @@ impl Run {
         if let Some((_, status @ BotStatus::Unknown)) = &mut who.bot {
             let vouched_for = self.trust_crawlers || !logged.field(Field::Bot).is_empty();
             *status = if vouched_for { BotStatus::Verified } else { BotStatus::Failed };
+        }
+
+        self.policy.reroute(&request, &mut who);
+        // No log has the scheme. Taking it for HTTPS keeps a redirect to HTTPS from matching every line.
+        who.ruling = self.policy.ruling(&request, &who, Circumstances::unknown(true, now));
+        if self.policy.asks_for_usage(&request) || who.is_answered_by_rule() {
+            who.routes.clear();
+        } else {
+            self.unrouted += u64::from(who.route().is_none() && !who.is_refused_by_rule());
+        }
+        let matched = || who.ruling.iter().flat_map(|ruling| &ruling.matched);
+        for rule in matched() {
+            let (count, clients) = self.matches.entry(rule.name.clone()).or_default();
+            *count += 1;
+            clients.insert(self.engine.client_hash(&who));
         }
 
         self.note_needs(&request, &who, logged.status, now);
@@ -145,8 +160,18 @@ impl Run {
 
         self.decisions[verdict.decision as usize] += 1;
         self.from_silent_proxies += u64::from(who.source == crate::engine::Source::SilentProxy);
-        if verdict.decision != Decision::Allowed || !verdict.refusals.is_empty() {
+        let by_rule = matched().filter(|rule| rule.refuses && (rule.dry_run || verdict.cause == Some(Cause::Rule)));
+        let other = match (verdict.decision, verdict.cause) {
+            (Decision::Denied, None) => Some("access.deny"),
+            (_, Some(Cause::NoKey)) => Some("require_key"),
+            _ => None,
+        };
+        let causes: Vec<&str> = by_rule.map(|rule| rule.name.as_str()).chain(other).collect();
+        if verdict.decision != Decision::Allowed || !verdict.refusals.is_empty() || !causes.is_empty() {
             let refused = seen.refused.get_or_insert_default();
+            for cause in causes {
+                *refused.rules.entry(cause.to_owned()).or_default() += 1;
+            }
             refused.note(&verdict, ban.map(|ban| ban.step));
             refused.crawler = refused
                 .crawler
@@ -162,7 +187,13 @@ impl Run {
 
     /// Spends from a twin of each budget that never refuses.
     fn note_needs(&mut self, request: &Request<'_>, who: &Identity, status: u16, now: Micros) {
-        for charge in self.engine.limits.charges(&self.policy, request, who).iter().filter(|_| who.listed.is_none()) {
+        for charge in self
+            .engine
+            .limits
+            .charges(&self.policy, request, who)
+            .iter()
+            .filter(|_| who.listed.is_none() && !who.is_refused_by_rule())
+        {
             let counted = &charge.budget.limit(&self.policy).count_status;
             let spends = counted.is_empty() || counted.contains(&status) || status == HUNG_UP;
             let quota = charge.budget.size(&self.policy).quota;

@@ -59,12 +59,12 @@ pub fn run(config: Config, config_path: Option<PathBuf>, ready: impl FnOnce(&Add
     let result = control.block_on(async {
         let signals = Signals::listen().map_err(cannot("listen for signals"))?;
         let mut inheritance = Inheritance::receive().map_err(cannot("take over from the running process"))?;
-        let (inherited, bans, learned) = inheritance
+        let (listeners, inherited) = inheritance
             .as_mut()
-            .map(|own| (std::mem::take(&mut own.listeners), std::mem::take(&mut own.bans), own.shield.take()))
+            .map(|own| (std::mem::take(&mut own.listeners), std::mem::take(&mut own.state)))
             .unwrap_or_default();
-        let listeners = bind_all(&config, inherited)?;
-        let node = Node::start(config, config_path, &bans, learned, metrics, resources).await?;
+        let listeners = bind_all(&config, listeners)?;
+        let node = Node::start(config, config_path, inherited, metrics, resources).await?;
         let (running, addresses) = Running::start(node.clone(), listeners).map_err(cannot("start serving"))?;
         system::notify(&format!("MAINPID={}\nREADY=1", std::process::id()));
         inheritance

@@ -1,8 +1,8 @@
 //! Replaces the running binary without closing a listener or losing a ban.
 //!
 //! The old process starts the new one with a Unix socket as its standard input, and sends over it
-//! the listeners, a line that describes them, its bans, and what its shield has learned. When the new one is
-//! serving it says so, and the old one drains. If it never says so, the old one goes on as before.
+//! the listeners, a line that describes them, its bans, what its shield has learned, and its emergency rules.
+//! When the new one is serving it says so, and the old one drains. If it never says so, the old one goes on as before.
 
 use std::io::{self, BufRead, BufReader, BufWriter, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
@@ -17,9 +17,11 @@ use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
     recvmsg, sendmsg,
 };
+use serde::{Deserialize, Serialize};
 
-use crate::node::Node;
+use crate::node::{Inherited, Node};
 use crate::state::journal;
+use crate::state::rules::RuleBook;
 use crate::state::shield::ShieldState;
 
 const VARIABLE: &str = "TANGGUL_UPGRADING";
@@ -36,11 +38,18 @@ const MAX_LISTENERS: usize = 253;
 /// A listener, by its address as configured.
 pub type Bound = (SocketAddr, TcpListener);
 
+/// The rules travel in the shield's line, where a release that knows none ignores them.
+#[derive(Serialize, Deserialize)]
+struct WithRules {
+    #[serde(flatten, skip_deserializing)]
+    shield: Option<ShieldState>,
+    emergency_rules: Option<RuleBook>,
+}
+
 /// The new process's end.
 pub struct Inheritance {
     pub listeners: Vec<Bound>,
-    pub bans: Vec<u8>,
-    pub shield: Option<ShieldState>,
+    pub state: Inherited,
     channel: BufReader<UnixStream>,
 }
 
@@ -71,15 +80,16 @@ impl Inheritance {
         channel.read_line(&mut line)?;
         let (addresses, ban_bytes): (Vec<SocketAddr>, u64) = serde_json::from_str(&line)?;
         channel.by_ref().take(ban_bytes).read_to_end(&mut bans)?;
-        let mut shield = None;
+        let mut state = Inherited { bans, ..Inherited::default() };
         if contents == WITH_SHIELD {
             let mut line = Vec::new();
             channel.read_until(b'\n', &mut line)?;
-            shield =
+            state.rules = serde_json::from_slice::<WithRules>(&line).ok().and_then(|line| line.emergency_rules);
+            state.shield =
                 ShieldState::parse(&line).inspect_err(|error| tracing::warn!("the shield learns anew: {error}")).ok();
         }
         let listeners = addresses.into_iter().zip(sockets.into_iter().map(TcpListener::from)).collect();
-        Ok(Some(Inheritance { listeners, bans, shield, channel }))
+        Ok(Some(Inheritance { listeners, state, channel }))
     }
 
     /// Tells the old process to drain, and takes in the bans that it issues until it ends.
@@ -127,7 +137,10 @@ impl Successor {
         let addresses: Vec<SocketAddr> = listeners.iter().map(|(address, _)| *address).collect();
         writeln!(self.channel, "{}", serde_json::to_string(&(addresses, bans.len()))?)?;
         self.channel.write_all(&bans)?;
-        node.shield_keeper.hand_over().write(&self.channel)?;
+        let (shield, emergency_rules) = (Some(node.shield_keeper.hand_over()), Some(node.emergency_rules.book()));
+        let mut line = serde_json::to_vec(&WithRules { shield, emergency_rules })?;
+        line.push(b'\n');
+        self.channel.write_all(&line)?;
         self.channel.read_exact(&mut [0; READY.len()])?;
         node.shield_keeper.stop_saving();
         Ok(())

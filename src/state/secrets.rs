@@ -1,15 +1,14 @@
 //! The shield's own secrets, where the configuration names none. This is format version 1, in
 //! `state_dir` and in Redis.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::{fs, io};
 
 use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
 
 use super::error::StateError;
+use super::file;
 
 const FILE_NAME: &str = "secrets.json";
 const VERSION: u32 = 1;
@@ -62,10 +61,6 @@ impl Secrets {
     }
 
     pub fn save(&self, folder: &Path) -> io::Result<()> {
-        let draft = folder.join(FILE_NAME).with_extension("json.new");
-        let mut file = File::options().create(true).write(true).truncate(true).mode(0o600).open(&draft)?;
-        file.write_all(&serde_json::to_vec(self)?)?;
-        file.sync_data()?;
-        fs::rename(draft, folder.join(FILE_NAME))
+        file::replace(&folder.join(FILE_NAME), |out| Ok(serde_json::to_writer(out, self)?))
     }
 }

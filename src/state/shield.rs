@@ -2,13 +2,12 @@
 //! version 1.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::file;
 use super::secrets::Secrets;
 use crate::engine::shield::{Memory, SavedRoute};
 
@@ -38,50 +37,18 @@ impl ShieldState {
     }
 
     pub fn parse(json: &[u8]) -> io::Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
-        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-        match serde_json::from_slice::<Versioned>(json)?.version {
-            VERSION => Ok(serde_json::from_slice(json)?),
-            other => Err(io::Error::other(format!("it has format version {other}, which needs a newer Tanggul"))),
-        }
+        file::parse_versioned(json, VERSION)
     }
 
-    /// As one line.
-    pub fn write(&self, out: impl Write) -> io::Result<()> {
-        let mut out = BufWriter::new(out);
-        serde_json::to_writer(&mut out, self)?;
-        out.write_all(b"\n")?;
-        out.flush()
-    }
-
-    /// The one in `folder`, if there is one. An unreadable file is set aside, and the shield learns anew.
+    /// The one in `folder`, if there is one.
     pub fn open(folder: &Path) -> Option<Self> {
-        let path = folder.join(FILE_NAME);
-        match fs::read(&path).and_then(|json| Self::parse(&json)) {
-            Ok(state) => return Some(state),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => {
-                let aside = path.with_extension("json.damaged");
-                let _ = fs::rename(&path, &aside);
-                tracing::warn!(
-                    "{} is set aside as {}, and the shield learns anew: {error}",
-                    path.display(),
-                    aside.display()
-                );
-            }
-        }
-        None
+        file::open(&folder.join(FILE_NAME), "the shield learns anew", Self::parse)
     }
 
-    /// It holds clients' addresses, so only its owner can read it.
     pub fn save(&self, folder: &Path) -> io::Result<()> {
-        let draft = folder.join(FILE_NAME).with_extension("json.new");
-        let file = File::options().create(true).write(true).truncate(true).mode(0o600).open(&draft)?;
-        self.write(&file)?;
-        file.sync_data()?;
-        fs::rename(draft, folder.join(FILE_NAME))
+        file::replace(&folder.join(FILE_NAME), |out| {
+            serde_json::to_writer(&mut *out, self)?;
+            out.write_all(b"\n")
+        })
     }
 }

@@ -12,6 +12,7 @@ use serde::Serialize;
 use super::lines::Lines;
 use super::metrics::Metrics;
 use crate::engine::Request;
+use crate::networks::Geo;
 
 pub struct AccessLog {
     pub path: PathBuf,
@@ -41,12 +42,17 @@ pub struct Record<'a> {
     pub request_id: &'a str,
     pub client: IpAddr,
     #[serde(flatten)]
+    pub geo: Geo,
+    #[serde(flatten)]
     pub request: RequestFields<'a>,
     pub route: Option<&'a str>,
     pub decision: &'static str,
     /// The limit that refused.
     pub limit: Option<&'a str>,
-    /// Limits in a dry run that would have refused.
+    /// The rule that ended the search, or else the first that matched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<&'a str>,
+    /// Rules in a dry run that matched, and limits in one that would have refused.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub dry_run: Vec<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -7,7 +7,8 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use crate::config::Name;
-use crate::engine::{Decision, Layer, Micros, Request};
+use crate::engine::{Cause, Decision, Layer, Micros, Request};
+use crate::networks::Geo;
 
 /// Clients are spread over the rings, so that one that hammers pushes out few refusals but its own.
 const RINGS: usize = 128;
@@ -36,6 +37,9 @@ pub struct Refusal {
     pub address: IpAddr,
     pub summary: RequestSummary,
     pub decision: Decision,
+    pub cause: Option<Cause>,
+    pub geo: Geo,
+    pub rule: Option<Name>,
     pub route: Option<Name>,
     pub limit: Option<(Name, Layer)>,
     pub api_key: Option<Name>,

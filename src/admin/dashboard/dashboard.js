@@ -3,7 +3,7 @@
 
 /**
  * @typedef {Record<string, number>} Counts
- * @typedef {{description: string, share_of_excess: number, share_of_usual: number}} Signature
+ * @typedef {{id: string, description: string, share_of_excess: number, share_of_usual: number}} Signature
  * @typedef {{name: string, budget: number | null, in_flight: number, waiting: number, errors: number,
  *   servers: {url: string, healthy: boolean}[]}} Upstream
  * @typedef {{version: string, uptime_seconds: number, config: string | null, draining: boolean, connections: number,
@@ -269,7 +269,7 @@ function drawOrigins(upstreams) {
 /** @param {Signature[]} signatures */
 function drawSignatures(signatures) {
   fillTable("#signatures", signatures, (signature) => signature.description, (signature) => [
-    textCell(signature.description),
+    textCell(signature.description, `id ${signature.id}`),
     make("td", "number", percent(signature.share_of_excess)),
     make("td", "number", percent(signature.share_of_usual)),
   ]);
@@ -277,8 +277,9 @@ function drawSignatures(signatures) {
 
 /** @param {Client[]} clients */
 function drawClients(clients) {
+  const whereabouts = (/** @type {Client} */ { country, asn }) => [country, asn && `AS${asn}`].filter(Boolean).join(", ");
   fillTable("#clients", clients.slice(0, MAX_TOP), (client) => client.client, (client) => [
-    make("td", "name", client.client),
+    make("td", "name", client.client, note(whereabouts(client))),
     countCell(client.requests),
     countCell(client.refused, "bad"),
     textCell(client.path, client.user_agent),

@@ -12,6 +12,9 @@ use crate::engine::identity::{NetHasher, network_of};
 use crate::engine::table::{Entry, Table};
 use crate::engine::time::{Micros, micros};
 
+/// Starts the reason of a rule's ban. No limit's name holds a colon.
+const BY_RULE: &str = "rule:";
+
 /// The last word on one client: a ban in force, one that has ended and marks the client's place on
 /// the ladder, or a lift. This is format version 1 in Redis and in `state_dir`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +35,16 @@ pub struct Ban {
 impl Ban {
     pub fn is_automatic(&self) -> bool {
         self.step > 0
+    }
+
+    /// The rule that issued it.
+    pub fn rule(&self) -> Option<&str> {
+        self.reason.strip_prefix(BY_RULE).filter(|_| self.is_automatic())
+    }
+
+    /// With `bans.enabled: false`, only those for violations stop counting.
+    pub fn counts(&self, rules: &config::Bans) -> bool {
+        rules.enabled || !self.is_automatic() || self.rule().is_some()
     }
 
     /// Of two records for one client, every node and Redis keep the one that is greater here.
@@ -105,19 +118,39 @@ impl Bans {
         rules: &config::Bans,
         now: Micros,
     ) -> Option<Ban> {
+        self.issue(client, reason, rules, now, |climbed| {
+            let rung = if first_step_only { 0 } else { climbed }.min(rules.durations.len().checked_sub(1)?);
+            Some((rung as u32 + 1, micros(*rules.durations[rung])))
+        })
+    }
+
+    /// Bans a client on a rule's word, unless it is banned already. It keeps its place on the ladder.
+    pub fn impose(&self, client: IpNet, rule: &str, length: Micros, rules: &config::Bans, now: Micros) -> Option<Ban> {
+        let reason = [BY_RULE, rule].concat().into();
+        self.issue(client, &reason, rules, now, |climbed| Some((climbed.max(1) as u32, length)))
+    }
+
+    /// `sentence` turns the rungs that the client has climbed into the ban's step and length.
+    fn issue(
+        &self,
+        client: IpNet,
+        reason: &Arc<str>,
+        rules: &config::Bans,
+        now: Micros,
+        sentence: impl FnOnce(usize) -> Option<(u32, Micros)>,
+    ) -> Option<Ban> {
         self.write(client, now, |known| {
             if known.is_some_and(|known| now < known.until) {
                 return None;
             }
             let on_ladder = |known: &&Ban| now < known.until.saturating_add(micros(rules.forget_after));
-            let climbed = known.filter(|_| !first_step_only).filter(on_ladder).map_or(0, |known| known.step as usize);
-            let rung = climbed.min(rules.durations.len().checked_sub(1)?);
-            let until = now + micros(*rules.durations[rung]);
+            let (step, length) = sentence(known.filter(on_ladder).map_or(0, |known| known.step as usize))?;
+            let until = now + length;
             let (generation, stamp) =
                 known.map_or((0, until), |known| (known.generation, until.max(known.stamp.saturating_add(1))));
             Some(Ban {
                 client,
-                step: rung as u32 + 1,
+                step,
                 reason: reason.clone(),
                 until,
                 // It may replace a lift, which must be remembered for as long as the lifted ban could last.

@@ -4,11 +4,11 @@ use std::net::IpAddr;
 
 use aho_corasick::AhoCorasick;
 
-use crate::config::{Bots, Domain, Name};
-use crate::engine::identity::Networks;
+use crate::config::{Bot, Config, Domain, List, Name};
 use crate::engine::table::{Entry, Table};
 use crate::engine::time::{Micros, SECOND};
 use crate::message::path::glob;
+use crate::networks::NetworkList;
 
 const MAX_VERDICTS: usize = 65_536;
 /// How long each kind of answer is believed before DNS is asked again.
@@ -25,14 +25,14 @@ const AGENT_BYTES: usize = 512;
 pub enum BotStatus {
     Verified,
     Failed,
-    /// DNS has not answered, or has not been asked yet.
+    /// DNS has not answered or has not been asked yet, or the ranges have yet to be downloaded.
     Unknown,
 }
 
 pub struct Crawler {
     pub name: Name,
     pub domains: Vec<Domain>,
-    ranges: Networks<()>,
+    ranges: NetworkList,
 }
 
 pub struct Crawlers {
@@ -43,8 +43,7 @@ pub struct Crawlers {
 }
 
 impl Crawlers {
-    pub fn new(config: &Bots) -> Self {
-        let bots: Vec<_> = config.verify.iter().map(|bot| bot.completed()).collect();
+    pub fn new(bots: Vec<Bot>, config: &Config) -> Self {
         let (owners, tokens): (Vec<usize>, Vec<&str>) = bots
             .iter()
             .enumerate()
@@ -53,7 +52,7 @@ impl Crawlers {
         let tokens =
             AhoCorasick::builder().ascii_case_insensitive(true).build(tokens).ok().filter(|_| !owners.is_empty());
         let all = bots.into_iter().map(|bot| Crawler {
-            ranges: bot.ranges.iter().flat_map(|file| &file.0).map(|net| (*net, ())).collect(),
+            ranges: [List::of_ranges(&bot.ranges).networks(), config.networks_of(&bot.lists)].into_iter().collect(),
             name: bot.name,
             domains: bot.domains,
         });
@@ -66,10 +65,10 @@ impl Crawlers {
         let token = tokens.find(&agent[..agent.len().min(AGENT_BYTES)])?;
         let index = *self.owners.get(token.pattern().as_usize())?;
         let crawler = &self.all[index];
-        let status = match crawler.ranges.get(address) {
-            Some(()) => BotStatus::Verified,
-            None if crawler.domains.is_empty() => BotStatus::Failed,
-            None => BotStatus::Unknown,
+        let status = match crawler.ranges.contains(address) {
+            true => BotStatus::Verified,
+            false if crawler.domains.is_empty() && crawler.ranges.is_whole() => BotStatus::Failed,
+            false => BotStatus::Unknown,
         };
         Some((index, status))
     }

@@ -7,12 +7,13 @@ use std::net::{IpAddr, SocketAddr};
 
 use http::HeaderName;
 use ipnet::IpNet;
-pub use networks::{NetHasher, Networks, network_label, network_of, subnet};
+pub use networks::{NetHasher, network_label, network_of, subnet};
 
-use crate::config::{Config, Name};
+use crate::config::{Config, GeoFiles, Name};
 use crate::engine::digest::sha256;
 use crate::engine::request::Request;
 use crate::message::strip_prefix_any_case;
+use crate::networks::{Geo, NetworkList};
 
 /// How far a forwarding chain is followed.
 const MAX_HOPS: usize = 32;
@@ -44,10 +45,12 @@ pub enum Source {
 }
 
 pub struct Clients {
-    trusted: Networks<()>,
+    trusted: NetworkList,
     header: HeaderName,
     ipv6_prefix: u8,
-    lists: Networks<Listed>,
+    allowed: NetworkList,
+    denied: NetworkList,
+    geo: GeoFiles,
     key_header: HeaderName,
     keys: HashMap<[u8; 32], usize, ahash::RandomState>,
     pub holders: Vec<KeyHolder>,
@@ -55,15 +58,14 @@ pub struct Clients {
 
 impl Clients {
     pub fn new(config: &Config) -> Self {
-        let allow = config.access.allow.iter().map(|net| (*net, Listed::Allow));
-        // Last, so that a network on both lists is denied.
-        let deny = config.access.deny.iter().map(|net| (*net, Listed::Deny));
-        let keys = || config.api_keys.all();
+        let (access, keys) = (&config.access, || config.api_keys.all());
         Clients {
-            trusted: config.client_ip.trusted_proxies.iter().map(|net| (net.value, ())).collect(),
+            trusted: config.trusted_proxies(),
             header: config.client_ip.header.clone(),
             ipv6_prefix: config.client_ip.ipv6_prefix.0 as u8,
-            lists: allow.chain(deny).collect(),
+            allowed: config.networks_of(&access.allow_lists).with(access.allow.iter().copied()),
+            denied: config.networks_of(&access.deny_lists).with(access.deny.iter().map(|net| net.value)),
+            geo: config.geo.clone(),
             key_header: config.api_keys.header.clone(),
             keys: keys().enumerate().map(|(index, key)| (key.sha256.0, index)).collect(),
             holders: keys()
@@ -73,16 +75,32 @@ impl Clients {
     }
 
     pub fn is_trusted(&self, address: IpAddr) -> bool {
-        self.trusted.get(address).is_some()
+        self.trusted.contains(address)
     }
 
+    /// The longest prefix wins, and a network on both lists is denied. A trusted proxy never is.
     pub fn listed(&self, address: IpAddr) -> Option<Listed> {
-        self.lists.get(address).copied()
+        match (self.allowed.longest_prefix(address), self.denied.longest_prefix(address)) {
+            (None, None) => None,
+            (allowed, denied) if allowed > denied => Some(Listed::Allow),
+            _ => (!self.is_trusted(address)).then_some(Listed::Deny),
+        }
+    }
+
+    pub fn locate(&self, address: IpAddr) -> Geo {
+        Geo {
+            country: self.geo.country.as_ref().and_then(|file| file.latest.read(|it| it.country(address))?),
+            asn: self.geo.asn.as_ref().and_then(|file| file.latest.read(|it| it.asn(address))?),
+        }
+    }
+
+    pub fn has_geo(&self) -> bool {
+        self.geo.country.is_some() || self.geo.asn.is_some()
     }
 
     /// Whether the lists say the same of every address in `net`.
     pub fn is_uniform(&self, net: IpNet) -> bool {
-        !self.trusted.has_within(net) && !self.lists.has_within(net)
+        ![&self.trusted, &self.allowed, &self.denied].iter().any(|list| list.any(|set| set.has_within(net)))
     }
 
     /// The header in which trusted proxies name the client.

@@ -1,39 +1,8 @@
-//! Sets of networks, and the networks around an address.
+//! The networks around an address.
 
 use std::net::IpAddr;
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-use prefix_trie::joint::JointPrefixMap;
-
-/// Networks, looked up by longest prefix.
-pub struct Networks<T>(JointPrefixMap<IpNet, T>);
-
-impl<T> Networks<T> {
-    #[inline]
-    pub fn get(&self, address: IpAddr) -> Option<&T> {
-        if self.0.is_empty() { None } else { self.longest(address) }
-    }
-
-    /// Whether any of them lies within `net`.
-    pub fn has_within(&self, net: IpNet) -> bool {
-        self.0.children(&net).any(|(found, _)| found != net)
-    }
-
-    #[inline(never)]
-    fn longest(&self, address: IpAddr) -> Option<&T> {
-        self.0.get_lpm(&IpNet::from(address)).map(|(_, value)| value)
-    }
-}
-
-impl<T> FromIterator<(IpNet, T)> for Networks<T> {
-    fn from_iter<I: IntoIterator<Item = (IpNet, T)>>(entries: I) -> Self {
-        let mut map = JointPrefixMap::new();
-        for (net, value) in entries {
-            map.insert(net, value);
-        }
-        Networks(map)
-    }
-}
 
 /// The /24 or /48 around an address.
 pub fn subnet(address: IpAddr) -> IpNet {

@@ -11,10 +11,11 @@ use super::unsynced::{Credit, Report, UnsyncedUsage};
 use crate::config::KeyPart;
 use crate::engine::digest::Digest;
 use crate::engine::meter::Reading;
-use crate::engine::policy::{Identity, Limit, Policy, TierQuota};
+use crate::engine::policy::{Limit, Policy, TierQuota};
 use crate::engine::request::Request;
 use crate::engine::time::{Micros, SECOND};
 use crate::engine::verdict::{Decision, Layer, LimitRef, Reservation, Verdict};
+use crate::engine::who::Identity;
 
 /// How long a refusal is remembered for a limit with `count_status`: the reservations that caused it
 /// may be given back at any moment, on any node.
@@ -141,19 +142,33 @@ impl Limiter {
     /// In place, since moving what has just been written takes a fifth of a decision's time.
     fn add_charges(&self, charges: &mut Charges, policy: &Policy, request: &Request<'_>, who: &Identity) {
         let (tier, crawling) = (policy.tier(who), who.is_verified_bot() && request.is_read());
-        for route in who.routes.iter().map(|route| &policy.routes[*route]) {
-            for (index, limit) in route.limits.iter().map(|index| (*index, &policy.limits[*index])) {
-                if let Some(charge) = charges.iter_mut().find(|charge| charge.budget.limit == index) {
-                    charge.cost = charge.cost.max(route.cost);
-                } else if !(crawling && limit.exempts_bots) {
-                    let budget = LimitRef { limit: index, size: limit.size_for(tier) };
-                    let (key, reading) = Default::default();
-                    charges.push(Charge { budget, cost: route.cost, key, slot: 0, reading, global: None });
-                    if let Some(charge) = charges.last_mut() {
-                        charge.key.add(&limit.key, policy, request, who);
-                        charge.slot = self.slot(budget.size(policy), &charge.key);
-                    }
+        // A request that will get a 401 must not drain a budget that the holders of keys share.
+        let lacks_key = policy.lacks_key(who);
+        let mut add = |index: usize, cost: u32, spares_crawlers: bool| {
+            let limit = &policy.limits[index];
+            if let Some(charge) = charges.iter_mut().find(|charge| charge.budget.limit == index) {
+                charge.cost = charge.cost.max(cost);
+            } else if !(crawling && spares_crawlers && limit.exempts_bots) && (limit.is_per_client || !lacks_key) {
+                let budget = LimitRef { limit: index, size: limit.size_for(tier) };
+                let (key, reading) = Default::default();
+                charges.push(Charge { budget, cost, key, slot: 0, reading, global: None });
+                if let Some(charge) = charges.last_mut() {
+                    charge.key.add(&limit.key, policy, request, who);
+                    charge.slot = self.slot(budget.size(policy), &charge.key);
                 }
+            }
+        };
+        for route in who.routes.iter().map(|route| &policy.routes[*route]) {
+            for limit in &route.limits {
+                add(*limit, route.cost, true);
+            }
+            if let Some(limit) = route.newcomers.filter(|_| who.is_newcomer && who.is_anonymous()) {
+                add(limit, 1, true);
+            }
+        }
+        if let Some(ruling) = &who.ruling {
+            for (limit, rule) in ruling.limits() {
+                add(limit, 1, !rule.names_crawlers);
             }
         }
     }
@@ -308,7 +323,11 @@ impl Limiter {
             query: None,
             headers: &[],
         };
-        let limits = policy.limits.iter().enumerate().filter(|(_, limit)| limit.key.iter().all(&known));
+        let limits = policy
+            .limits
+            .iter()
+            .enumerate()
+            .filter(|(_, limit)| !limit.is_for_newcomers && limit.key.iter().all(&known));
         let balance = |(index, limit): (usize, &Limit)| {
             let budget = LimitRef { limit: index, size: limit.size_for(policy.tier(who)) };
             let (size, key) = (budget.size(policy), Key::of(&limit.key, policy, &request, who));
@@ -374,7 +393,7 @@ impl Limiter {
         for charge in spent {
             let Charge { budget, reading, cost, .. } = *charge;
             let nearness = (Reverse(reading.remaining / cost), reading.wait);
-            if !budget.limit(policy).dry_run {
+            if !budget.limit(policy).dry_run && !budget.limit(policy).is_for_newcomers {
                 verdict.hold = verdict.hold.max(reading.hold);
                 if Some(nearness) > nearest {
                     (nearest, verdict.tightest) = (Some(nearness), Some((budget, reading)));

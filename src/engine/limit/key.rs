@@ -8,8 +8,9 @@ use smallvec::SmallVec;
 use crate::config::KeyPart;
 use crate::engine::digest::{Digest, sha256};
 use crate::engine::identity::subnet;
-use crate::engine::policy::{Identity, Policy};
+use crate::engine::policy::Policy;
 use crate::engine::request::Request;
+use crate::engine::who::Identity;
 
 /// Each part is tagged and measured, so no text can pass for another part or for an address.
 #[derive(Clone, Default)]
@@ -28,6 +29,8 @@ impl Key {
                 KeyPart::All => self.0.push(b'*'),
                 KeyPart::Ip => self.network(who.client),
                 KeyPart::Subnet => self.network(subnet(who.address)),
+                KeyPart::Country => self.text(b'g', who.geo.country.as_ref().map(|code| code.as_str().as_bytes()), who),
+                KeyPart::Asn => self.text(b'a', who.geo.asn.map(u32::to_be_bytes).as_ref().map(|asn| &asn[..]), who),
                 KeyPart::Client => {
                     self.text(b'k', policy.holder(who).map(|holder| holder.name.as_str().as_bytes()), who)
                 }

@@ -13,6 +13,7 @@ use super::traits::{Looks, Traits, looks};
 use super::visitor::Visitor;
 use crate::engine::identity::subnet;
 use crate::engine::time::{Micros, SECOND};
+use crate::networks::Geo;
 
 const MAX_SAMPLES: usize = 4096;
 /// Fewer than this say nothing of what is usual.
@@ -25,6 +26,8 @@ pub struct Usual {
     traits: Traits,
     looks: Looks,
     subnet: IpNet,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    geo: Option<Geo>,
     familiarity: Familiarity,
     pub cohort: Cohort,
 }
@@ -35,6 +38,7 @@ impl Usual {
             traits: Traits::of(visitor),
             looks: looks(visitor),
             subnet: subnet(visitor.who.address),
+            geo: visitor.geo(),
             familiarity,
             cohort,
         }
@@ -43,7 +47,7 @@ impl Usual {
     fn count_in(&self, shares: &Shares, sign: isize) {
         shares.add_usual(
             self.cohort,
-            Groups::new(self.subnet.addr(), self.looks),
+            Groups::new(self.subnet.addr(), self.looks, self.geo),
             self.familiarity == Familiarity::Returning,
             sign,
         );

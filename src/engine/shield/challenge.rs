@@ -36,6 +36,12 @@ impl Shield {
         }
     }
 
+    /// A puzzle of the least difficulty, and that difficulty, for a challenge that has no line to wait in.
+    pub fn puzzle(&self, visitor: &Visitor<'_>, random: u64, now: Micros) -> (String, u32) {
+        let bits = visitor.policy.shield.challenge_bits.0;
+        (self.keys.load().sign(Kind::Challenge(visitor.who.client, bits), Token { id: random, issued: now }), bits)
+    }
+
     /// Checks a solution, for at most four HMACs and eight hashes. Returns the token of the pass that it earns,
     /// which has the challenge's id: redeemed twice, it would still be one pass.
     pub fn redeem(&self, Visitor { policy, request, who, .. }: &Visitor<'_>, now: Micros) -> Option<Token> {

@@ -55,6 +55,18 @@ impl Shield {
         [Kind::Reader, Kind::Vouched, Kind::Pass].into_iter().any(|kind| visitor.token(&keys, kind, now).is_some())
     }
 
+    /// Whether it has been here before, by its cookies or by its address.
+    pub fn has_history(&self, visitor: &Visitor<'_>, now: Micros) -> bool {
+        self.has_regulars_at(visitor.who.client, now)
+            || [Kind::Reader, Kind::Vouched, Kind::Pass].into_iter().any(|kind| self.shows(kind, visitor, now))
+    }
+
+    /// Whether it has a good cookie of this kind, which no pool of addresses shares.
+    pub fn shows(&self, kind: Kind, visitor: &Visitor<'_>, now: Micros) -> bool {
+        let token = visitor.token(&self.keys.load(), kind, now);
+        token.is_some_and(|(token, _)| self.roaming.allows(token.id, visitor.who.client, now))
+    }
+
     /// Whether readers have come back from this address in calm, to any node.
     pub fn has_regulars_at(&self, client: IpNet, now: Micros) -> bool {
         self.readers.familiarity(Reader::Address(client), now) == Some(Familiarity::Returning)

@@ -19,6 +19,7 @@ mod ranking;
 mod readers;
 mod redeemed;
 mod report;
+mod roaming;
 mod shares;
 mod signatures;
 #[cfg(test)]
@@ -37,7 +38,7 @@ use parking_lot::Mutex;
 
 use self::allowances::Allowances;
 use self::baseline::Baseline;
-pub use self::browsers::{claims_to_be_a_browser, is_page_request};
+pub use self::browsers::{claims_to_be_a_browser, is_asset, is_page_request};
 pub use self::budget::{
     Admission, ConcurrencyLimiter, Learned, Outlook, Rules, SavedRoute, Slot, Strain, Target, Turn,
 };
@@ -54,12 +55,14 @@ use self::readers::{Familiarity, Readers};
 use self::redeemed::Redeemed;
 use self::report::{Outbox, Peers};
 pub use self::report::{REPORT_EVERY, Report};
+use self::roaming::Roaming;
 use self::shares::{Cohort, Shares};
 pub use self::signatures::Signature;
 use self::signatures::{MAX_SIGNATURES, SIGNATURE_LIFETIME, Search};
 pub use self::tick::TICK;
 use self::tick::TICKS_IN_A_SECOND;
 pub use self::tokens::{Keys, Kind, PUZZLES, Token};
+pub use self::traits::has_fingerprint;
 use self::usage::Usages;
 pub use self::visitor::{Visitor, from_challenge_page};
 use super::time::Micros;
@@ -90,6 +93,7 @@ pub struct Shield {
     shares: Shares,
     credits: Credits,
     redeemed: Redeemed,
+    roaming: Roaming,
     line: Mutex<Line>,
     signatures: ArcSwap<Vec<Signature>>,
     /// By `Cohort`.
@@ -133,6 +137,7 @@ impl Shield {
             shares: Shares::new(),
             credits: Credits::new(),
             redeemed: Redeemed::new(),
+            roaming: Roaming::new(),
             line: Mutex::default(),
             signatures: ArcSwap::default(),
             samples_wanted: [CALM_SAMPLES; 2].map(AtomicU32::new),

@@ -74,7 +74,7 @@ impl Shield {
         if let Some(sure) = reputation.filter(|it| it.standing >= SURE_STANDING || it.is_old) {
             return as_reader(sure);
         }
-        let comparison = self.shares.compare(Groups::new(visitor.who.address, looks(visitor)));
+        let comparison = self.shares.compare(Groups::new(visitor.who.address, looks(visitor), visitor.geo()));
         match reputation.filter(|it| it.familiarity == Familiarity::Returning && merit_of(comparison) >= 0.0) {
             Some(likely) => as_reader(likely),
             None => self.rank_newcomer(visitor, comparison, reputation.is_some(), is_suspect, now),

@@ -10,6 +10,7 @@ use pingora_limits::estimator::Estimator;
 use serde::{Deserialize, Serialize};
 
 use super::traits::Looks;
+use crate::networks::Geo;
 
 const HASHES: usize = 3;
 const SLOTS: usize = 1 << 15;
@@ -21,6 +22,7 @@ const EVIDENCE: [f32; 3] = [1.0, 2.0, 8.0];
 /// as the present traffic is, except that no group gets more than these shares of the wider one around it.
 const ASSUMED_SAMPLES: f32 = 10.0;
 const MOST_OF_A_NETWORK: [f32; 3] = [1.0 / 32.0, 1.0 / 4.0, 1.0 / 16.0];
+const MOST_OF_A_PLACE: [f32; 3] = [1.0 / 32.0, 1.0 / 8.0, 1.0 / 16.0];
 const MOST_OF_A_LOOK: [f32; 3] = [1.0 / 4.0, 1.0 / 2.0, 1.0];
 /// A client's looks cost nothing to change, so they can gain it only this factor.
 const MOST_FROM_LOOKS: f32 = 16.0;
@@ -37,17 +39,22 @@ pub enum Cohort {
     Returning,
 }
 
-/// A request's groups: its networks, and its looks.
+/// A request's groups: its networks and its looks, and where there are databases its country and its ASN.
 #[derive(Clone, Copy)]
-pub struct Groups([[u64; 3]; 2]);
+pub struct Groups([[u64; 3]; 2], Option<[u64; 2]>);
 
 impl Groups {
-    pub fn new(address: IpAddr, looks: Looks) -> Self {
+    pub fn new(address: IpAddr, looks: Looks, geo: Option<Geo>) -> Self {
         let networks = PREFIXES.map(|(v4, v6)| match address {
             IpAddr::V4(address) => u64::from(address.to_bits() >> (32 - v4)) << 8 | u64::from(v4),
             IpAddr::V6(address) => ((address.to_bits() >> (128 - v6)) as u64) << 8 | u64::from(v6),
         });
-        Groups([networks, looks])
+        // The last byte of a network's number is its prefix length, which is never 1 or 2.
+        let places = geo.map(|Geo { country, asn }| {
+            let country = country.map_or(0, |code| code.as_str().bytes().fold(0, |sum, b| sum << 8 | u64::from(b)));
+            [country << 8 | 1, (u64::from(asn.unwrap_or(0)) << 16 | country) << 8 | 2]
+        });
+        Groups([networks, looks], places)
     }
 }
 
@@ -70,6 +77,8 @@ pub struct Shares {
     usual: [Counts; 2],
     /// How many in the sample of everyone are returning readers.
     returning: AtomicIsize,
+    /// How many more samples have a country and an ASN than lack them.
+    located: AtomicIsize,
     /// Strangers' requests in this period, and in the one before.
     present: [Counts; 2],
     period: AtomicUsize,
@@ -81,6 +90,7 @@ impl Shares {
         Shares {
             usual: [counts(), counts()],
             returning: AtomicIsize::new(0),
+            located: AtomicIsize::new(0),
             present: [counts(), counts()],
             period: AtomicUsize::new(0),
         }
@@ -91,7 +101,8 @@ impl Shares {
         self.returning.fetch_add(weight * isize::from(is_returning && cohort == Cohort::Everyone), Relaxed);
         let usual = &self.usual[cohort as usize];
         usual.total.fetch_add(weight, Relaxed);
-        for group in groups.0.as_flattened() {
+        self.located.fetch_add(if groups.1.is_some() { weight } else { -weight }, Relaxed);
+        for group in groups.0.as_flattened().iter().chain(groups.1.iter().flatten()) {
             usual.sketch.incr(group, weight);
         }
     }
@@ -116,10 +127,15 @@ impl Shares {
         };
         let [networks, looks] = groups.0.map(|levels| levels.map(count));
         let all = (samples, total as f32);
+        // Samples from before the databases were added would make every country look unusual.
+        let places = groups.1.filter(|_| self.located.load(Relaxed) > 0).map(|places| places.map(count));
+        let places = places.map(|[country, asn]| expect(all, [country, asn, networks[2]], MOST_OF_A_PLACE));
         let (networks, looks) = (expect(all, networks, MOST_OF_A_NETWORK), expect(all, looks, MOST_OF_A_LOOK));
         // The widest network holds many that have nothing to do with each other.
         let excess = networks[1..].iter().map(|(expected, present)| present - expected).fold(0.0, f32::max);
-        Comparison { lift: lift(networks) * lift(looks).min(MOST_FROM_LOOKS), excess }
+        // Prefixes and places say much the same, so each counts half.
+        let by_address = places.map_or(lift(networks), |places| (lift(networks) * lift(places)).sqrt());
+        Comparison { lift: by_address * lift(looks).min(MOST_FROM_LOOKS), excess }
     }
 
     /// Forgets the period before the present one.

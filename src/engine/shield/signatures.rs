@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::baseline::{Baseline, MIN_SAMPLES};
 use super::tick::TICK_SECONDS;
 use super::traits::{Sample, TRAIT_NAMES, Traits};
+use crate::engine::rules::Fingerprint;
 use crate::engine::time::{Micros, SECOND};
 
 /// Signatures are looked for as soon as there are the first number of samples, or the second after so many ticks.
@@ -40,7 +41,18 @@ impl Signature {
     }
 
     pub fn is_same_as(&self, other: &Signature) -> bool {
-        (self.mask, self.traits) == (other.mask, other.traits)
+        self.fingerprint() == other.fingerprint()
+    }
+
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint { mask: self.mask, traits: self.traits.0 }
+    }
+
+    /// What an operator calls it. It is the same on every node.
+    pub fn id(&self) -> String {
+        let hash =
+            xxhash_rust::xxh3::xxh3_64_with_seed(self.traits.0.map(u64::to_le_bytes).as_flattened(), self.mask.into());
+        format!("{:08x}", hash as u32)
     }
 }
 

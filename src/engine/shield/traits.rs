@@ -6,6 +6,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::visitor::Visitor;
 use crate::engine::identity::subnet;
 use crate::engine::request::Request;
+use crate::engine::rules::Fingerprint;
 use crate::message::is_any_of;
 
 pub const TRAIT_NAMES: [&str; 5] = ["headers", "user_agent", "ja4", "subnet", "route"];
@@ -60,6 +61,10 @@ impl Traits {
         }
         self
     }
+}
+
+pub fn has_fingerprint(visitor: &Visitor<'_>, wanted: &Fingerprint) -> bool {
+    Traits::of(visitor).masked(wanted.mask).0 == wanted.traits
 }
 
 impl Sample {

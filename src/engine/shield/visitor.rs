@@ -3,10 +3,12 @@
 use std::borrow::Cow;
 
 use super::tokens::{Keys, Kind, Token};
-use crate::engine::policy::{Identity, Policy};
+use crate::engine::policy::Policy;
 use crate::engine::request::Request;
 use crate::engine::time::Micros;
+use crate::engine::who::Identity;
 use crate::message::{split_absolute, split_once};
+use crate::networks::Geo;
 
 /// The challenge page moves to this address before it asks for the real page again, so that its query comes
 /// along in `Referer`. That works where cookies do not, as in another site's frame.
@@ -20,6 +22,11 @@ pub struct Visitor<'a> {
 }
 
 impl Visitor<'_> {
+    /// `None` without a database.
+    pub(super) fn geo(&self) -> Option<Geo> {
+        self.policy.clients.has_geo().then_some(self.who.geo)
+    }
+
     /// The token of this kind that it shows, and whether it was signed with the present key.
     pub(super) fn token(&self, keys: &Keys, kind: Kind, now: Micros) -> Option<(Token, bool)> {
         let carried = from_challenge_page(self.request, "pass").filter(|_| kind == Kind::Pass);

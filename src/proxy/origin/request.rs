@@ -211,6 +211,12 @@ impl Filter<'_, '_> {
             put("X-Forwarded-Host", host);
         }
         put("X-Request-Id", ctx.id().as_bytes());
+        if let Some(holder) = ctx.required_key() {
+            put("X-Key-Name", holder.name.as_str().as_bytes());
+            if let Some(tier) = &holder.tier {
+                put("X-Key-Tier", tier.as_str().as_bytes());
+            }
+        }
         for (name, value) in self.edits.written().filter(|(name, _)| name.value != HOST && name.value != COOKIE) {
             out.put(name.as_str(), value.as_bytes());
         }
@@ -222,6 +228,7 @@ impl Filter<'_, '_> {
         let is_written_anew = is("x-forwarded-for")
             || is("x-real-ip")
             || is("x-request-id")
+            || ((is("x-key-name") || is("x-key-tier")) && ctx.required_key().is_some())
             || (ctx.url().scheme_is_forwarded && is("x-forwarded-proto"))
             || (ctx.url().forwarded_host.is_some() && is("x-forwarded-host"));
         let speaks_for_client =

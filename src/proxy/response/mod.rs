@@ -17,6 +17,7 @@ pub use filters::cors_origin;
 pub use grpc::trailers as grpc_trailers;
 pub use head::{ResponseHead, Source};
 pub use invalidation::invalidate;
+pub use own::operators_page;
 pub use selection::is_selective;
 pub use send::{reject, send};
 pub use writer::ResponseWriter;

@@ -18,6 +18,18 @@ pub fn status_text(status: u16, id: &RequestId) -> String {
     format!("{status} {reason} (request {})", id.as_str())
 }
 
+/// The content type and the body of an error that has no more to say than its status.
+pub fn error(ctx: &RequestContext<'_>, status: u16) -> (&'static [u8], Vec<u8>) {
+    match ctx.snapshot().config.page(status).filter(|_| ctx.request().prefers_html()) {
+        Some(page) => (HTML, operators_page(ctx, page, status).into_bytes()),
+        None => (TEXT, (status_text(status, ctx.id()) + "\n").into_bytes()),
+    }
+}
+
+pub fn operators_page(ctx: &RequestContext<'_>, page: &str, status: u16) -> String {
+    html::fill(page, &[("request_id", ctx.id().as_str()), ("status", &status.to_string())])
+}
+
 /// The content type and the body of a 429 or a 503. `wait` is in seconds.
 pub fn refusal(ctx: &RequestContext<'_>, status: u16, wait: u64) -> (&'static [u8], Vec<u8>) {
     let refusal = &ctx.snapshot().config.refusal;
@@ -35,7 +47,8 @@ pub fn refusal(ctx: &RequestContext<'_>, status: u16, wait: u64) -> (&'static [u
             ("request_id", ctx.id().as_str()),
             ("status", &status.to_string()),
         ];
-        return (HTML, html::fill(refusal.page.as_ref().map_or(PAGE, |page| &page.text), &values).into_bytes());
+        let page = ctx.snapshot().config.page(status).or(refusal.page.as_ref().map(|page| &*page.0));
+        return (HTML, html::fill(page.unwrap_or(PAGE), &values).into_bytes());
     }
     let mut body = Vec::with_capacity(192);
     for part in [r#"{"error":""#, error, r#"","message":"#] {

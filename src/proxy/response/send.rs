@@ -13,7 +13,7 @@ use crate::cache::{CacheOutcome, Object};
 use crate::downstream::{BadRequest, Downstream, ResponseStart};
 use crate::engine::{Decision, Micros, seconds_up};
 use crate::message::{FieldSink, Header, field_lines, with_http_date};
-use crate::proxy::answer::Answer;
+use crate::proxy::answer::{Answer, Written};
 use crate::proxy::context::RequestContext;
 use crate::proxy::log;
 use crate::proxy::request_id::RequestId;
@@ -28,6 +28,7 @@ pub async fn send(ctx: &mut RequestContext<'_>, client: &mut impl Downstream, an
     match answer {
         Answer::Nothing => return,
         Answer::Stored(object) => write_stored(&mut writer, &object, now),
+        Answer::Written(written) => write_written(&mut writer, *written, now),
         own => write_own(&mut writer, own, now),
     }
     if !writer.client.is_backlogged() {
@@ -81,6 +82,18 @@ fn write_stored(writer: &mut ResponseWriter<'_, '_, impl Downstream>, object: &A
     writer.body(object.body.clone());
 }
 
+fn write_written(writer: &mut ResponseWriter<'_, '_, impl Downstream>, written: Written, now: Micros) {
+    let Written { status, fields, body } = written;
+    let fields: Vec<_> =
+        fields.iter().map(|(name, value)| Header { name: name.as_str(), value: value.as_bytes() }).collect();
+    let (length, has_body) = ((status != 204).then_some(body.len() as u64), !body.is_empty());
+    writer.head(
+        &ResponseHead { source: Source::Own, status, reason: "", fields: &fields, unfiltered: &[], length, has_body },
+        now,
+    );
+    writer.body(body);
+}
+
 fn write_own(writer: &mut ResponseWriter<'_, '_, impl Downstream>, answer: Answer, now: Micros) {
     let (ctx, request) = (&*writer.ctx, writer.ctx.request());
     let wait = seconds_up(ctx.verdict().retry_at.saturating_sub(now)).max(1);
@@ -93,7 +106,7 @@ fn write_own(writer: &mut ResponseWriter<'_, '_, impl Downstream>, answer: Answe
             let status = if ctx.verdict().decision == Decision::Shed { 503 } else { 429 };
             (status, Some(own::refusal(ctx, status, wait)))
         }
-        Answer::Status(status) => (status, Some((own::TEXT, (own::status_text(status, ctx.id()) + "\n").into_bytes()))),
+        Answer::Status(status) => (status, Some(own::error(ctx, status))),
         Answer::Page { status, html } => (status, Some((own::HTML, html.into_bytes()))),
         Answer::Json { status, json } => (status, Some((own::JSON, json.into_bytes()))),
         Answer::Redirect { status, location } => {
@@ -108,9 +121,10 @@ fn write_own(writer: &mut ResponseWriter<'_, '_, impl Downstream>, answer: Answe
             put("Access-Control-Max-Age", b"0");
             (200, None)
         }
-        Answer::Stored(_) | Answer::Nothing => return,
+        Answer::Stored(_) | Answer::Written(_) | Answer::Nothing => return,
     };
     match status {
+        401 => put("WWW-Authenticate", b"Bearer"),
         405 => put("Allow", ALLOW),
         429 | 503 => put("Retry-After", number.format(wait).as_bytes()),
         _ => {}

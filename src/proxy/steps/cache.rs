@@ -102,6 +102,7 @@ fn key(ctx: &RequestContext<'_>, route: usize, options: &RouteCache) -> CacheKey
         is_proxied: ctx.is_from_proxy(),
         forwarded_host: ctx.url().forwarded_host.unwrap_or_default(),
         route: ctx.snapshot().policy.routes[route].name.as_str(),
+        holder: ctx.required_key(),
     };
     CacheKey::new(ctx.request(), site, Some(options))
 }

@@ -3,7 +3,7 @@
 use crate::engine::shield::{
     Kind, PUZZLES, RETURN_AFTER, Standing, claims_to_be_a_browser, from_challenge_page, is_page_request,
 };
-use crate::engine::{Micros, SECOND};
+use crate::engine::{Cause, Micros, Request, SECOND};
 use crate::html;
 use crate::message::cookies::TICKET_COOKIE;
 use crate::proxy::answer::Answer;
@@ -11,7 +11,24 @@ use crate::proxy::context::RequestContext;
 use crate::proxy::referer;
 
 const PAGE: &str = include_str!("challenge.html");
-const NEEDS_COOKIES: &str = "The site is very busy, and getting in needs cookies. Allow cookies for this site and reload, or come back in a little while.";
+const NEEDS_COOKIES: &str =
+    "Getting in needs cookies just now. Allow cookies for this site and reload, or come back in a little while.";
+const BUSY: &str = "The site is very busy. Your browser is doing a short calculation to get you in.";
+const CHECKING: &str = "Your browser is doing a short calculation to get you in.";
+const NEEDS_SCRIPTS: &str =
+    "This page is open only to browsers that run JavaScript. Turn it on for this site and reload.";
+const MANY_NEWCOMERS: &str = "The site has many new visitors right now. This page will try again in a moment.";
+
+/// What differs between challenges.
+struct Challenge<'a> {
+    /// Empty for a browser that has only to wait.
+    puzzle: (String, u32),
+    /// Shown while the script works, and where it does not run.
+    working: &'a str,
+    waiting: &'a str,
+    /// Whether asking again without a solution can get it in.
+    refreshes: bool,
+}
 
 /// Whether this is a person's browser asking for a page, on a route that lets it be challenged.
 pub fn is_possible(ctx: &RequestContext<'_>) -> bool {
@@ -23,36 +40,60 @@ pub fn is_possible(ctx: &RequestContext<'_>) -> bool {
         && request.header(ctx.snapshot().config.api_keys.header.as_str()).is_none()
 }
 
-/// A page that solves a puzzle if it can run its script, and otherwise asks again until its turn comes.
+/// The shield's page. It solves a puzzle if it can run its script, and otherwise asks again until its turn comes.
 pub fn page(ctx: &mut RequestContext<'_>, standing: &Standing, now: Micros) -> Answer {
     let request = ctx.request();
     let challenge = ctx.node().shield.challenge(&ctx.visitor(), standing, fastrand::u64(..), now);
-    let (puzzle, bits) = challenge.puzzle.unwrap_or_default();
     // It has come back from this page without its ticket, and would do so for ever.
     let drops_cookies = referer::is_own_url(request) && request.cookie(TICKET_COOKIE).is_none();
-    let waiting = format!(
+    let in_line = format!(
         "The site is very busy. You are number {} in line, and this page will let you in when it is your turn.",
         challenge.place
     );
-    let first = referer::first(request);
-    let first = referer::carried(first.as_deref().or(request.header("referer")).unwrap_or_default());
+    let (puzzle, waiting) =
+        (challenge.puzzle.unwrap_or_default(), if drops_cookies { NEEDS_COOKIES } else { &in_line });
+    let answer = render(ctx, &Challenge { puzzle, working: BUSY, waiting, refreshes: !drops_cookies });
+    ctx.set_cookie(Kind::Ticket, &referer::with_ticket(&challenge.ticket, request, &first_referer(request)));
+    answer
+}
+
+/// The answer when a rule or a route's `newcomers` challenges. A program gets a 403 from the one, and from the
+/// other a 429, since for it waiting helps.
+pub fn by_policy(ctx: &RequestContext<'_>) -> Answer {
+    let (request, by_rule) = (ctx.request(), ctx.verdict().cause == Some(Cause::Rule));
+    // A rule leaves no other way in, so any GET that could show the page gets it.
+    if !(if by_rule { request.method == "GET" && request.prefers_html() } else { is_possible(ctx) }) {
+        return if by_rule { Answer::Status(403) } else { Answer::Refusal };
+    }
+    let puzzle = ctx.node().shield.puzzle(&ctx.visitor(), fastrand::u64(..), ctx.started());
+    let waiting = if by_rule { NEEDS_SCRIPTS } else { MANY_NEWCOMERS };
+    render(ctx, &Challenge { puzzle, working: CHECKING, waiting, refreshes: !by_rule })
+}
+
+fn render(ctx: &RequestContext<'_>, challenge: &Challenge<'_>) -> Answer {
+    let (request, (puzzle, bits)) = (ctx.request(), &challenge.puzzle);
     let values = [
-        ("refresh", if drops_cookies { "" } else { "refresh" }),
+        ("refresh", if challenge.refreshes { "refresh" } else { "" }),
         ("seconds", &(RETURN_AFTER / SECOND).to_string()),
         ("again", &own_url(ctx.head().target)),
-        ("message", if drops_cookies { NEEDS_COOKIES } else { &waiting }),
+        ("message", challenge.waiting),
+        ("working", challenge.working),
         ("needs_cookies", NEEDS_COOKIES),
-        ("challenge", &puzzle),
+        ("challenge", puzzle),
         ("bits", &bits.to_string()),
         ("puzzles", &PUZZLES.to_string()),
         ("client", &ctx.who().client.to_string()),
         ("pass", &from_challenge_page(request, "pass").filter(|_| puzzle.is_empty()).unwrap_or_default()),
-        ("referer", first),
+        ("referer", &first_referer(request)),
         ("request_id", ctx.id().as_str()),
     ];
-    let html = html::fill(PAGE, &values);
-    ctx.set_cookie(Kind::Ticket, &referer::with_ticket(&challenge.ticket, request, first));
-    Answer::Page { status: 503, html }
+    Answer::Page { status: 503, html: html::fill(PAGE, &values) }
+}
+
+/// Where the reader came from before any challenge.
+fn first_referer(request: &Request<'_>) -> String {
+    let first = referer::first(request);
+    referer::carried(first.as_deref().or(request.header("referer")).unwrap_or_default()).to_owned()
 }
 
 /// Relative, so that it can lead nowhere else. A refresh that names no URL does nothing on a page with a fragment.

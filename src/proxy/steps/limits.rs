@@ -1,4 +1,4 @@
-//! Access lists, bans and rate limits.
+//! Access lists, bans, what the rules refuse, and rate limits.
 
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
@@ -6,11 +6,12 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::route::Destination;
-use super::shield;
+use super::destination::Destination;
+use super::{challenge, shield};
 use crate::config::BanAction;
 use crate::downstream::{ConnectionState, Downstream};
-use crate::engine::{Decision, SECOND};
+use crate::engine::{Cause, Decision, SECOND};
+use crate::node::OpenClaim;
 use crate::proxy::answer::{Answer, Step};
 use crate::proxy::context::RequestContext;
 use crate::proxy::log;
@@ -25,14 +26,16 @@ pub async fn enforce(
     ctx: &mut RequestContext<'_>,
     client: &mut impl Downstream,
     destination: Destination,
+    claim: Option<OpenClaim>,
     semaphores: &Semaphores,
     draining: &CancellationToken,
 ) -> Step {
     let (node, snapshot, request, started) = (ctx.node(), ctx.snapshot(), ctx.request(), ctx.started());
-    // A redirect or a solution spends nothing, since the request that follows it will.
-    let is_free = matches!(destination, Destination::Redirect(_) | Destination::Solution);
+    // These cost the origin nothing, so they spend none of a route's limits.
+    let is_free = matches!(destination, Destination::Rule | Destination::Redirect(_) | Destination::Solution);
     let routes = is_free.then(|| std::mem::take(&mut ctx.who_mut().routes));
-    *ctx.verdict_mut() = node.enforcer.decide(snapshot, request, ctx.who_mut(), started).await;
+    ctx.who_mut().is_newcomer = shield::is_newcomer(ctx);
+    *ctx.verdict_mut() = node.enforcer.decide(snapshot, request, ctx.who_mut(), claim, started).await;
     if let Some(routes) = routes {
         ctx.who_mut().routes = routes;
     }
@@ -52,14 +55,38 @@ pub async fn enforce(
             let hold = sleep(Duration::from_micros(ctx.verdict().hold));
             Box::pin(client.unless_closed(hold)).await.map_or(Break(Answer::Nothing), Continue)
         }
-        (Decision::Denied, _) => {
-            if !ctx.is_from_proxy() {
-                client.close_after_response();
-            }
-            Break(Answer::Status(403))
-        }
+        (Decision::Denied, _) => Break(deny(ctx, client)),
+        (Decision::Challenged, _) if !is_preflight(ctx) => Break(challenge::by_policy(ctx)),
         _ => Break(refuse(ctx, client, semaphores, draining).await),
     }
+}
+
+fn deny(ctx: &RequestContext<'_>, client: &mut impl Downstream) -> Answer {
+    match ctx.verdict().cause {
+        // A browser sends no key with its preflight.
+        Some(Cause::NoKey) if is_preflight(ctx) => Answer::Preflight,
+        Some(Cause::NoKey) => {
+            let message = format!("Send a listed API key in the header {}", ctx.snapshot().config.api_keys.header);
+            let json =
+                serde_json::json!({"error": "key_required", "message": message, "request_id": ctx.id().as_str()});
+            Answer::Json { status: 401, json: json.to_string() + "\n" }
+        }
+        cause => {
+            // A denied address has no use for its connection, where a rule may deny one path alone.
+            if cause.is_none() && !ctx.is_from_proxy() {
+                client.close_after_response();
+            }
+            Answer::Status(403)
+        }
+    }
+}
+
+/// Whether it is a CORS preflight from a script that may read this route's refusals.
+fn is_preflight(ctx: &RequestContext<'_>) -> bool {
+    let request = ctx.request();
+    request.method == "OPTIONS"
+        && request.header("access-control-request-method").is_some()
+        && cors_origin(ctx).is_some()
 }
 
 /// The permit of a request that a leaky bucket holds. One that finds none is shed.
@@ -81,7 +108,7 @@ async fn refuse(
     semaphores: &Semaphores,
     draining: &CancellationToken,
 ) -> Answer {
-    let (request, bans) = (ctx.request(), &ctx.snapshot().policy.bans);
+    let bans = &ctx.snapshot().policy.bans;
     let action = if ctx.verdict().decision == Decision::Banned { bans.action } else { BanAction::Reject };
     if action == BanAction::Drop && !ctx.is_from_proxy() {
         ctx.node().metrics.closed(CloseReason::Banned).inc();
@@ -89,10 +116,7 @@ async fn refuse(
         return Answer::Nothing;
     }
     // A refused preflight would hide the refusal itself from the script.
-    if request.method == "OPTIONS"
-        && request.header("access-control-request-method").is_some()
-        && cors_origin(ctx).is_some()
-    {
+    if is_preflight(ctx) {
         return Answer::Preflight;
     }
     if action != BanAction::Tarpit {

@@ -3,8 +3,10 @@
 pub mod admission;
 pub mod cache;
 mod challenge;
+mod destination;
 pub mod identify;
 pub mod limits;
 pub mod route;
+pub mod rules;
 pub mod shield;
 mod usage;

@@ -1,44 +1,26 @@
-//! Where a request is going: to a route's origin, or to the node itself.
+//! Chooses a request's destination, and answers what is not for an origin.
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use super::{challenge, usage};
-use crate::config::ShieldMode;
+use super::destination::{Destination, https_port, is_solution};
+use super::{challenge, rules, usage};
 use crate::downstream::Downstream;
 use crate::engine::Request;
-use crate::engine::shield::SOLUTION_PATH;
 use crate::proxy::answer::{Answer, Step};
 use crate::proxy::context::RequestContext;
 use crate::telemetry::CloseReason;
 
-/// Certificate authorities ask for this over plain HTTP, so it is never redirected.
-const ACME_PATH: &[u8] = b"/.well-known/acme-challenge/";
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Destination {
-    /// By its index in the configuration.
-    Route(usize),
-    NoRoute,
-    /// To HTTPS on this port.
-    Redirect(u16),
-    /// `api_keys.usage_path`.
-    Usage,
-    /// The solution to a challenge.
-    Solution,
-}
-
 pub fn choose(ctx: &mut RequestContext<'_>) -> Destination {
     let request = ctx.request();
-    let destination = match ctx.connection().redirect_to {
-        Some(port) if !ctx.url().is_https && !request.path.starts_with(ACME_PATH) => Destination::Redirect(port),
+    let destination = match https_port(ctx) {
+        _ if ctx.who().is_answered_by_rule() => Destination::Rule,
+        Some(port) => Destination::Redirect(port),
         _ if ctx.snapshot().policy.asks_for_usage(request) => {
             // It lies outside every route.
             ctx.who_mut().routes.clear();
             Destination::Usage
         }
-        _ if is_solution(request) && ctx.node().shield_controller.mode() != ShieldMode::Disabled => {
-            Destination::Solution
-        }
+        _ if is_solution(ctx) => Destination::Solution,
         _ => ctx.who().route().map_or(Destination::NoRoute, Destination::Route),
     };
     tracing::debug!(
@@ -46,6 +28,7 @@ pub fn choose(ctx: &mut RequestContext<'_>) -> Destination {
         method = request.method,
         path = %request.path[..request.path.len().min(256)].escape_ascii(),
         route = ctx.who().route().map(|route| ctx.snapshot().policy.routes[route].name.as_str()),
+        rule = ctx.who().ruling.as_ref().and_then(|ruling| ruling.foremost()).map(|name| name.as_str()),
         "routed"
     );
     destination
@@ -70,15 +53,13 @@ pub async fn dispatch(
             Answer::Status(413)
         }
         Destination::Route(route) => return Continue(route),
+        Destination::NoRoute if ctx.snapshot().policy.is_too_long(ctx.request()) => Answer::Status(414),
         Destination::NoRoute => Answer::Status(404),
+        Destination::Rule => rules::answer(ctx),
         Destination::Redirect(port) => redirect_to_https(ctx.request(), port),
         Destination::Usage => Box::pin(usage::answer(ctx)).await,
         Destination::Solution => Box::pin(challenge::redeem(ctx)).await,
     })
-}
-
-fn is_solution(request: &Request<'_>) -> bool {
-    *request.path == *SOLUTION_PATH && request.method == "POST"
 }
 
 fn redirect_to_https(request: &Request<'_>, port: u16) -> Answer {
@@ -88,5 +69,5 @@ fn redirect_to_https(request: &Request<'_>, port: u16) -> Answer {
     }
     let port = if port == 443 { String::new() } else { format!(":{port}") };
     let location = [b"https://", host, port.as_bytes(), &request.target()].concat();
-    Answer::Redirect { status: if request.is_read() { 301 } else { 308 }, location }
+    Answer::Redirect { status: request.redirect_status(), location }
 }

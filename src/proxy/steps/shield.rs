@@ -2,7 +2,7 @@
 
 use crate::config::{Kernel, ShieldMode};
 use crate::engine::Sighting;
-use crate::engine::shield::Kind;
+use crate::engine::shield::{Kind, is_asset};
 use crate::proxy::context::RequestContext;
 
 /// Keeps a reader's address out of the kernel's bans, whatever becomes of this request.
@@ -15,15 +15,27 @@ pub fn note_reader(ctx: &RequestContext<'_>) {
     }
 }
 
+/// Whether the request is to spend from a route's `newcomers`.
+pub fn is_newcomer(ctx: &RequestContext<'_>) -> bool {
+    let (policy, who, request) = (&ctx.snapshot().policy, ctx.who(), ctx.request());
+    policy.has_newcomer_budgets
+        && who.routes.iter().any(|route| policy.routes[*route].newcomers.is_some())
+        && who.is_its_address()
+        && request.method != "OPTIONS"
+        && !is_asset(request)
+        && !ctx.node().shield.has_history(&ctx.visitor(), ctx.started())
+}
+
 /// Lets the shield learn from an allowed request, and hands a new reader a cookie.
 pub fn observe(ctx: &mut RequestContext<'_>) {
     if ctx.connection().is_first_served() {
         ctx.node().engine.addresses.note(ctx.who().client, Sighting::Served, ctx.started());
     }
     let mode = ctx.node().shield_controller.mode();
-    if mode != ShieldMode::Disabled
-        && let Some(cookie) =
-            ctx.node().shield.observe(&ctx.visitor(), mode.acts().then(|| fastrand::u64(..)), ctx.started())
+    let needs_history = ctx.snapshot().policy.has_newcomer_budgets;
+    let new_id = || (mode.acts() || needs_history).then(|| fastrand::u64(..));
+    if (mode != ShieldMode::Disabled || needs_history)
+        && let Some(cookie) = ctx.node().shield.observe(&ctx.visitor(), new_id(), ctx.started())
     {
         ctx.set_cookie(Kind::Reader, &cookie);
     }

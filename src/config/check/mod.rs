@@ -1,14 +1,17 @@
 //! Errors that only show when several values are seen together.
 
+mod references;
+pub mod rules;
+
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 
-use super::bots::CRAWLERS;
 use super::cache::{Cache, MIN_CACHE_MEMORY};
 use super::certificate::CertificateFiles;
 use super::clients::check_keys;
-use super::diagnostic::{Fault, Span, quoted};
-use super::limits::{Algorithm, Limit, MAX_LOG_HITS, SyncMode};
+use super::crawlers::{self, CRAWLERS};
+use super::diagnostic::{Fault, Span};
+use super::limits::{Algorithm, Limit, MAX_LOG_HITS, MAX_ROUTE_LIMITS, SyncMode};
 use super::network::{Balance, Upstream};
 use super::reader::Reader;
 use super::root::{Config, REQUIRED};
@@ -17,12 +20,7 @@ use super::shield::MIN_SECRET_BYTES;
 use super::value::At;
 use super::yaml::{Kind, Node};
 
-/// The most limits on one route, which bounds the work of a request here and in Redis.
-const MAX_ROUTE_LIMITS: usize = 16;
 const MAX_MESSAGE_BYTES: usize = 1 << 10;
-const MAX_PAGE_BYTES: usize = 64 << 10;
-/// Headers that frame a message: changing one would let two parties disagree on where it ends.
-const FRAMING: [&str; 4] = ["content-length", "transfer-encoding", "connection", "upgrade"];
 
 pub fn check(tree: &Node, config: &Config, reader: &mut Reader<'_>) {
     required(tree, reader);
@@ -34,6 +32,8 @@ pub fn check(tree: &Node, config: &Config, reader: &mut Reader<'_>) {
         self::limit(limit, reader);
     }
     routes(config, reader);
+    rules::check_all(config, reader);
+    references::check_sections(config, reader);
     keys(config, reader);
     bots(config, reader);
     redis(config, reader);
@@ -52,11 +52,8 @@ pub fn check(tree: &Node, config: &Config, reader: &mut Reader<'_>) {
     if let Some(message) = config.refusal.message.as_ref().filter(|message| message.len() > MAX_MESSAGE_BYTES) {
         reader.error(message.at, Fault::new("the message is longer than 1 KiB", "put a long text in `refusal.page`"));
     }
-    if let Some(page) = config.refusal.page.as_ref().filter(|page| page.text.len() > MAX_PAGE_BYTES) {
-        reader.error(
-            page.at,
-            Fault::new("the page is larger than 64 KiB", "keep it small: every refused request is sent it"),
-        );
+    for (status, _) in config.pages.iter().filter(|(status, _)| status.0 < 400) {
+        reader.error(status.at, Fault::new("this status is no error", "a rule's `respond` can send any page"));
     }
 }
 
@@ -94,7 +91,8 @@ fn listeners(config: &Config, reader: &mut Reader<'_>) {
             );
         }
         taken.push(&listener.address);
-        if *listener.proxy_protocol && config.client_ip.trusted_proxies.is_empty() {
+        let trusts_nobody = config.client_ip.trusted_proxies.is_empty() && config.client_ip.trusted_lists.is_empty();
+        if *listener.proxy_protocol && trusts_nobody {
             let help = "list the load balancer in `client_ip.trusted_proxies`";
             reader.error(listener.proxy_protocol.at, Fault::new("no peer may send a PROXY header", help));
         }
@@ -184,11 +182,7 @@ fn routes(config: &Config, reader: &mut Reader<'_>) {
                 Fault::unknown("upstream", route.upstream.as_str(), config.upstreams.names()),
             );
         }
-        let mut parameters = route.r#match.query.iter().flat_map(|names| names.iter());
-        if let Some(name) = parameters.find(|name| name.contains(['=', '&', '?', ','])) {
-            let help = "`query` takes names only, as in [s, q]";
-            reader.error(route.at, Fault::new(format!("{} is not a parameter's name", quoted(name)), help));
-        }
+        references::check_match(&route.r#match, config, reader);
         if let Some(extra) = route.limits.get(MAX_ROUTE_LIMITS) {
             reader
                 .error(extra.at, Fault::new(format!("a route takes at most {MAX_ROUTE_LIMITS} limits"), "remove some"));
@@ -204,17 +198,7 @@ fn routes(config: &Config, reader: &mut Reader<'_>) {
             reader.error(name.at, Fault::new("a request has only one `Host`", "move it from `add` to `set`"));
         }
         for edits in [&route.request_headers, &route.response_headers] {
-            for name in edits
-                .written()
-                .map(|(name, _)| name)
-                .chain(&edits.remove)
-                .filter(|name| FRAMING.contains(&name.as_str()))
-            {
-                reader.error(
-                    name.at,
-                    Fault::new(format!("`{}` frames the message", name.as_str()), "leave it to the proxy"),
-                );
-            }
+            rules::check_framing(edits.written().map(|(name, _)| name).chain(&edits.remove), reader);
         }
     }
 }
@@ -242,18 +226,21 @@ fn keys(config: &Config, reader: &mut Reader<'_>) {
 fn bots(config: &Config, reader: &mut Reader<'_>) {
     let mut seen = HashSet::new();
     for entry in &config.bots.verify {
-        let bot = entry.completed();
-        let unverifiable = bot.domains.is_empty() && bot.ranges.is_empty();
+        let (bot, unverifiable) = (&entry.value, !entry.is_verifiable());
         if !seen.insert(bot.name.clone()) {
             reader.error(entry.at, Fault::new(format!("the crawler `{}` is listed twice", bot.name), "keep one entry"));
         } else if bot.user_agents.is_empty() && unverifiable {
-            reader
-                .error(entry.at, Fault::unknown("crawler", bot.name.as_str(), CRAWLERS.iter().map(|(name, ..)| *name)));
+            reader.error(entry.at, Fault::unknown("crawler", bot.name.as_str(), crawlers::names()));
         } else if bot.user_agents.is_empty() {
             reader
                 .error(entry.at, Fault::new(format!("no request can claim to be `{}`", bot.name), "add `user_agents`"));
         } else if unverifiable {
-            let help = format!("give it `domains`, or its range file: {{name: {}, ranges: FILE}}", bot.name);
+            let help = match CRAWLERS.iter().find(|crawler| crawler.name == bot.name.as_str()) {
+                Some(crawler) if crawler.ranges.is_some() => {
+                    format!("add `fetch_ranges: true`, or its range file: {{name: {}, ranges: FILE}}", bot.name)
+                }
+                _ => format!("give it `domains`, or its range file: {{name: {}, ranges: FILE}}", bot.name),
+            };
             reader.warn(entry.at, Fault::new(format!("`{}` can never be verified", bot.name), help));
         }
     }

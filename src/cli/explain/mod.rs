@@ -1,15 +1,17 @@
 //! `tanggul explain`: what one request would meet, by the engine of live traffic.
 
+mod rules;
+
+use self::rules::{MAX_PASSED_OVER, ending, rules};
 use super::arguments::Explain;
 use super::failure::Failure;
-use super::table::{pairs, table};
+use super::table::{pairs, table, whereabouts};
 use crate::config::{Config, KeyPart, Rate};
-use crate::engine::{BotStatus, Engine, Identity, Listed, Policy, Request, Source, network_label, subnet};
+use crate::engine::{
+    BotStatus, Circumstances, Engine, Identity, Listed, Policy, Request, Source, network_label, subnet,
+};
 use crate::message::Header;
 use crate::message::path::{unescaped, without_dots};
-
-/// Routes before the chosen one whose reason for not matching is shown.
-const MAX_PASSED_OVER: usize = 20;
 
 pub fn explain(config: &Config, arguments: &Explain) -> Result<String, Failure> {
     let target = target(arguments.url.trim());
@@ -29,19 +31,32 @@ pub fn explain(config: &Config, arguments: &Explain) -> Result<String, Failure> 
     if let Some((_, status @ BotStatus::Unknown)) = who.bot.as_mut().filter(|_| arguments.verified) {
         *status = BotStatus::Verified;
     }
+    policy.reroute(&request, &mut who);
+    let is_https = target.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case("https:"));
+    who.ruling = policy.ruling(&request, &who, Circumstances::unknown(is_https, 0));
     let mut facts = client(config, &policy, &request, &who);
     if arguments.verified && who.bot.is_none() {
         facts.push(("Crawler", "the User-Agent names none in bots.verify, so --verified changes nothing".to_owned()));
     }
     facts.extend((!request.host().is_empty()).then(|| ("Host", String::from_utf8_lossy(request.host()).into_owned())));
     let is_usage = policy.asks_for_usage(&request);
-    if !is_usage {
+    let ended = ending(&request, &who);
+    facts.push(path(&request));
+    if who.listed != Some(Listed::Deny) {
+        facts.extend(rules(config, &policy, &request, &who));
+    }
+    if !is_usage && ended.is_none() {
         facts.extend(routes(config, &policy, &request, &who));
     }
     let outcome = match (who.listed, who.route()) {
         (Some(Listed::Deny), _) => "It is denied with a 403, before any limit.".to_owned(),
+        _ if policy.is_too_long(&request) => {
+            "Its path is too long for regular expressions, so it gets a 414.".to_owned()
+        }
+        _ if let Some(ended) = ended => ended,
         _ if is_usage => "It is api_keys.usage_path, which the node answers itself, outside every route.".to_owned(),
         (_, None) => "No route takes it, so it gets a 404.".to_owned(),
+        _ if policy.lacks_key(&who) => "Its route has `require_key`, so without a listed key it gets a 401.".to_owned(),
         (Some(Listed::Allow), _) => "It skips every limit and ban.".to_owned(),
         (None, Some(_)) => limits(config, &policy, &request, &who),
     };
@@ -70,6 +85,10 @@ fn client(config: &Config, policy: &Policy, request: &Request<'_>, who: &Identit
         Source::SilentProxy => format!("a trusted proxy that named no usable client in {header}"),
     };
     let mut facts = vec![("Client", format!("{} ({source})", network_label(who.client)))];
+    facts.extend(whereabouts(who.geo));
+    let holds_it = config.lists.iter().filter(|(_, list)| list.networks().contains(who.address));
+    let lists: Vec<&str> = holds_it.map(|(name, _)| name.as_str()).collect();
+    facts.extend((!lists.is_empty()).then(|| ("Lists", lists.join(", "))));
     facts.extend(
         who.listed
             .map(|list| ("Access", format!("on access.{}", if list == Listed::Allow { "allow" } else { "deny" }))),
@@ -95,17 +114,21 @@ fn client(config: &Config, policy: &Policy, request: &Request<'_>, who: &Identit
     facts
 }
 
-fn routes(config: &Config, policy: &Policy, request: &Request<'_>, who: &Identity) -> Vec<(&'static str, String)> {
+fn path(request: &Request<'_>) -> (&'static str, String) {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let folded = text(&without_dots(&unescaped(&request.path)));
-    let mut facts = vec![(
+    (
         "Path",
         if folded.as_bytes() == &*request.path {
             folded
         } else {
             format!("{} goes to the origin, and is matched as {folded}", text(&request.path))
         },
-    )];
+    )
+}
+
+fn routes(config: &Config, policy: &Policy, request: &Request<'_>, who: &Identity) -> Vec<(&'static str, String)> {
+    let mut facts = Vec::new();
     let named = |route: usize| format!("{} (line {})", policy.routes[route].name, config.routes[route].at.line);
     let earlier = who.route().unwrap_or(policy.routes.len());
     if earlier > MAX_PASSED_OVER {
@@ -115,7 +138,7 @@ fn routes(config: &Config, policy: &Policy, request: &Request<'_>, who: &Identit
         facts.extend(
             policy
                 .router
-                .mismatch(route, request)
+                .mismatch(route, &who.subject(request))
                 .map(|key| ("Passed over", format!("{}: not among its `{key}`", named(route)))),
         );
     }
@@ -167,11 +190,16 @@ fn limits(config: &Config, policy: &Policy, request: &Request<'_>, who: &Identit
     } else {
         table(["LIMIT", "TIER", "SIZE", "COST", "KEY", "NOTES"], rows)
     };
-    if exempt.is_empty() {
-        limits
-    } else {
-        format!("{limits}\n\nAs a verified crawler it is exempt from: {}.", exempt.join(", "))
-    }
+    let mut parts = vec![limits];
+    parts.extend(
+        (!exempt.is_empty()).then(|| format!("As a verified crawler it is exempt from: {}.", exempt.join(", "))),
+    );
+    let budgets =
+        who.routes.iter().filter(|_| who.is_anonymous()).filter_map(|route| config.routes[*route].newcomers.as_ref());
+    parts.extend(budgets.map(|budget| {
+        format!("With no history, its pages also spend the {} that all newcomers share.", budget.rate.value)
+    }));
+    parts.join("\n\n")
 }
 
 /// A value that the client chose is never shown: it may be a credential.
@@ -186,6 +214,11 @@ fn key(part: &KeyPart, policy: &Policy, request: &Request<'_>, who: &Identity) -
         }
         KeyPart::Ip => format!("ip {address}"),
         KeyPart::Subnet => format!("subnet {}", subnet(who.address)),
+        KeyPart::Country => match who.geo.country {
+            Some(country) => format!("country {}", country.as_str()),
+            None => format!("{address} (its country is unknown)"),
+        },
+        KeyPart::Asn => who.geo.asn.map_or(format!("{address} (its ASN is unknown)"), |asn| format!("asn {asn}")),
         KeyPart::All => "all".to_owned(),
         KeyPart::Header(name) => {
             chosen("header", name.as_str(), request.header(name.as_str()).is_some_and(|value| !value.is_empty()))

@@ -1,5 +1,10 @@
 //! Warnings about what is legal but probably not what was meant.
 
+mod lists;
+mod matches;
+mod nginx;
+pub mod rules;
+
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
@@ -7,17 +12,15 @@ use super::diagnostic::Fault;
 use super::limits::{Algorithm, KeyPart, Limit};
 use super::reader::Reader;
 use super::root::Config;
-use super::routes::Match;
-use super::value::Several;
-use crate::message::path::matches_prefix;
+use matches::{SHADOW_WINDOW, covers};
 
-/// Each route is compared with at most this many before it, which keeps a huge file quick.
-const SHADOW_WINDOW: usize = 2000;
 /// Clients and the proxies before them rarely wait longer than this for an answer.
 const LONG_HOLD: Duration = Duration::from_secs(60);
 
 pub fn lint(config: &Config, reader: &mut Reader<'_>) {
     routes(config, reader);
+    rules::lint_all(config, reader);
+    lists::lint(config, reader);
     limits(config, reader);
     spool(config, reader);
 
@@ -78,6 +81,14 @@ fn routes(config: &Config, reader: &mut Reader<'_>) {
             );
             reader.warn(route.at, Fault::new(message, "the first match wins, so move the narrower route up"));
         }
+        matches::lint(&route.r#match, route.at, config, reader);
+        for (name, value) in route.request_headers.written().chain(route.response_headers.written()) {
+            nginx::variables(&String::from_utf8_lossy(value.as_bytes()), name.at, reader);
+        }
+        if route.require_key && config.api_keys.all().next().is_none() {
+            let message = format!("route `{}` requires a key, and none is listed", route.label(index));
+            reader.warn(route.at, Fault::new(message, "`tanggul key new NAME` makes one"));
+        }
         let made_up = |limit: &&Limit| limit.key.iter().any(KeyPart::client_chooses);
         if !route.limits.is_empty() && route.limits.iter().filter_map(|name| limits.get(name.as_str())).all(made_up) {
             let message = format!("route `{}` is limited only by keys that a client can make up", route.label(index));
@@ -87,12 +98,16 @@ fn routes(config: &Config, reader: &mut Reader<'_>) {
 }
 
 fn limits(config: &Config, reader: &mut Reader<'_>) {
-    let used: HashSet<&str> = config.routes.iter().flat_map(|route| &route.limits).map(|name| name.as_str()).collect();
+    let (of_routes, of_rules) = (config.routes.iter().map(|it| &it.limits), config.rules.iter().map(|it| &it.limits));
+    let used: HashSet<&str> = of_routes.chain(of_rules).flatten().map(|name| name.as_str()).collect();
     for (name, limit) in config.limits.iter() {
         if !used.contains(name.as_str()) {
             reader.warn(
                 name.at,
-                Fault::new(format!("limit `{}` is unused", name.value), "name it in a route's `limits`, or remove it"),
+                Fault::new(
+                    format!("limit `{}` is unused", name.value),
+                    "name it in a route's or a rule's `limits`, or remove it",
+                ),
             );
         }
         for (_, size) in limit.sizes().filter(|_| limit.algorithm == Algorithm::LeakyBucket) {
@@ -104,23 +119,4 @@ fn limits(config: &Config, reader: &mut Reader<'_>) {
             }
         }
     }
-}
-
-/// Whether `wide` surely takes every request that `narrow` would.
-fn covers(wide: &Match, narrow: &Match) -> bool {
-    fn each<T>(wide: &Option<Several<T>>, narrow: &Option<Several<T>>, covers: impl Fn(&T, &T) -> bool) -> bool {
-        match (wide, narrow) {
-            (None, _) => true,
-            (Some(_), None) => false,
-            (Some(wide), Some(narrow)) => narrow.iter().all(|n| wide.iter().any(|w| covers(w, n))),
-        }
-    }
-    let below = |narrow| each(&wide.paths, narrow, |w, n| matches_prefix(&w.folded, &n.folded));
-    let everything = wide.paths.iter().flat_map(|paths| paths.iter()).any(|path| path.folded == b"/");
-    (everything || below(&narrow.paths) || below(&narrow.exact))
-        && each(&wide.exact, &narrow.exact, |w, n| w.folded == n.folded)
-        && each(&wide.extensions, &narrow.extensions, PartialEq::eq)
-        && each(&wide.methods, &narrow.methods, |w, n| w.matches(&n.0))
-        && each(&wide.hosts, &narrow.hosts, |w, n| w.matches(n.0.as_bytes()))
-        && each(&wide.query, &narrow.query, PartialEq::eq)
 }

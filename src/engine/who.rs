@@ -1,0 +1,81 @@
+//! Who sent a request, and which routes and rules it meets.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::bot::BotStatus;
+use super::identity::{Listed, Source};
+use super::matching::{Matched, Subject};
+use super::request::Request;
+use super::rules::{Ending, Ruling};
+use crate::networks::Geo;
+
+#[derive(Clone, Debug)]
+pub struct Identity {
+    pub address: IpAddr,
+    /// The network that counts as this client.
+    pub client: IpNet,
+    pub source: Source,
+    pub listed: Option<Listed>,
+    /// An index into `Clients::holders`.
+    pub key: Option<usize>,
+    /// The crawler that the User-Agent claims to be, and what is known of that claim.
+    pub bot: Option<(usize, BotStatus)>,
+    pub geo: Geo,
+    pub routes: Matched,
+    /// `None` if no rule matches.
+    pub ruling: Option<Box<Ruling>>,
+    /// It has no history, and asks for a page on a route with `newcomers`.
+    pub is_newcomer: bool,
+}
+
+impl Identity {
+    pub fn route(&self) -> Option<usize> {
+        self.routes.first().copied()
+    }
+
+    pub fn has_open_claim(&self) -> bool {
+        matches!(self.bot, Some((_, BotStatus::Unknown)))
+    }
+
+    pub fn is_verified_bot(&self) -> bool {
+        matches!(self.bot, Some((_, BotStatus::Verified)))
+    }
+
+    /// How the rules ended, if one of them ended the search.
+    pub fn ending(&self) -> Option<&Ending> {
+        self.ruling.as_ref()?.ending()
+    }
+
+    pub fn is_refused_by_rule(&self) -> bool {
+        self.ruling.as_ref().and_then(|ruling| ruling.ended_by()).is_some_and(|rule| rule.refuses)
+    }
+
+    /// Whether a rule answers it with a redirect or a fixed response.
+    pub fn is_answered_by_rule(&self) -> bool {
+        matches!(self.ending(), Some(Ending::Redirect { .. } | Ending::Respond(_)))
+    }
+
+    /// Whether a challenge could be meant for it. The others have proved more than a challenge would.
+    pub fn is_anonymous(&self) -> bool {
+        self.key.is_none() && !self.is_verified_bot() && self.listed != Some(Listed::Allow)
+    }
+
+    /// Whether it is known by nothing but its address, so that automatic bans on that address stop it.
+    pub fn is_its_address(&self) -> bool {
+        self.is_anonymous() && self.source != Source::SilentProxy
+    }
+
+    /// Whether a rule's ban can fall on it. Anybody can have a reader's browser ask for a trap, by a link from
+    /// another site or as an image.
+    pub fn can_be_trapped(&self, request: &Request<'_>) -> bool {
+        self.is_its_address()
+            && request.header("sec-fetch-site") != Some(b"cross-site")
+            && request.header("sec-fetch-dest") != Some(b"image")
+    }
+
+    pub fn subject<'a>(&self, request: &'a Request<'a>) -> Subject<'a> {
+        Subject { request, address: self.address, geo: self.geo, is_verified_bot: self.is_verified_bot() }
+    }
+}
