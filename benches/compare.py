@@ -21,6 +21,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import rules_data
 from compare_cases import Case, cases
 from rig import LOOPBACK, cpu_seconds, free_port, metric, nginx, resident_kib, serving
 
@@ -51,6 +52,21 @@ local sent = 0
 function request()
   sent = sent + 1
   return "GET %(path)s?x=%(run)d-" .. sent .. " HTTP/1.1\\r\\nHost: localhost\\r\\n\\r\\n"
+end
+"""
+# Phones from all over the address space, with a path that has to be folded.
+BROWSERS = """
+local sent, requests = 0, {}
+for n = 1, 50000 do
+  requests[n] = "GET /2026/12/Banjir-di-Jakarta-" .. n .. "/ HTTP/1.1\\r\\nHost: news.example\\r\\n"
+    .. "User-Agent: Mozilla/5.0 (Linux; Android 10; K) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0 "
+    .. "Mobile Safari/537.36\\r\\nAccept: text/html,application/xhtml+xml,*/*;q=0.8\\r\\nAccept-Language: id-ID,id\\r\\n"
+    .. "Cookie: _ga=GA1.1.1234567890.1790000000; _ga_ABCDEFGHIJ=GS2.1.s1790000000$o1$g1; consent=yes\\r\\n"
+    .. string.format("X-Forwarded-For: %d.%d.%d.1\\r\\n\\r\\n", math.random(1, 126), math.random(255), math.random(255))
+end
+function request()
+  sent = sent % #requests + 1
+  return requests[sent]
 end
 """
 
@@ -121,6 +137,8 @@ class Bench:
             script += CLIENTS_IN_TURN % {"clients": case.load, "path": PATH, "once": str(once).lower()}
         if case.load == "new-urls":
             script += NEW_URLS % {"path": PATH, "run": time.monotonic_ns()}
+        if case.load == "browsers":
+            script += BROWSERS
         lua = f"load-{port}.lua"
         (self.folder / lua).write_text(script)
         close = ["-H", "Connection: close"] if case.load == "close" else []
@@ -182,6 +200,8 @@ def main() -> None:
         key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=localhost"]
         pem = subprocess.run(["openssl", "req", "-x509", *key, "-keyout", "-"], check=True, capture_output=True).stdout
         (folder / "site.pem").write_bytes(pem)
+        if any("rules" in case.name for case in chosen):
+            rules_data.write_files(folder)
         stalled = stack.enter_context(socket.create_server((LOOPBACK, 0), backlog=1024))
         ports = {"ORIGIN": free_port(), "REDIS": free_port(), "STALLED": stalled.getsockname()[1]}
         origin = nginx(folder, "origin", f"server {{ listen {LOOPBACK}:{ports['ORIGIN']}; return 200 {'x' * 1024}; }}")

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import rules_data
+
 OPEN = "rate: 1000000/s"
 SHUT = "rate: 1/d, ban: false"
 BEHIND_PROXY = "client_ip: {trusted_proxies: [127.0.0.1]}\n"
@@ -57,7 +59,7 @@ class Case:
     nginx: str | None = None
     haproxy: str | None = None
     refuses: bool = False
-    # keep-alive, close, tls, h2, new-urls, or the number of clients to name in turn.
+    # keep-alive, close, tls, h2, new-urls, browsers, or the number of clients to name in turn.
     load: str | int = "keep-alive"
     # The case of ours to compare with, where there is no peer.
     base: str | None = None
@@ -162,4 +164,7 @@ def cases() -> list[Case]:
         Case("Redis batched", tanggul(f"{OPEN}, sync: batched", more=REDIS), base="proxied"),
         Case("shipped policy", shipped_policy(), load=50_000, base="proxied"),
         Case("large config", large_config(), base="proxied"),
+        Case("rules", tanggul(more=rules_data.configuration()), base="proxied"),
+        Case("browsers", tanggul(more=BEHIND_PROXY), load="browsers"),
+        Case("rules, browsers", tanggul(more=BEHIND_PROXY + rules_data.configuration()), load="browsers", base="browsers"),
     ]

@@ -44,9 +44,36 @@ fn decisions(criterion: &mut Criterion) {
     }
 }
 
+/// The last of many routes or rules takes the request.
+fn finding(criterion: &mut Criterion) {
+    // The name, the matches that miss with N for their number, and the one that holds.
+    let kinds = [
+        ("host", "hosts: [siteN.example]", "hosts: [news.example]"),
+        ("host with *", "hosts: ['*.siteN.example']", "hosts: ['*.example']"),
+        ("path with *", "paths: ['/*/pageN']", "paths: ['/*/1']"),
+        ("one prefix and *", "paths: ['/articles/*-N']", "paths: ['/articles/*']"),
+        ("regex", "path_regex: ['^/articles/sN/(.+)$']", "path_regex: ['^/articles/(.+)$']"),
+    ];
+    for (name, missing, holding) in kinds {
+        for (section, count) in [("routes", 1000), ("routes", 10_000), ("rules", 1000), ("rules", 10_000)] {
+            let (effect, rest) = match section {
+                "routes" => ("upstream: site", ""),
+                _ => ("action: allow", "- {action: deny}\nroutes: [{upstream: site}]"),
+            };
+            let matches = (1..count).map(|n| missing.replace('N', &n.to_string())).chain([holding.to_owned()]);
+            let entries: String = matches.map(|it| format!("- {{match: {{{it}}}, {effect}}}\n")).collect();
+            let yaml = format!("listeners: [8080]\nupstreams: {{site: localhost}}\n{section}:\n{entries}{rest}");
+            let decider = Decider::new(&yaml).unwrap();
+            let decide = || decider.allows(black_box(Ipv4Addr::LOCALHOST.into()), black_box("/articles/1"), START);
+            criterion.bench_function(&format!("find by {name}, {count} {section}"), |bencher| bencher.iter(decide));
+            assert!(decide(), "{name}");
+        }
+    }
+}
+
 criterion_group! {
     name = benches;
     config = Criterion::default().warm_up_time(Duration::from_secs(1)).measurement_time(Duration::from_secs(2));
-    targets = decisions
+    targets = decisions, finding
 }
 criterion_main!(benches);

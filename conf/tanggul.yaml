@@ -26,6 +26,7 @@ upstreams:
 # Behind a load balancer, list it here. Otherwise all your readers look like one client.
 client_ip:
   trusted_proxies: []
+  # trusted_lists: [cloudflare]    # with header: cf-connecting-ip
 
 # `allow` skips limits and bans (your newsroom, your monitoring); `deny` gets a 403.
 access: {allow: [], deny: []}
@@ -40,6 +41,12 @@ access: {allow: [], deny: []}
 api_keys:
   header: x-api-key
   keys: []
+
+# Rules come before the routes, in order. docs/rules.md has more.
+# lists: {office: [192.0.2.0/24]}
+# rules:
+#   - {name: back_office, match: {paths: [/admin], not: {lists: [office]}}, action: deny}
+#   - {name: no_training, match: {bots: [ai_training]}, action: deny}
 
 # A limit is a bucket for each client: it holds `burst` tokens and refills at `rate`.
 limits:

@@ -168,3 +168,28 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: node1}
             exp_annotations: {summary: "node1 cannot spool, so slow clients keep the origin waiting"}
+
+  - name: a list that fails for hours, but not one that fails once
+    interval: 1m
+    input_series:
+      - {series: 'tanggul_list_healthy{instance="node1", list="blip"}', values: 1 0x60 1x70}
+      - {series: 'tanggul_list_healthy{instance="node1", list="drop"}', values: 1 0x131}
+    alert_rule_test:
+      - {eval_time: 100m, alertname: TanggulListStale}
+      - eval_time: 130m
+        alertname: TanggulListStale
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node1, list: drop}
+            exp_annotations: {summary: "node1 cannot renew the list drop; its log says why"}
+
+  - name: a geo database that nobody updates
+    interval: 1m
+    input_series:
+      - {series: 'tanggul_geo_age_seconds{instance="node1", database="asn"}', values: 7775900+60x5}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: TanggulGeoDatabaseOld}
+      - eval_time: 3m
+        alertname: TanggulGeoDatabaseOld
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node1, database: asn}
+            exp_annotations: {summary: "The asn database on node1 is over 90 days old"}

@@ -84,3 +84,14 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} drops lines of its access log"}
+
+      - alert: TanggulListStale
+        expr: tanggul_list_healthy == 0
+        for: 2h
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} cannot renew the list {{ $labels.list }}; its log says why"}
+
+      - alert: TanggulGeoDatabaseOld
+        expr: tanggul_geo_age_seconds > 90 * 86400
+        labels: {severity: warning}
+        annotations: {summary: "The {{ $labels.database }} database on {{ $labels.instance }} is over 90 days old"}

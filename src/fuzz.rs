@@ -7,13 +7,16 @@ use crate::cache::{CacheKey, Purge, Site};
 use crate::config::{self, Config, Rate};
 use crate::downstream::http1_head;
 use crate::engine::shield::{Keys, Shield, Visitor, claims_to_be_a_browser, is_page_request, read_hello};
-use crate::engine::{Engine, Policy, RedisState, Request, SECOND};
+use crate::engine::{Circumstances, Engine, Policy, RedisState, Request, SECOND};
 use crate::listener::{Scanner, parse_proxy_header};
 use crate::proxy::read_response;
 use crate::replay::Logged;
 
 const NOW: u64 = 1_800_000_000 * SECOND;
 const SETTINGS: &str = "listeners: [80]\nupstreams: {site: localhost}\nbots: {verify: google}\nmax_tracked_keys: 64\n\
+    rules: [{match: {path_regex: '^/go(.*)', hosts: '*.example'}, redirect: '{scheme}://{host}{1}{query}'},\
+    {match: {extensions: php, not: [{cookies: 'a*=b'}, {user_agent_regex: '^a'}, {bots: search}]}, action: deny},\
+    {match: {query: a}, redirect: '{path}?next={path}{query}'}]\n\
     limits: {a: {rate: 5/s, key: [client, 'cookie:a', 'query:s']}}\n\
     routes: [{match: {paths: [/search, /a*/*b], hosts: '*.example'}, upstream: site, limits: a},\
     {upstream: site, limits: a, cache: {drop_query: 'utm_*'}}]\n";
@@ -34,7 +37,7 @@ pub fn feed(input: &[u8]) {
     match kind {
         b'0' => drop(connection(bytes)),
         // Keys that name a file are left out, so that nothing on the machine is opened.
-        b'1' if !["file", "page", "ranges", "tls", "\\"].iter().any(|key| text.contains(key)) => {
+        b'1' if !["file", "page", "ranges", "geo", "tls", "\\"].iter().any(|key| text.contains(key)) => {
             drop(parse(&text).map(|config| Policy::new(&config)))
         }
         b'2' => drop((Rate::parse(&text), config::duration(&text), config::network(&text))),
@@ -42,6 +45,7 @@ pub fn feed(input: &[u8]) {
         b'4' => drop((read_hello(bytes).fingerprint(), read_hello(bytes).ticket())),
         b'5' => drop(Purge::parse(&text, false)),
         b'6' => drop(response(bytes.into())),
+        b'7' => drop(crate::networks::read_list(bytes)),
         _ => {}
     }
 }
@@ -63,7 +67,8 @@ fn connection(bytes: &[u8]) -> Option<()> {
     is_page_request(&request);
     claims_to_be_a_browser(&request);
     for (config, policy, engine, shield) in NODES.iter() {
-        let who = policy.identify(&request);
+        let mut who = policy.identify(&request);
+        who.ruling = policy.ruling(&request, &who, Circumstances::unknown(true, NOW));
         engine.decide(policy, &request, &who, RedisState::Alone, NOW);
         let visitor = Visitor { policy, request: &request, who: &who, ja4: None };
         shield.challenge(&visitor, &shield.rank(&visitor, NOW), 0, NOW);

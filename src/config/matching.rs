@@ -59,14 +59,14 @@ section! {
         /// Cookies, as `name` or `name=value`. `*` stands for any text.
         cookies: Option<Several<At<CookiePattern>>>,
         /// Another match, which must not hold. Of a list, none may.
-        not: Option<Several<At<Exception>>>,
+        not: Option<Several<SharedMatch>>,
     }
 }
 
 impl Match {
     /// This match, and those under its `not` at any depth.
     pub fn with_exceptions(&self) -> Vec<&Match> {
-        std::iter::once(self).chain(values(&self.not).flat_map(|not| not.0.with_exceptions())).collect()
+        std::iter::once(self).chain(values(&self.not).flat_map(|not| not.with_exceptions())).collect()
     }
 
     /// Whether two requests for one URL can fare differently.
@@ -84,16 +84,23 @@ pub fn values<T>(key: &Option<Several<T>>) -> std::slice::Iter<'_, T> {
     key.as_deref().unwrap_or_default().iter()
 }
 
-/// A match under `not`.
+/// A match that the schema refers to, where it spells out a route's. Spelt out under `not`, it would never end.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Exception(pub Match);
+pub struct SharedMatch(Match);
 
-impl Value for Exception {
+impl std::ops::Deref for SharedMatch {
+    type Target = Match;
+
+    fn deref(&self) -> &Match {
+        &self.0
+    }
+}
+
+impl Value for SharedMatch {
     fn read(node: &Node, reader: &mut Reader<'_>) -> Option<Self> {
-        Match::read(node, reader).map(Exception)
+        Match::read(node, reader).map(SharedMatch)
     }
 
-    /// A schema that spelt it out would never end.
     fn schema() -> Json {
         json!({"$ref": "#/$defs/match"})
     }

@@ -28,7 +28,7 @@ section! {
         newcomers: Option<Newcomers>,
         /// Whether a request without a listed API key gets a 401.
         require_key: bool = "false",
-        /// Whether the shield may answer a browser's page request here with a challenge.
+        /// Whether the shield or `newcomers` may answer a browser's page request here with a challenge.
         challenge: bool = "true",
         /// For long polls and streams: its requests take no place in the origin's budget, and are bounded for each client.
         long_lived: bool = "false",

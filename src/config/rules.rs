@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::diagnostic::{Fault, quoted};
 use super::files::Page;
-use super::matching::Match;
+use super::matching::SharedMatch;
 use super::redirect::UrlTemplate;
 use super::scalar::{Name, Period};
 use super::value::{At, Named, choice, scalar, section};
@@ -15,7 +15,7 @@ section! {
         /// Its name in metrics and logs. Default: `rule-N`, by its place in the list.
         name: Option<At<Name>>,
         /// Which requests it takes, as in a route. Default: all.
-        r#match: Match = "{}",
+        r#match: SharedMatch = "{}",
         /// `allow` ends the search, `deny` answers 403, and `challenge` lets only a browser that has solved one go on.
         action: Option<At<Action>>,
         /// Answers with a redirect.

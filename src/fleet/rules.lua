@@ -7,7 +7,18 @@ local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
 local kept, count, last = {}, 0, 0
 
-local fields = redis.call('HGETALL', KEYS[1])
+-- By HSCAN, which the documented ACL user may run.
+local function all_fields()
+  local fields, cursor = {}, '0'
+  repeat
+    local page = redis.call('HSCAN', KEYS[1], cursor, 'COUNT', 1000)
+    cursor = page[1]
+    for _, item in ipairs(page[2]) do fields[#fields + 1] = item end
+  until cursor == '0'
+  return fields
+end
+
+local fields = all_fields()
 for at = 1, #fields, 2 do
   local readable, record = pcall(cjson.decode, fields[at + 1])
   if readable and type(record) == 'table' and (tonumber(record.forget_at) or 0) > now then
@@ -27,4 +38,4 @@ for at = 3, #ARGV do
 end
 
 redis.call('PEXPIRE', KEYS[1], string.format('%d', math.max(0, math.ceil((last - now) / 1000))))
-return redis.call('HGETALL', KEYS[1])
+return all_fields()

@@ -214,10 +214,13 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
         .filter(|w| !w.is_empty())
 }
 
-/// DShield pads its numbers with zeros, which `IpAddr` refuses and `IpNet` reads as decimal.
+/// DShield pads its numbers with zeros, which `IpAddr` refuses lest they be octal.
 fn address(word: &str) -> Option<IpAddr> {
-    let padded = || format!("{word}/32").parse::<Ipv4Net>().ok().map(|net| net.addr().into());
-    word.parse().ok().or_else(|| word.contains(".0").then(padded)?)
+    let padded = || {
+        let octets: SmallVec<[u8; 4]> = word.split('.').map(|octet| octet.parse().ok()).collect::<Option<_>>()?;
+        octets.into_inner().ok().map(IpAddr::from)
+    };
+    word.parse().ok().or_else(padded)
 }
 
 fn is_block(first: &str, last: &str) -> bool {

@@ -193,7 +193,7 @@ impl EmergencyRules {
             let fingerprint = record.signature.as_ref().map(|signature| signature.fingerprint);
             Rule::new(name.clone(), rule, config).for_emergency(record.until, fingerprint)
         };
-        let set = Arc::new(RuleSet::new(usable.iter().map(|it| (compile(it), &it.1.r#match)).collect(), config));
+        let set = Arc::new(RuleSet::new(usable.iter().map(|it| (compile(it), &*it.1.r#match)).collect(), config));
 
         let before = self.services.snapshot().policy.emergency_rules.load_full();
         snapshot.policy.emergency_rules.store(set.clone());

@@ -79,12 +79,14 @@ pub struct ClientRow {
     pub limited: u64,
     pub banned: u64,
     pub denied: u64,
-    pub challenged: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub challenged: Option<u64>,
     pub bans: u32,
     pub highest_step: u32,
     /// Refusals by each limit, dry runs included.
     pub limits: BTreeMap<String, u64>,
     /// Refusals by each rule, dry runs included, and by `access.deny` and `require_key`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub rules: BTreeMap<String, u64>,
     pub claims_to_be: Option<String>,
 }
@@ -192,7 +194,7 @@ impl Run {
             limited: refused.decisions[Decision::Limited as usize],
             banned: refused.decisions[Decision::Banned as usize],
             denied: refused.decisions[Decision::Denied as usize],
-            challenged: refused.decisions[Decision::Challenged as usize],
+            challenged: Some(refused.decisions[Decision::Challenged as usize]).filter(|count| *count > 0),
             rules: refused.rules.clone(),
             bans: refused.bans,
             highest_step: refused.highest_step,

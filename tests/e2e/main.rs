@@ -7,5 +7,6 @@ mod front_door;
 mod operator;
 mod policy;
 mod policy_trial;
+mod rules;
 mod shield;
 mod support;

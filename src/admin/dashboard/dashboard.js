@@ -10,7 +10,8 @@
  *   decisions: Counts, routes: {name: string, decisions: Counts}[], bans_active: number, tarpit_held: number,
  *   redis: "up" | "down" | "none", shield: {mode: string, active: boolean, signatures: Signature[]},
  *   cache: {bytes: number, memory: number, results: Counts}, upstreams: Upstream[]}} Status
- * @typedef {{client: string, requests: number, refused: number, path: string, user_agent: string}} Client
+ * @typedef {{client: string, requests: number, refused: number, path: string, user_agent: string,
+ *   country?: string, asn?: number}} Client
  * @typedef {{client: string, reason: string, step: number, expires_at: string}} Ban
  * @typedef {{limit: string, rate: string, capacity: number, remaining: number}} Quota
  * @typedef {{name: string, tier: string | null, allowed: number, refused: number, quotas: Quota[]}} Key
@@ -269,17 +270,19 @@ function drawOrigins(upstreams) {
 /** @param {Signature[]} signatures */
 function drawSignatures(signatures) {
   fillTable("#signatures", signatures, (signature) => signature.description, (signature) => [
-    textCell(signature.description, `id ${signature.id}`),
+    textCell(signature.description),
     make("td", "number", percent(signature.share_of_excess)),
     make("td", "number", percent(signature.share_of_usual)),
+    make("td", "number", signature.id),
   ]);
 }
 
 /** @param {Client[]} clients */
 function drawClients(clients) {
-  const whereabouts = (/** @type {Client} */ { country, asn }) => [country, asn && `AS${asn}`].filter(Boolean).join(", ");
+  const whereabouts = (/** @type {Client} */ { country, asn }) =>
+    country || asn ? [note([country, asn && `AS${asn}`].filter(Boolean).join(", "))] : [];
   fillTable("#clients", clients.slice(0, MAX_TOP), (client) => client.client, (client) => [
-    make("td", "name", client.client, note(whereabouts(client))),
+    make("td", "name", client.client, ...whereabouts(client)),
     countCell(client.requests),
     countCell(client.refused, "bad"),
     textCell(client.path, client.user_agent),

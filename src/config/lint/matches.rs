@@ -20,7 +20,7 @@ pub fn lint(condition: &Match, at: Span, config: &Config, reader: &mut Reader<'_
     }
     // Such a rule is meant for impostors, and would take the real crawler for one.
     let is_for_unverified = condition.verified_bot.as_ref().is_some_and(|wanted| !wanted.value)
-        || values(&condition.not).any(|not| not.0.verified_bot.as_ref().is_some_and(|wanted| wanted.value));
+        || values(&condition.not).any(|not| not.verified_bot.as_ref().is_some_and(|wanted| wanted.value));
     for name in values(&condition.bots).filter(|_| is_for_unverified) {
         let crawlers = config.bots.called(name.as_str());
         let unchecked = crawlers.iter().filter(|bot| !is_verified(bot.name.as_str(), config));
@@ -42,7 +42,7 @@ fn contradiction(it: &Match, config: &Config) -> Option<(&'static str, &'static 
     let no_exact =
         |holds: &dyn Fn(&[u8]) -> bool| plain_exact.is_some_and(|all| !all.iter().any(|path| holds(&path.folded)));
     let mut claimed = values(&it.bots).flat_map(|name| config.bots.called(name.as_str()));
-    if values(&it.not).any(|not| covers(&not.0, it)) {
+    if values(&it.not).any(|not| covers(not, it)) {
         Some(("its `not` excepts all that it takes", "narrow the `not`"))
     } else if it.paths.is_some() && no_exact(&|path| values(&it.paths).any(|start| matches_prefix(&start.folded, path)))
     {

@@ -42,7 +42,7 @@ fn a_file_that_cannot_be_read_is_refused_with_the_cause() {
     let cause = |bytes: &[u8]| load_files(&[("a.yaml", bytes)]).unwrap_err().to_string();
     assert_says(&cause(b"threads: 2\n# caf\xe9\n"), &["line 2 is not UTF-8"]);
     assert_says(&cause(b"\x7fELF\0\0\0\0"), &["not text"]);
-    assert_says(&cause(&vec![b'#'; (8 << 20) + 1]), &["larger than the limit of 8 MiB"]);
+    assert_says(&cause(&vec![b'#'; (32 << 20) + 1]), &["larger than the limit of 32 MiB"]);
     assert_says(&load(Path::new("absent.yaml")).unwrap_err().to_string(), &["cannot read absent.yaml"]);
 }
 
@@ -60,8 +60,16 @@ fn a_key_file_is_found_beside_the_configuration_and_has_errors_of_its_own() {
 #[test]
 fn a_broken_range_file_is_an_error_at_the_line_that_names_it() {
     let main = completed("bots: {verify: [{name: duckduckgo, ranges: duck.json}]}");
-    let report = load_files(&[("a.yaml", main.as_bytes()), ("duck.json", b"{}")]).unwrap_err();
-    assert_says(&report.to_string(), &["a.yaml:4:", "duck.json", "`prefixes`"]);
+    let report = load_files(&[("a.yaml", main.as_bytes()), ("duck.json", b"{\"prefixes\": [")]).unwrap_err();
+    assert_says(&report.to_string(), &["a.yaml:4:", "duck.json", "broken JSON"]);
+}
+
+#[test]
+fn a_hundred_thousand_keys_load() {
+    let entry = |n: u32| format!("- name: customer-{n}@example.com\n  sha256: \"{n:064x}\"\n  tier: partner\n");
+    let (main, keys) = (completed("api_keys: {file: keys.yaml}"), (0..100_000).map(entry).collect::<String>());
+    let loaded = load_files(&[("a.yaml", main.as_bytes()), ("keys.yaml", keys.as_bytes())]).unwrap();
+    assert_eq!(loaded.config.api_keys.all().count(), 100_000);
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod bounds;
 mod errors;
 mod files;
 mod origins;
+mod rules;
 mod values;
 
 use std::path::Path;

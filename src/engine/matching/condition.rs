@@ -96,7 +96,7 @@ impl Condition {
         Condition {
             path_tests: path_tests.into_iter().flatten().collect(),
             tests: tests.into_iter().flatten().collect(),
-            exceptions: values(&it.not).map(|not| Condition::new(&not.0, config)).collect(),
+            exceptions: values(&it.not).map(|not| Condition::new(not, config)).collect(),
             names_path_info: texts.any(|text| text.windows(4).any(|four| four == b"php/")),
         }
     }

@@ -35,7 +35,10 @@ impl Circumstances<'_> {
 impl RuleSet {
     pub fn of_file(config: &Config) -> Self {
         let rules = config.rules.iter().enumerate();
-        RuleSet::new(rules.map(|(at, rule)| (Rule::new(rule.label(at), rule, config), &rule.r#match)).collect(), config)
+        RuleSet::new(
+            rules.map(|(at, rule)| (Rule::new(rule.label(at), rule, config), &*rule.r#match)).collect(),
+            config,
+        )
     }
 
     pub fn new(rules: Vec<(Rule, &Match)>, config: &Config) -> Self {

@@ -22,8 +22,8 @@ const RETRY_OPEN_CLAIM: u64 = 5 * SECOND;
 pub async fn apply(ctx: &mut RequestContext<'_>) -> Step<Option<OpenClaim>> {
     let (node, snapshot, now) = (ctx.node(), ctx.snapshot(), ctx.started());
     let claim = node.enforcer.recall_claim(snapshot, ctx.who_mut(), now);
-    // The challenge that a rule has set must be open to its solution.
-    if destination::is_solution(ctx) {
+    // A challenge must be open to its solution, and a request that is sent to HTTPS meets the rules there.
+    if destination::is_solution(ctx) || destination::https_port(ctx).is_some() {
         return Continue(claim);
     }
     let request = ctx.request();
@@ -60,8 +60,7 @@ async fn settle(ctx: &mut RequestContext<'_>, claim: Option<OpenClaim>) -> Step<
 fn ruling(ctx: &RequestContext<'_>, who: &Identity) -> Option<Box<Ruling>> {
     let (visitor, now) = (Visitor { who, ..ctx.visitor() }, ctx.started());
     let circumstances = Circumstances {
-        // Over plain HTTP it would be challenged twice, since the pass of an HTTPS page is not sent there.
-        passes: &|| destination::https_port(ctx).is_some() || ctx.node().shield.shows(Kind::Pass, &visitor, now),
+        passes: &|| ctx.node().shield.shows(Kind::Pass, &visitor, now),
         has_fingerprint: &|wanted| has_fingerprint(&visitor, wanted),
         ..Circumstances::unknown(ctx.url().is_https, now)
     };

@@ -6,4 +6,5 @@ mod failures;
 mod formats;
 mod limits;
 mod rig;
+mod rules;
 mod state_dir;

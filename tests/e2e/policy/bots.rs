@@ -148,3 +148,20 @@ fn a_range_file_verifies_without_dns() {
 
     assert_eq!((passed, dns.queries().len()), ([4, 4, 2], 0));
 }
+
+#[test]
+fn a_resolver_that_refuses_is_passed_over_and_with_no_other_there_is_a_warning() {
+    let (origin, refusing, good) = (Origin::ok(), DnsServer::start(), DnsServer::start());
+    refusing.refuse();
+    good.host(CRAWLER, "5-255-1-1.spider.yandex.com");
+    let agent = "Mozilla/5.0 (iPhone; CPU iPhone OS 8_1 like Mac OS X) (compatible; YandexMobileBot/3.0; +http://yandex.com/bots)";
+    let bots =
+        format!("bots: {{verify: [yandex], resolvers: ['{}', '{}'], timeout: 20s}}", refusing.address, good.address);
+    let node = limited(&origin, "{rate: 1/m, burst: 2}", &[BEHIND_PROXY, &bots, NO_BANS]);
+
+    assert_eq!(passes(&claiming(&node, agent, CRAWLER), 8), 8);
+
+    good.refuse();
+    claiming(&node, agent, "192.0.2.2").send();
+    node.await_log("no DNS server answered for 192.0.2.2");
+}

@@ -102,4 +102,11 @@ fn a_floods_signature_is_logged_with_both_shares_and_reaches_the_fleet() {
     super::order(&other, "always");
     assert_eq!(bot(&other).from("127.0.0.6").status(), 200, "a suspect is served while there is room");
     assert_eq!(other.metric(r#"tanggul_shield_requests_total{class="suspect"}"#), 1.0);
+
+    let id = state["signatures"][0]["id"].as_str().unwrap();
+    assert!(String::from_utf8_lossy(&other.command(&["status"]).stdout).contains(id));
+    let added = other.command(&["rules", "add", "flood", "--for", "1h", "--signature", id, "--action", "deny"]);
+    assert!(String::from_utf8_lossy(&added.stdout).contains(r#"user_agent="flood""#), "{added:?}");
+    eventually("the rule reaches the flooded node", || bot(&flooded).status() == 403);
+    assert_eq!(other.get("/").header("User-Agent", "reader").status(), 200);
 }

@@ -19,7 +19,7 @@ struct State {
     /// Each query once, however often it was sent again.
     queries: Vec<(u16, Name)>,
     silent: bool,
-    failing: bool,
+    failure: Option<ResponseCode>,
     unanswered: Vec<(Message, SocketAddr)>,
 }
 
@@ -69,7 +69,12 @@ impl DnsServer {
 
     /// While failing, it answers SERVFAIL.
     pub fn set_failing(&self, failing: bool) {
-        self.state.lock().unwrap().failing = failing;
+        self.state.lock().unwrap().failure = failing.then_some(ResponseCode::ServFail);
+    }
+
+    /// From now on it answers REFUSED, as a resolver does that serves other networks.
+    pub fn refuse(&self) {
+        self.state.lock().unwrap().failure = Some(ResponseCode::Refused);
     }
 
     /// The names that it has been asked about, in order.
@@ -97,8 +102,8 @@ impl State {
         answer.metadata.recursion_available = true;
         answer.queries.push(question.clone());
         let named: Vec<&Record> = self.records.iter().filter(|record| record.name == *question.name()).collect();
-        if self.failing {
-            answer.metadata.response_code = ResponseCode::ServFail;
+        if let Some(failure) = self.failure {
+            answer.metadata.response_code = failure;
         } else if named.is_empty() {
             answer.metadata.response_code = ResponseCode::NXDomain;
         } else {

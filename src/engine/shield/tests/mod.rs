@@ -6,6 +6,7 @@ mod crowds;
 mod fairness;
 mod families;
 mod floods;
+mod history;
 mod ja4;
 mod memory;
 mod origin;

@@ -4,9 +4,12 @@ mod bans;
 mod bots;
 mod clients;
 mod drop_list;
+mod matching;
 mod memory;
 mod paths;
 mod quotas;
+mod redirects;
+mod rules;
 
 use std::cell::Cell;
 use std::net::Ipv4Addr;
@@ -15,7 +18,8 @@ use proptest::test_runner::{Config, RngSeed};
 
 use crate::config;
 use crate::engine::{
-    Ban, BotStatus, Decision, Engine, Identity, Micros, Policy, Progress, RedisState, Request, SECOND, Verdict, sha256,
+    Ban, BotStatus, Circumstances, Decision, Engine, Identity, Micros, Policy, Progress, RedisState, Request, Ruling,
+    SECOND, Verdict, sha256,
 };
 use crate::message::Header;
 
@@ -54,6 +58,11 @@ impl Site {
     /// Every request meets `limit`. `more` holds other sections.
     fn limited(limit: &str, more: &str) -> Self {
         Site::new(&format!("{more}\nlimits: {{only: {limit}}}\nroutes: [{{upstream: site, limits: [only]}}]"))
+    }
+
+    /// Every request that passes `rules` meets one route with no limit.
+    fn ruled(rules: &str, more: &str) -> Self {
+        Site::new(&format!("{more}\nrules: [{rules}]\nroutes: [{{upstream: site}}]"))
     }
 
     fn wait(&self, seconds: f64) {
@@ -116,10 +125,30 @@ impl<'s> Visit<'s> {
         self.site.engine.recall_bot(&self.site.policy, &mut self.who(), self.site.now.get())
     }
 
+    fn classify(&self, request: &Request<'_>, who: &mut Identity) {
+        let (Site { policy, engine, .. }, now) = (self.site, self.site.now.get());
+        engine.recall_bot(policy, who, now);
+        policy.reroute(request, who);
+        who.ruling = policy.ruling(request, who, Circumstances::unknown(true, now));
+    }
+
+    fn ruling(&self) -> Ruling {
+        let ruled = self.with_request(|request, mut who| {
+            self.classify(request, &mut who);
+            who.ruling
+        });
+        *ruled.unwrap().unwrap_or_default()
+    }
+
+    /// The names of the rules that match it.
+    fn rules(&self) -> Vec<String> {
+        self.ruling().matched.iter().map(|rule| rule.name.to_string()).collect()
+    }
+
     fn judge(&self) -> (Verdict, Option<Ban>) {
         let (Site { policy, engine, .. }, now) = (self.site, self.site.now.get());
         let judged = self.with_request(|request, mut who| {
-            engine.recall_bot(policy, &mut who, now);
+            self.classify(request, &mut who);
             let Progress::Done(mut verdict) = engine.decide(policy, request, &who, RedisState::Alone, now) else {
                 panic!("a lone node has nobody to ask")
             };

@@ -100,7 +100,7 @@ fn the_first_route_wins_even_over_a_longer_pattern() {
 }
 
 /// One segment in some spelling, after a detour that leads nowhere.
-fn respelt(word: &'static str) -> impl Strategy<Value = String> {
+pub fn respelt(word: &'static str) -> impl Strategy<Value = String> {
     let detour = select(&["/", "//", "/./", "/%2e/", "/static/../", "/static/%2E%2e/", "/static/..;a/"][..]);
     let letters = prop::collection::vec(0..4, word.len());
     (detour, letters, select(&["", ";a=b", ";%2fstatic"][..])).prop_map(move |(detour, letters, parameter)| {
