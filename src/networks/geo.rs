@@ -93,8 +93,10 @@ fn country(record: &Record<'_>) -> Option<Country> {
     Country::parse(code(&[Key("country"), Key("iso_code")]).or_else(|| code(&[Key("country_code")]))?)
 }
 
+/// Writers differ in the width that they give the number.
 fn asn(record: &Record<'_>) -> Option<u32> {
-    record.decode_path(&[Key("autonomous_system_number")]).ok()?
+    let number: serde_json::Number = record.decode_path(&[Key("autonomous_system_number")]).ok()??;
+    number.as_u64()?.try_into().ok()
 }
 
 impl FromFile for CountryDatabase {

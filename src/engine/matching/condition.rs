@@ -19,7 +19,7 @@ pub struct Condition {
     /// The cheapest first.
     tests: Vec<Test>,
     exceptions: Vec<Condition>,
-    /// It speaks of what follows a PHP script's name, so the script alone says nothing about it.
+    /// It speaks of what follows a PHP script's name, which the script alone could never meet.
     names_path_info: bool,
 }
 
@@ -129,7 +129,7 @@ impl Condition {
         }
         let counts = |reading: &&Reading<'_>| match reading.kind {
             Kind::Slashless => reach == Reach::AnyReading || readings.len() == 1,
-            Kind::Script => !self.names_path_info,
+            Kind::Script => reach == Reach::AnyReading || !self.names_path_info,
             Kind::Folded | Kind::Written => true,
         };
         let mut first = None;

@@ -52,10 +52,12 @@ pub fn location(
         out
     };
     let (site, target) = (fill(&to.site), fill(&to.target));
-    // Exactly one slash: with none the text would join the host's name, and with two it would be a host itself.
-    let rest = &target[target.iter().take_while(|b| **b == b'/').count()..];
-    let has_no_path = !site.is_empty() && matches!(target.first(), None | Some(b'?' | b'#'));
-    Some([&site[..], if has_no_path { &b""[..] } else { b"/" }, rest].concat())
+    // With no slash the text would join the host's name, and in a relative URL two would make it a host itself.
+    Some(match (site.is_empty(), target.first()) {
+        (true, _) => [b"/", &target[target.iter().take_while(|b| **b == b'/').count()..]].concat(),
+        (false, None | Some(b'/' | b'?' | b'#')) => [site, target].concat(),
+        (false, _) => [&site[..], b"/", &target].concat(),
+    })
 }
 
 /// Whether following `location` would only bring the same request again. A rule that does not read the query

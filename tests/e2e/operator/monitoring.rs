@@ -58,9 +58,12 @@ fn live_metrics() -> String {
         listeners: [{{address: 127.0.0.1:0, tls: {{certificates: [{{cert: site.crt, key: site.key}}]}}}}]
         bots: {{verify: [google], resolvers: ['{}']}}
         limits: {{real: {{rate: 1/h}}, trial: {{rate: 1/h, dry_run: true}}}}
+        lists: {{office: [192.0.2.0/24]}}
+        geo: {{country: geo.mmdb}}
         routes: [{{upstream: site, limits: [real, trial]}}]",
         dns.address
     );
+    std::fs::write(folder.path().join("geo.mmdb"), crate::support::geo_database("ID")).unwrap();
     let node = Node::start_in(folder, &origin, &yaml);
     said(&node, &["bans", "add", "192.0.2.1", "--for", "1h"]);
     node.metrics()

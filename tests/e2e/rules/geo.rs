@@ -3,15 +3,7 @@
 use serde_json::json;
 
 use super::{assert_says, node_with, try_offline, why};
-use crate::support::{Browser, Origin, eventually};
-
-/// Has 192.0.2.0/24 in this country, in MaxMind's layout.
-fn database(country: &str) -> Vec<u8> {
-    let mut writer = mmdb_writer::Writer::new("Test");
-    let record = json!({"country": {"iso_code": country}, "autonomous_system_number": 64500u32});
-    writer.insert("192.0.2.0/24".parse::<ipnet::IpNet>().unwrap(), &record).unwrap();
-    writer.to_bytes().unwrap()
-}
+use crate::support::{Browser, Origin, eventually, geo_database};
 
 const ONLY_INDONESIA: [&str; 2] =
     ["geo: {country: geo.mmdb, asn: geo.mmdb}", "rules: [{match: {not: {countries: [ID]}}, action: deny}]"];
@@ -19,7 +11,7 @@ const ONLY_INDONESIA: [&str; 2] =
 #[test]
 fn the_country_and_the_asn_show_wherever_a_client_does() {
     let origin = Origin::ok();
-    let node = node_with(&origin, &[("geo.mmdb", &database("SG"))], &ONLY_INDONESIA);
+    let node = node_with(&origin, &[("geo.mmdb", &geo_database("SG"))], &ONLY_INDONESIA);
 
     let denied = node.get("/").for_client("192.0.2.1").send();
 
@@ -39,13 +31,13 @@ fn the_country_and_the_asn_show_wherever_a_client_does() {
 #[test]
 fn a_changed_database_is_picked_up_and_a_broken_one_is_not() {
     let origin = Origin::ok();
-    let node = node_with(&origin, &[("geo.mmdb", &database("SG"))], &ONLY_INDONESIA);
+    let node = node_with(&origin, &[("geo.mmdb", &geo_database("SG"))], &ONLY_INDONESIA);
     let request = node.get("/").for_client("192.0.2.1");
 
-    std::fs::write(node.path("geo.mmdb"), database("ID")).unwrap();
+    std::fs::write(node.path("geo.mmdb"), geo_database("ID")).unwrap();
     eventually("the new database is used", || request.status() == 200);
 
-    std::fs::write(node.path("geo.mmdb"), &database("SG")[..100]).unwrap();
+    std::fs::write(node.path("geo.mmdb"), &geo_database("SG")[..100]).unwrap();
     node.await_log("what it last held stands");
     assert_eq!(request.status(), 200);
 }

@@ -89,7 +89,9 @@ impl Pair {
                 }
             }
         });
-        let [ours, theirs] = answers.each_ref().map(|answer| (answer.status, answer.header("location")));
+        // As a browser reads it, since nginx passes dot segments on.
+        let resolved = |location| url::Url::parse(url).unwrap().join(location).unwrap();
+        let [ours, theirs] = answers.each_ref().map(|answer| (answer.status, answer.header("location").map(resolved)));
         assert_eq!(ours, theirs, "{line} from {client} as {agent:?}");
         answers
     }

@@ -3,6 +3,7 @@
 mod browser;
 mod client;
 mod dns_server;
+mod geo;
 pub mod http2;
 mod http2_origin;
 mod message;
@@ -15,6 +16,7 @@ pub mod tls;
 pub use browser::Browser;
 pub use client::{Connection, Request};
 pub use dns_server::DnsServer;
+pub use geo::geo_database;
 pub use http2_origin::Http2Origin;
 pub use message::{Received, Response};
 pub use node::{Node, Via, tanggul};
