@@ -54,7 +54,7 @@ pub fn list(node: &Node) -> Vec<RuleEntry> {
 pub async fn add(node: &Node, order: RuleRequest) -> Result<Response, Response> {
     let (name, length) = (Name::parse(order.name.trim())?, Period::parse(order.length.trim())?);
     let signature = order.signature.map(|id| signature(node, id.trim())).transpose()?;
-    let has_match = order.rule.get("match").and_then(Json::as_object).is_some_and(|keys| !keys.is_empty());
+    let has_match = order.rule.get("match").is_some_and(|keys| keys.as_object().is_none_or(|keys| !keys.is_empty()));
     if !has_match && signature.is_none() {
         return Err(failure(
             400,

@@ -97,6 +97,8 @@ impl std::ops::Deref for SharedMatch {
 }
 
 impl Value for SharedMatch {
+    const NEEDS_VALUE: bool = true;
+
     fn read(node: &Node, reader: &mut Reader<'_>) -> Option<Self> {
         Match::read(node, reader).map(SharedMatch)
     }

@@ -132,6 +132,12 @@ impl Reader<'_> {
                 (Some(value), None) => out.push_str(&value),
                 (Some(value), Some(_)) if !value.is_empty() => out.push_str(&value),
                 (_, Some(default)) => out.push_str(default),
+                (None, None) if self.folder.is_none() => {
+                    return Err(Fault::new(
+                        "only the configuration file reads variables",
+                        "write the value, or $${ for the text",
+                    ));
+                }
                 (None, None) => {
                     return Err(Fault::new(
                         format!("the environment variable {} is not set", quoted(name)),
@@ -161,6 +167,10 @@ impl Section {
         // Taken as left out, an empty `paths:` would match every request.
         if let Some(entry) = entry.filter(|entry| entry.value.is_null() && T::NEEDS_ITEMS && T::absent().is_some()) {
             reader.error(entry.at, Fault::new("this list is empty", "give it at least one item, or leave the key out"));
+        }
+        if let Some(entry) = entry.filter(|entry| entry.value.is_null() && T::NEEDS_VALUE) {
+            let help = "indent its keys below it; for every request, leave it out";
+            reader.error(entry.at, Fault::new(format!("`{key}` is empty"), help));
         }
         let written = entry.filter(|entry| !entry.value.is_null());
         if let Some(value) = written.and_then(|entry| T::read(&entry.value, reader)) {

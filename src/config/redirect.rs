@@ -34,6 +34,9 @@ impl UrlTemplate {
         if text.len() > 2048 || text.contains(char::is_control) {
             return Err(Fault::new("this is not a URL", "keep it on one line, within 2048 bytes"));
         }
+        if text.contains(' ') {
+            return Err(Fault::new("a URL holds no space", "write %20 for one; nginx's `permanent` is `status: 301`"));
+        }
         let is_scheme = |scheme: &&str| strip_prefix_any_case(text.as_bytes(), scheme).is_some();
         let site_end = ["http://", "https://", "{scheme}://", "$scheme://"].into_iter().find(is_scheme).map(|scheme| {
             let ends = text

@@ -60,7 +60,16 @@ impl Regex {
             let found = Extractor::new().kind(kind).limit_class(2).extract(&syntax);
             Some(found.literals()?.iter().map(|literal| literal.as_bytes().to_vec()).collect())
         });
-        Ok(Regex { any_case: compile(true)?, same_case: compile(false)?, literals: literals.collect() })
+        let any_case = compile(true)?;
+        let has_empty_choice =
+            text.starts_with('|') || text.ends_with('|') || ["||", "(|", "|)"].iter().any(|it| text.contains(it));
+        if has_empty_choice && any_case.is_match(b"") && any_case.is_match(b"\x01") {
+            return Err(Fault::new(
+                format!("{} matches everything", quoted(text)),
+                "remove the `|` that has nothing beside it",
+            ));
+        }
+        Ok(Regex { any_case, same_case: compile(false)?, literals: literals.collect() })
     }
 }
 

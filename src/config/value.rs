@@ -15,6 +15,9 @@ pub trait Value: Sized {
     /// Whether it is a list that may not be written empty.
     const NEEDS_ITEMS: bool = false;
 
+    /// Whether a key with no value is an error, since its default would take every request.
+    const NEEDS_VALUE: bool = false;
+
     /// `None` means that the fault has been reported.
     fn read(node: &Node, reader: &mut Reader<'_>) -> Option<Self>;
 

@@ -48,10 +48,10 @@ impl<'a> Request<'a> {
         Some(Request { peer, method, authority, path: resolve_dots(path), is_folded: false, query, headers })
     }
 
-    /// The host without its port or a final dot.
+    /// The host without its port or final dots.
     pub fn host(&self) -> &'a [u8] {
         let host = split_port(self.authority).0;
-        host.strip_suffix(b".").unwrap_or(host)
+        &host[..host.len() - host.iter().rev().take_while(|b| **b == b'.').count()]
     }
 
     /// The path and query that the origin gets.

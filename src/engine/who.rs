@@ -9,6 +9,7 @@ use super::identity::{Listed, Source};
 use super::matching::{Matched, Subject};
 use super::request::Request;
 use super::rules::{Ending, Ruling};
+use crate::message::split_absolute;
 use crate::networks::Geo;
 
 #[derive(Clone, Debug)]
@@ -67,15 +68,24 @@ impl Identity {
         self.is_anonymous() && self.source != Source::SilentProxy
     }
 
-    /// Whether a rule's ban can fall on it. Anybody can have a reader's browser ask for a trap, by a link from
-    /// another site or as an image.
+    /// Whether a rule's ban can fall on it.
     pub fn can_be_trapped(&self, request: &Request<'_>) -> bool {
-        self.is_its_address()
-            && request.header("sec-fetch-site") != Some(b"cross-site")
-            && request.header("sec-fetch-dest") != Some(b"image")
+        self.is_its_address() && !is_involuntary(request)
     }
 
     pub fn subject<'a>(&self, request: &'a Request<'a>) -> Subject<'a> {
         Subject { request, address: self.address, geo: self.geo, is_verified_bot: self.is_verified_bot() }
     }
+}
+
+/// Anybody can have a reader's browser ask for a trap: from another site, or as a part of a page. Over plain HTTP a
+/// browser sends no `Sec-Fetch` headers, so its others have to tell.
+fn is_involuntary(request: &Request<'_>) -> bool {
+    let is_foreign =
+        |url: &[u8]| split_absolute(url).is_none_or(|(site, _)| !site.eq_ignore_ascii_case(request.authority));
+    request.header("sec-fetch-site").is_some_and(|site| !matches!(site, b"none" | b"same-origin"))
+        || request.header("sec-fetch-dest").is_some_and(|part| part != b"document")
+        || request.header("accept").is_some_and(|types| types.starts_with(b"image/") || types.starts_with(b"text/css"))
+        || ["sec-purpose", "purpose"].iter().any(|name| request.header(name).is_some())
+        || ["referer", "origin"].iter().any(|name| request.header(name).is_some_and(is_foreign))
 }

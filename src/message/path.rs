@@ -43,6 +43,14 @@ pub fn unescaped(path: &[u8]) -> Cow<'_, [u8]> {
     Cow::Owned(without_filler(String::from_utf8_lossy(&decoded).to_lowercase().as_bytes()))
 }
 
+/// The same, but with semicolons and backslashes left as they are.
+pub fn unescaped_literally(path: &[u8]) -> Vec<u8> {
+    let mut lower = percent_decode(path).decode_utf8_lossy().to_lowercase().into_bytes();
+    lower.dedup_by(|a, b| (*a, *b) == (b'/', b'/'));
+    lower.pop_if(|last| *last == b'/');
+    if lower.is_empty() { b"/".to_vec() } else { lower }
+}
+
 /// Decodes, and drops `;params` and empty segments.
 pub fn decoded(path: &[u8]) -> Vec<u8> {
     without_filler(&Cow::from(percent_decode(path)))

@@ -34,8 +34,8 @@ pub enum ListError {
     Html,
     #[error("it holds NUL bytes, so it is not text; unpack it, or save it as UTF-8")]
     Binary,
-    #[error("it has both `allow` and `deny` lines; make a list of each")]
-    AllowAndDeny,
+    #[error("it has exceptions, as `allow` beside `deny` or `0;` beside `1;`; make them a list of their own")]
+    Exceptions,
     #[error("it is no list: {0}")]
     NoList(Skipped),
 }
@@ -88,7 +88,7 @@ impl FromFile for NetworkSet {
 struct Found {
     networks: Builder,
     skipped: Option<Skipped>,
-    /// Whether a line has started with nginx's `allow`, and with its `deny`.
+    /// Whether an nginx line has said `allow` or the `geo` value 0, and whether one has said `deny` or another value.
     verbs: [bool; 2],
 }
 
@@ -104,7 +104,7 @@ impl Found {
             }
             line.clear();
         }
-        if self.verbs == [true; 2] { Err(ListError::AllowAndDeny) } else { Ok(()) }
+        if self.verbs == [true; 2] { Err(ListError::Exceptions) } else { Ok(()) }
     }
 
     fn read_line(&mut self, line: &str) {
@@ -117,6 +117,12 @@ impl Found {
         let is_nginx =
             |statement: &&str| matches!(words(statement).next(), Some("allow" | "deny" | "set_real_ip_from"));
         let mut statements = line.split(';');
+        if let Some(entry) = line.trim_end().strip_suffix(';')
+            && let [network, value] = words(entry).take(3).collect::<SmallVec<[&str; 3]>>()[..]
+            && parse_network(network).is_some()
+        {
+            self.verbs[usize::from(value != "0")] = true;
+        }
         for statement in statements.next().into_iter().chain(statements.filter(is_nginx)) {
             self.read_statement(statement);
         }
@@ -127,6 +133,7 @@ impl Found {
         let before = self.networks.len();
         match start[..] {
             [] | ["allow" | "deny", "all"] => return,
+            [address, length, ..] if length.starts_with('/') && self.add_entry(&[address, length].concat()) => return,
             [first, "-", last] if self.add_range(first, last) => return,
             [address, mask, ..] if mask.starts_with("255.") && self.add_masked(address, mask) => return,
             // DShield and CSV databases: first, last, and more. Two stray addresses seldom have a block's bounds.
@@ -163,6 +170,8 @@ impl Found {
         }
         let with_port = || word.parse::<SocketAddr>().ok().map(|with_port| with_port.ip());
         match parse_network(word).or_else(|| with_port().or_else(|| address(word)).map(IpNet::from)) {
+            // A line that was cut short, as `/24` to `/2`, would take in a good part of the internet.
+            Some(net) if net.prefix_len() < 8 && word.parse::<IpNet>().is_ok_and(|written| written != net) => false,
             Some(net) => {
                 self.add(net);
                 true

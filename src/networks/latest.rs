@@ -20,7 +20,11 @@ pub struct Edition<T> {
 
 /// Changes whenever a file is written, replaced or given other permissions.
 #[derive(Clone, Copy, PartialEq)]
-pub struct FileStamp([i64; 4]);
+pub struct FileStamp {
+    pub size: u64,
+    inode: u64,
+    changed: (i64, i64),
+}
 
 pub trait FromFile: Sized + Send + Sync + 'static {
     type Error: std::fmt::Display;
@@ -37,7 +41,7 @@ pub trait FromFile: Sized + Send + Sync + 'static {
 impl FileStamp {
     pub fn of(path: &Path) -> Option<Self> {
         let file = path.metadata().ok()?;
-        Some(FileStamp([file.ino() as i64, file.size() as i64, file.ctime(), file.ctime_nsec()]))
+        Some(FileStamp { size: file.size(), inode: file.ino(), changed: (file.ctime(), file.ctime_nsec()) })
     }
 }
 

@@ -1,5 +1,6 @@
 //! Facts about addresses that others publish: lists of networks, and databases of countries and ASNs.
 
+mod buckets;
 mod formats;
 mod geo;
 mod latest;

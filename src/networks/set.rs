@@ -6,11 +6,13 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use super::buckets::Buckets;
 use super::latest::Latest;
 
 #[derive(Default)]
 pub struct NetworkSet {
     v4: Family<u32>,
+    v4_buckets: Buckets,
     v6: Family<[u64; 2]>,
     /// What its source held that is no network.
     pub skipped: Option<Skipped>,
@@ -50,8 +52,14 @@ impl NetworkSet {
     #[inline]
     pub fn longest_prefix(&self, address: IpAddr) -> Option<u8> {
         match address {
-            IpAddr::V4(address) => self.v4.longest_prefix(address.to_bits()),
-            IpAddr::V6(address) => self.v6.longest_prefix(halves(address)),
+            IpAddr::V4(address) => {
+                let before = self.v4_buckets.find(&self.v4.0, |entry| entry.first, address.to_bits())?;
+                self.v4.longest_prefix(before, address.to_bits())
+            }
+            IpAddr::V6(address) => {
+                let before = self.v6.0.partition_point(|entry| entry.first <= halves(address)).checked_sub(1)?;
+                self.v6.longest_prefix(before, halves(address))
+            }
         }
     }
 
@@ -74,6 +82,11 @@ impl NetworkSet {
     /// Whether it holds any address of `net`.
     pub fn overlaps(&self, net: IpNet) -> bool {
         self.contains(net.network()) || self.has_within(net)
+    }
+
+    /// The larger of the shares of IPv4 and of IPv6 that it holds.
+    pub fn share_of_addresses(&self) -> f64 {
+        self.v4.share().max(self.v6.share())
     }
 
     pub fn len(&self) -> usize {
@@ -118,6 +131,7 @@ impl Builder {
     pub fn finish(mut self) -> NetworkSet {
         self.0.v4.arrange();
         self.0.v6.arrange();
+        self.0.v4_buckets = Buckets::new(&self.0.v4.0, |entry| entry.first);
         self.0
     }
 }
@@ -133,8 +147,7 @@ impl<A: Copy + Ord> Family<A> {
     }
 
     #[inline]
-    fn longest_prefix(&self, address: A) -> Option<u8> {
-        let before = self.0.partition_point(|entry| entry.first <= address).checked_sub(1)?;
+    fn longest_prefix(&self, before: usize, address: A) -> Option<u8> {
         Some(self.0[self.around(before, address)?].prefix_len)
     }
 
@@ -144,6 +157,11 @@ impl<A: Copy + Ord> Family<A> {
             at = self.0[at].parent as usize;
         }
         Some(at)
+    }
+
+    fn share(&self) -> f64 {
+        let widest = self.0.iter().filter(|entry| entry.parent == NO_PARENT);
+        widest.map(|entry| 0.5f64.powi(entry.prefix_len.into())).sum()
     }
 
     fn has_within(&self, net: &Entry<A>) -> bool {

@@ -37,6 +37,7 @@ fn networks(text: impl AsRef<[u8]>) -> String {
 #[test_case("192.0.2.0 - 192.0.2.255 # lab\r2001:db8::/32\r"; "spaced range and old line ends")]
 #[test_case("192.0.2.0/255.255.255.0\n192.0.2.0 255.255.255.0\n2001:db8::/32"; "netmask")]
 #[test_case("allow 192.0.2.0/24; allow 2001:db8::/32;\ndeny all;"; "nginx")]
+#[test_case("192.0.2.0 /24 1;\n2001:db8::/32 1;"; "geo")]
 #[test_case("create bad hash:net hashsize 1024\nadd bad 192.0.2.0/24\nadd bad 2001:db8::/32"; "ipset")]
 #[test_case("\u{feff}  ::ffff:192.0.2.0/120,\u{a0}2001:db8::/32  "; "BOM and odd spacing")]
 fn each_form_gives_the_same_networks(text: &str) {
@@ -59,7 +60,8 @@ fn addresses_side_by_side_are_no_range() {
 #[test_case("\n<!doctype html>192.0.2.1", "web page")]
 #[test_case(r#"{"prefixes": [{"ipv4Prefix": "192.0.2.0/24"}"#, "broken JSON")]
 #[test_case("\u{1f}\u{8b}\0\0", "unpack it")]
-#[test_case("allow 192.0.2.1;\ndeny 192.0.2.0/24;", "both `allow` and `deny`")]
+#[test_case("allow 192.0.2.1;\ndeny 192.0.2.0/24;", "exceptions")]
+#[test_case("192.0.2.0/24 1;\n192.0.2.7 0;", "exceptions")]
 #[test_case("Error 429\nRetry in 60 s\nYour address is 192.0.2.1", "no list")]
 fn what_is_no_list_is_refused_with_its_cause(text: &str, cause: &str) {
     let error = read_list(text.as_bytes()).err().unwrap().to_string();
@@ -71,6 +73,8 @@ fn a_mistyped_entry_is_named_and_the_rest_counts() {
     let set = read_list(&b"192.0.2.1\n192.0.2.300\n192.0.2.3\n"[..]).unwrap();
     assert_eq!(set.len(), 2);
     assert!(set.warning().unwrap().contains("`192.0.2.300`"));
+    let cut_short = read_list(&b"192.0.2.0/24\n100.80.198.0/2"[..]).unwrap();
+    assert!(cut_short.len() == 1 && cut_short.warning().unwrap().contains("`100.80.198.0/2`"));
 }
 
 #[test]
@@ -95,6 +99,24 @@ fn a_country_is_found_in_either_layout(record: Json) {
         assert_eq!(countries.country(address.parse().unwrap()).as_ref().map(|found| found.as_str()), country);
     }
     assert_eq!(AsnDatabase::from_file(&path).err().unwrap().to_string(), "it holds no ASNs");
+}
+
+#[test]
+fn large_tables_agree_with_the_database_that_they_came_from() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let net = |n: u32| IpNet::new(Ipv4Addr::from_bits((n * 3) << 9 | 20 << 24).into(), random.u8(23..=26)).unwrap();
+    let networks: Vec<IpNet> = (0..6000).map(net).chain(["255.255.255.0/24".parse().unwrap()]).collect();
+    let names: Vec<String> = networks.iter().map(IpNet::to_string).collect();
+    let records = names.iter().zip(0..).map(|(net, n)| (&net[..], json!({"autonomous_system_number": 1 + n / 3})));
+    let (_folder, path) = database(&records.collect::<Vec<_>>());
+    let (asns, file) = (AsnDatabase::from_file(&path).unwrap().0, maxminddb::Reader::open_readfile(&path).unwrap());
+    let set: NetworkSet = networks.iter().copied().collect();
+
+    for address in (20 << 24..21 << 24).step_by(127).chain([0, u32::MAX]).map(|bits| IpAddr::V4(bits.into())) {
+        let record: Option<Json> = file.lookup(address).unwrap().decode().unwrap();
+        let expected = record.map(|record| record["autonomous_system_number"].as_u64().unwrap() as u32);
+        assert_eq!((asns.asn(address), set.contains(address)), (expected, expected.is_some()), "{address}");
+    }
 }
 
 fn network() -> impl Strategy<Value = IpNet> {

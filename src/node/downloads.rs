@@ -18,8 +18,10 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 const MAX_AT_ONCE: usize = 4;
 /// The wait after a failure doubles from the first of these to the second.
 const RETRY: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(3600));
-/// A list that stays small for this long has really shrunk.
-const SHRINKING_IS_REAL_AFTER: Duration = Duration::from_secs(7 * 86_400);
+/// The share of all addresses that a list may gain at once.
+const MAX_GROWTH: f64 = 1.0 / 64.0;
+/// A list that stays shrunken or swollen for this long has really changed.
+const CHANGE_IS_REAL_AFTER: Duration = Duration::from_secs(7 * 86_400);
 
 pub struct Downloads {
     folder: Option<PathBuf>,
@@ -149,11 +151,17 @@ impl Source {
 }
 
 fn judge(set: NetworkSet, before: Option<&Edition<NetworkSet>>) -> Result<NetworkSet, Rejection> {
-    let recent = before.filter(|before| age(before).is_none_or(|age| age < SHRINKING_IS_REAL_AFTER));
-    let why = match recent.map(|before| before.value.len()) {
+    let recent = before.filter(|before| age(before).is_none_or(|age| age < CHANGE_IS_REAL_AFTER));
+    let share = set.share_of_addresses();
+    let why = match recent.map(|before| &before.value) {
         _ if set.is_empty() => "it is empty".to_owned(),
-        _ if set.iter().any(|net| net.prefix_len() == 0) => "it covers every address".to_owned(),
-        Some(before) if set.len() * 2 <= before => format!("it has shrunk from {before} networks to {}", set.len()),
+        _ if share >= 1.0 => "it covers every address".to_owned(),
+        Some(before) if set.len() * 2 <= before.len() => {
+            format!("it has shrunk from {} networks to {}", before.len(), set.len())
+        }
+        Some(before) if share - before.share_of_addresses() > MAX_GROWTH => {
+            format!("it has grown to cover {:.0}% of all addresses", share * 100.0)
+        }
         _ => return Ok(set),
     };
     Err(Rejection::Suspect(why))

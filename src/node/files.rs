@@ -68,6 +68,11 @@ fn renew<T: FromFile>(file: &WatchedFile<T>, before: &Changes, after: &mut Chang
     let is_unusable = match before.get(path).filter(|seen| seen.stamp == stamp) {
         None => false,
         Some(Change { is_unusable: true, .. }) => true,
+        // That is what a failed `curl > FILE` leaves, and an empty list of proxies would make all readers one client.
+        Some(_) if stamp.is_some_and(|stamp| stamp.size == 0) => {
+            tracing::warn!("{} is empty, so what it last held stands; reload if that is meant", path.display());
+            true
+        }
         Some(_) => match Edition::<T>::read(path) {
             Ok(edition) => {
                 match edition.value.warning() {

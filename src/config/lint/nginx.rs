@@ -49,6 +49,21 @@ pub fn patterns(it: &Match, reader: &mut Reader<'_>) {
             reader.warn(regex.at, Fault::new("this `~` is part of the regular expression", help));
         }
     }
+    for regex in values(&it.path_regex)
+        .filter(|regex| regex.as_str().strip_prefix('^').is_some_and(|rest| rest.starts_with(char::is_alphabetic)))
+    {
+        reader.warn(regex.at, Fault::new("this can never match, since a path starts with a slash", "start it with ^/"));
+    }
+    for agent in values(&it.user_agents).filter(|agent| agent.0 == "-") {
+        let help = "for a missing one, which nginx logs so, write user_agent_regex: ['^$']";
+        reader.warn(agent.at, Fault::new("this takes every User-Agent with a hyphen", help));
+    }
+    for (name, _) in it.headers.iter().flat_map(|headers| headers.0.iter()) {
+        if let Some(header) = name.as_str().trim_start_matches('$').strip_prefix("http_") {
+            let help = format!("write {}", header.replace('_', "-"));
+            reader.warn(name.at, Fault::new("this is nginx's variable, and no header's name", help));
+        }
+    }
     for regex in values(&it.path_regex).filter(|regex| regex.as_str().contains(r"\?")) {
         let help = "match a parameter with `query: [name]`";
         reader.warn(regex.at, Fault::new("`path_regex` sees the path without its query", help));

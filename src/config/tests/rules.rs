@@ -28,6 +28,9 @@ use crate::config::parse_rule;
 #[test_case("{redirect: '/a/{1}'}", "no group {1}")]
 #[test_case("{redirect: '/a{paht}'}", "did you mean `{path}`")]
 #[test_case("{redirect: {to: /a, status: 200}}", "no redirect")]
+#[test_case("{match: , action: deny}", "`match` is empty")]
+#[test_case("{match: {user_agent_regex: ['curl|wget|']}, action: deny}", "matches everything")]
+#[test_case("{redirect: '/b permanent'}", "status: 301")]
 #[test_case("{respond: 444}", "nginx's own")]
 #[test_case("{respond: 302}", "redirect:")]
 #[test_case("{respond: {status: 204, body: a}}", "has no body")]
@@ -48,6 +51,9 @@ fn a_faulty_rule_is_an_error_that_says_what_to_do(rules: &str, says: &str) {
 #[test_case("{match: {paths: [/a], exact: [/b]}, action: deny}", "write two matches")]
 #[test_case("{match: {verified_bot: true}, action: allow}", "bots.verify")]
 #[test_case("{match: {bots: [bing], verified_bot: false}, action: deny}", "nothing verifies bing")]
+#[test_case("{match: {path_regex: ['^wp-admin']}, action: deny}", "start it with ^/")]
+#[test_case("{match: {user_agents: ['-']}, action: deny}", "'^$'")]
+#[test_case("{match: {headers: {http_x_debug: '*'}}, action: deny}", "write x-debug")]
 #[test_case("{tier: carier}", "changes nothing")]
 #[test_case("{match: {paths: ['/api/.*']}, action: deny}", "path_regex")]
 #[test_case("{match: {exact: ['/(a|b)']}, action: deny}", "path_regex")]
@@ -116,5 +122,5 @@ fn a_rule_from_outside_the_file_reads_no_file_and_no_variable() {
     let config = loaded("").config;
     let error = |text| parse_rule(text, &config).unwrap_err().to_string();
     assert_says(&error("{respond: {page: Cargo.toml}}"), &["only the configuration file may name a file"]);
-    assert_says(&error("{respond: {body: '${PATH}'}}"), &["`PATH` is not set"]);
+    assert_says(&error("{respond: {body: '${PATH}'}}"), &["only the configuration file reads variables"]);
 }

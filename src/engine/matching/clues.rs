@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, packed};
 use smallvec::SmallVec;
 
 use crate::config::{Config, CookiePattern, HostPattern, Match, PathPattern, Regex, values};
@@ -19,6 +19,9 @@ pub enum Field {
     Path,
     Agent,
     Cookie,
+    HeaderNames,
+    Country,
+    Asn,
 }
 
 /// Sets of clues for one pattern, in lower case. Whatever it matches holds one clue of each set.
@@ -36,6 +39,8 @@ pub struct Choice<'h> {
 
 pub struct Clues {
     dictionary: AhoCorasick,
+    /// For a few clues, it tells several times as fast that a long text in lower case holds none.
+    sieve: Option<packed::Searcher>,
     /// For each clue.
     owners: Vec<Vec<u32>>,
 }
@@ -52,7 +57,8 @@ pub trait Pattern {
 }
 
 impl Field {
-    pub const ALL: [Field; 4] = [Field::Host, Field::Path, Field::Agent, Field::Cookie];
+    pub const ALL: [Field; 7] =
+        [Field::Host, Field::Path, Field::Agent, Field::Cookie, Field::HeaderNames, Field::Country, Field::Asn];
 }
 
 /// The keys under which a match could be filed, each with the hints of all its values.
@@ -61,6 +67,7 @@ pub fn keys(it: &Match, config: &Config) -> Vec<(Field, Vec<Hints>)> {
         patterns.flat_map(Pattern::hints).collect()
     }
     let crawlers = values(&it.bots).flat_map(|name| config.bots.called(name.as_str()));
+    let header = it.headers.as_ref().and_then(|all| all.0.iter().next());
     let keys = [
         (Field::Host, all(values(&it.hosts).map(|host| &host.value))),
         (Field::Path, all(values(&it.paths).map(|path| &path.value))),
@@ -71,12 +78,15 @@ pub fn keys(it: &Match, config: &Config) -> Vec<(Field, Vec<Hints>)> {
         (Field::Agent, crawlers.flat_map(|bot| bot.user_agents).map(|token| whole(&token.0)).collect()),
         (Field::Agent, all(values(&it.user_agent_regex).map(|regex| &regex.value))),
         (Field::Cookie, all(values(&it.cookies).map(|cookie| &cookie.value))),
+        (Field::HeaderNames, header.into_iter().map(|(name, _)| whole(name.as_str())).collect()),
+        (Field::Country, it.countries.iter().flat_map(|all| all.iter()).map(|code| whole(code.as_str())).collect()),
+        (Field::Asn, it.asns.iter().flat_map(|all| all.iter()).map(|asn| whole(asn.0.to_be_bytes())).collect()),
     ];
     keys.into_iter().filter(|(_, hints)| !hints.is_empty()).collect()
 }
 
-fn whole(text: &str) -> Hints {
-    vec![vec![text.as_bytes().to_ascii_lowercase()]]
+fn whole(text: impl AsRef<[u8]>) -> Hints {
+    vec![vec![text.as_ref().to_ascii_lowercase()]]
 }
 
 /// The text between the stars.
@@ -155,14 +165,15 @@ impl Clues {
         let is_small = clues.iter().map(|clue| clue.len()).sum::<usize>() <= MAX_DFA_BYTES;
         let mut builder = AhoCorasick::builder();
         builder.ascii_case_insensitive(true).prefilter(false).kind(is_small.then_some(AhoCorasickKind::DFA));
-        Some(Clues { dictionary: builder.build(clues).ok()?, owners })
+        Some(Clues { sieve: packed::Searcher::new(&clues), dictionary: builder.build(clues).ok()?, owners })
     }
 
     /// Adds the owners of the clues in `texts`, and leaves `found` sorted.
     pub fn find<'t>(&self, texts: impl IntoIterator<Item = &'t [u8]>, found: &mut SmallVec<[u32; 8]>) {
         // Each clue once, so that a text that repeats one does not multiply its owners.
         let mut seen = SmallVec::<[u32; 8]>::new();
-        for hit in texts.into_iter().flat_map(|text| self.dictionary.find_overlapping_iter(text)) {
+        let texts = texts.into_iter().filter(|text| self.may_be_in(text));
+        for hit in texts.flat_map(|text| self.dictionary.find_overlapping_iter(text)) {
             if let Err(at) = seen.binary_search(&hit.pattern().as_u32()) {
                 seen.insert(at, hit.pattern().as_u32());
                 found.extend_from_slice(&self.owners[hit.pattern()]);
@@ -172,6 +183,17 @@ impl Clues {
             found.sort_unstable();
             found.dedup();
         }
+    }
+
+    fn may_be_in(&self, text: &[u8]) -> bool {
+        if text.len() < self.dictionary.min_pattern_len() {
+            return false;
+        }
+        self.sieve.as_ref().filter(|sieve| text.len() >= sieve.minimum_len()).is_none_or(|sieve| {
+            let mut lower = SmallVec::<[u8; 256]>::from_slice(text);
+            lower.make_ascii_lowercase();
+            sieve.find(&lower).is_some()
+        })
     }
 }
 

@@ -199,9 +199,9 @@ impl Test {
                 texts.as_ref().is_some_and(|texts| agents().any(|agent| texts.is_match(agent)))
             }
             Test::UserAgentRegex(all) => {
-                let agent = agents().next().unwrap_or_default();
-                let agent = &agent[..agent.len().min(AGENT_BYTES)];
-                all.any(agent, |regex| regex.any_case.is_match(agent))
+                let missing = agents().next().is_none().then_some(&b""[..]);
+                let mut agents = agents().chain(missing).map(|agent| &agent[..agent.len().min(AGENT_BYTES)]);
+                agents.any(|agent| all.any(agent, |regex| regex.any_case.is_match(agent)))
             }
         }
     }

@@ -4,12 +4,12 @@ use smallvec::SmallVec;
 
 use super::clues::{self, Clues, Counts, Field};
 use super::condition::Condition;
-use super::readings::{Needs, Reading};
+use super::readings::{Needs, Readings};
+use super::subject::Subject;
 use crate::config::{Config, Match};
-use crate::engine::request::Request;
 
-/// Each match is filed under a piece of text that its requests must hold. One pass over a request's host, path,
-/// User-Agent and cookies then finds the few that are worth trying, however many there are.
+/// Each match is filed under a piece of text that its requests must hold. One pass over each such field of a
+/// request then finds the few that are worth trying, however many there are.
 #[derive(Default)]
 pub struct Matcher {
     pub conditions: Vec<Condition>,
@@ -57,14 +57,17 @@ impl Matcher {
     }
 
     /// The matches that may hold.
-    pub fn candidates(&self, request: &Request<'_>, readings: &[Reading<'_>]) -> Candidates<'_> {
+    pub fn candidates(&self, Subject { request, geo, .. }: &Subject<'_>, readings: &Readings<'_>) -> Candidates<'_> {
         let mut found = SmallVec::new();
         for (field, clues) in &self.filed {
             match field {
                 Field::Host => clues.find([request.host()], &mut found),
-                Field::Path => clues.find(readings.iter().flat_map(Reading::texts), &mut found),
+                Field::Path => clues.find(readings.texts(), &mut found),
                 Field::Agent => clues.find(request.header_lines("user-agent"), &mut found),
                 Field::Cookie => clues.find(request.header_lines("cookie"), &mut found),
+                Field::HeaderNames => clues.find(request.headers.iter().map(|field| field.name.as_bytes()), &mut found),
+                Field::Country => clues.find(geo.country.as_ref().map(|code| code.as_str().as_bytes()), &mut found),
+                Field::Asn => clues.find(geo.asn.map(u32::to_be_bytes).as_ref().map(|asn| &asn[..]), &mut found),
             }
         }
         Candidates { found, unfiled: &self.unfiled }

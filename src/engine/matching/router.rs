@@ -21,7 +21,7 @@ impl Router {
     /// Empty when no route takes the usual reading.
     pub fn find(&self, subject: &Subject<'_>) -> Matched {
         let readings = Readings::of(subject.request, self.0.needs);
-        let (candidates, mut found) = (self.0.candidates(subject.request, &readings), Matched::new());
+        let (candidates, mut found) = (self.0.candidates(subject, &readings), Matched::new());
         for reading in readings.chunks(1) {
             match candidates.iter().find(|route| self.mismatch_under(*route, subject, reading).is_none()) {
                 Some(route) if !found.contains(&route) => found.push(route),

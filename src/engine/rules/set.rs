@@ -56,7 +56,7 @@ impl RuleSet {
             return;
         }
         let readings = self.readings(subject);
-        for index in self.matcher.candidates(subject.request, &readings).iter() {
+        for index in self.matcher.candidates(subject, &readings).iter() {
             let rule = &self.all[index];
             if self.mismatch_under(index, subject, &readings).is_some()
                 || !rule.is_in_force(circumstances.now)

@@ -2,7 +2,7 @@
 
 use http::StatusCode;
 
-use crate::engine::Decision;
+use crate::engine::{Cause, Decision};
 use crate::html;
 use crate::proxy::context::RequestContext;
 use crate::proxy::request_id::RequestId;
@@ -35,6 +35,9 @@ pub fn refusal(ctx: &RequestContext<'_>, status: u16, wait: u64) -> (&'static [u
     let refusal = &ctx.snapshot().config.refusal;
     let custom = refusal.message.as_ref().map(|message| message.as_str());
     let (error, message) = match ctx.verdict().decision {
+        Decision::Shed if ctx.verdict().cause == Some(Cause::OpenClaim) => {
+            ("unverified_crawler", "The claim to be a crawler cannot be checked right now")
+        }
         Decision::Shed => ("overloaded", "The site is very busy right now"),
         Decision::Banned => ("banned", custom.unwrap_or("Too many requests: this address is paused for a while")),
         _ => ("rate_limit_exceeded", custom.unwrap_or("Too many requests")),

@@ -52,9 +52,11 @@ fn a_file_is_read_again_when_it_changes_and_stands_when_it_breaks_or_goes() {
     node.await_metric("tanggul_list_healthy", 0.0);
     std::fs::remove_file(node.path("bad.txt")).unwrap();
     node.await_log("No such file");
+    std::fs::write(node.path("bad.txt"), "").unwrap();
+    node.await_log("reload if that is meant");
     assert_eq!(node.get("/").for_client("192.0.2.2").status(), 403);
 
-    std::fs::write(node.path("bad.txt"), "").unwrap();
+    std::fs::write(node.path("bad.txt"), "# nobody").unwrap();
     await_status(&node, "192.0.2.2", 200);
     node.await_metric("tanggul_list_healthy", 1.0);
 }
@@ -71,6 +73,7 @@ fn the_last_good_download_stands_through_each_kind_of_bad_one() {
         (200, "192.0.2.1\n192.0.2.2", "shrunk from 4 networks to 2"),
         (200, "<html>Sign in</html>", "web page"),
         (200, "0.0.0.0/0\n1.1.1.1\n2.2.2.2", "covers every address"),
+        (200, "192.0.0.0/2\n1.1.1.1\n2.2.2.2", "cover 25% of all"),
     ] {
         publisher.answer(status, body);
         node.await_log(cause);

@@ -53,6 +53,8 @@ fn a_key_about_headers_tells_two_requests_apart(condition: &str, name: &'static 
 fn a_second_line_of_a_header_hides_nothing_and_all_named_headers_must_match() {
     assert!(takes("{user_agents: [sqlmap]}", "", |it| it.header("User-Agent", "a").header("User-Agent", "sqlmap")));
     assert!(takes("{headers: {a: x, b: y}}", "", |it| it.header("A", "0").header("A", "x").header("B", "y")));
+    assert!(takes("{user_agent_regex: [^sql]}", "", |it| it.header("User-Agent", "a").header("User-Agent", "sqlmap")));
+    assert!(takes("{hosts: [a.example]}", "", |it| it.header("Host", "A.example..:80")));
     assert!(!takes("{headers: {a: x, b: y}}", "", |it| it.header("A", "x")));
 }
 
@@ -75,6 +77,27 @@ fn keys_about_the_address_go_by_the_client_behind_a_proxy() {
     let passes =
         ["192.0.2.1", "192.0.2.200", "10.0.0.1", "10.0.0.2"].map(|client| site.get("/").from(client).passes(3));
     assert_eq!(passes, [2, 0, 2, 2]);
+}
+
+#[test]
+fn each_of_many_rules_by_header_country_asn_or_agent_is_found() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("geo.mmdb");
+    // The bytes of this ASN are capital letters.
+    write_database(&path, &[("203.0.113.0/24", json!({"country_code": "SG", "autonomous_system_number": 0x4142}))]);
+    let rule = |(n, country): (u32, &str)| {
+        let keys = [
+            format!("headers: {{x-{n}: '*'}}"),
+            format!("countries: {country}"),
+            format!("asns: {}", 0x4140 + n),
+            format!("user_agents: tool{n}"),
+        ];
+        keys.map(|key| format!("{{match: {{{key}}}, action: deny, dry_run: true}}")).join(", ")
+    };
+    let rules: Vec<_> = (0..).zip(["ID", "MY", "SG", "TH", "VN"]).map(rule).collect();
+    let site = Site::ruled(&rules.join(", "), &format!("geo: {{country: {path:?}, asn: {path:?}}}"));
+    let visit = site.get("/").header("X-2", "").header("User-Agent", format!("{} Tool2", "Mozilla/5.0 ".repeat(9)));
+    assert_eq!(visit.rules(), ["rule-9", "rule-10", "rule-11", "rule-12"]);
 }
 
 #[test]

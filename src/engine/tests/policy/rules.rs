@@ -92,6 +92,14 @@ fn an_exception_by_ending_is_not_met_by_what_follows_a_script() {
 }
 
 #[test]
+fn a_script_with_an_odd_name_is_still_a_script() {
+    let site = Site::ruled("{match: {paths: [/uploads], extensions: [php]}, action: deny}", "");
+    for name in ["a;.php/x", "a%3b.php/x", "a;.%70hp", "a%5c..%5c..%5cb.php/x"] {
+        assert_eq!(site.get(format!("/uploads/{name}")).decision(), Denied, "{name}");
+    }
+}
+
+#[test]
 fn a_path_too_long_for_regular_expressions_meets_no_route() {
     let (with, without) = (
         Site::ruled("{match: {path_regex: a$}, action: deny}", ""),
@@ -123,6 +131,9 @@ fn a_trap_only_denies_those_whom_a_ban_would_wrong() {
         trap().header("X-Api-Key", "gold"),
         trap().header("Sec-Fetch-Site", "cross-site"),
         trap().header("Sec-Fetch-Dest", "image"),
+        trap().header("Accept", "image/webp,*/*"),
+        trap().header("Sec-Purpose", "prefetch"),
+        trap().header("Host", "news.example").header("Referer", "http://other.example/"),
     ] {
         let (verdict, ban) = visit.judge();
         assert_eq!((verdict.decision, ban), (Denied, None));
