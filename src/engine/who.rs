@@ -74,7 +74,7 @@ impl Identity {
     }
 
     pub fn subject<'a>(&self, request: &'a Request<'a>) -> Subject<'a> {
-        Subject { request, address: self.address, geo: self.geo, is_verified_bot: self.is_verified_bot() }
+        Subject::new(request, self.address, self.geo, self.is_verified_bot())
     }
 }
 

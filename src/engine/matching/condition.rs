@@ -54,7 +54,8 @@ enum Test {
     Lists(NetworkList),
     Headers(Vec<(HeaderName, Vec<String>)>),
     Query(Vec<String>),
-    Cookies(Values<CookiePattern>),
+    /// With the length of the shortest name that could match.
+    Cookies(Values<CookiePattern>, usize),
     UserAgents(Option<AhoCorasick>),
     Bots(Option<AhoCorasick>),
     UserAgentRegex(Values<Regex>),
@@ -74,6 +75,7 @@ impl Condition {
             it.extensions.as_ref().map(|all| PathTest::Extensions(all.iter().map(|it| it.0.clone().into()).collect())),
             patterns(&it.path_regex).map(PathTest::PathRegex),
         ];
+        let shortest_cookie = values(&it.cookies).map(|cookie| cookie.name.replace('*', "").len()).min();
         let tests = [
             it.methods.as_ref().map(|all| Test::Methods(all.to_vec())),
             it.verified_bot.as_ref().map(|wanted| Test::VerifiedBot(wanted.value)),
@@ -85,8 +87,8 @@ impl Condition {
             it.headers
                 .as_ref()
                 .map(|all| Test::Headers(all.0.iter().map(|(name, all)| (name.value.clone(), plain(all))).collect())),
-            it.query.as_ref().map(|all| Test::Query(plain(all))),
-            patterns(&it.cookies).map(Test::Cookies),
+            it.query.as_ref().map(|all| Test::Query(all.iter().map(|name| name.to_ascii_lowercase()).collect())),
+            patterns(&it.cookies).map(|all| Test::Cookies(all, shortest_cookie.unwrap_or(0))),
             it.user_agents.as_ref().map(|all| Test::UserAgents(dictionary(all.iter().map(|text| &text.0)))),
             it.bots.as_ref().map(|names| Test::Bots(dictionary(names.iter().flat_map(tokens).map(|token| token.0)))),
             patterns(&it.user_agent_regex).map(Test::UserAgentRegex),
@@ -187,14 +189,15 @@ impl Test {
                     |value: &[u8]| patterns.iter().any(|pattern| glob(pattern.as_bytes(), value.trim_ascii()));
                 request.header_lines(name.as_str()).any(is_wanted)
             }),
-            Test::Query(names) => names.iter().any(|name| request.parameter(name).is_some()),
-            Test::Cookies(all) => request.cookies().any(|(name, value)| {
-                all.any(name, |wanted| {
-                    !name.is_empty()
-                        && glob(wanted.name.as_bytes(), name)
-                        && wanted.value.as_ref().is_none_or(|wanted| glob(wanted.as_bytes(), value))
+            Test::Query(names) => names.iter().any(|name| subject.has_parameter(name)),
+            Test::Cookies(all, shortest) => {
+                subject.cookies().iter().take_while(|(name, _)| name.len() >= *shortest).any(|(name, value)| {
+                    all.any(name, |wanted| {
+                        glob(wanted.name.as_bytes(), name)
+                            && wanted.value.as_ref().is_none_or(|wanted| glob(wanted.as_bytes(), value))
+                    })
                 })
-            }),
+            }
             Test::UserAgents(texts) | Test::Bots(texts) => {
                 texts.as_ref().is_some_and(|texts| agents().any(|agent| texts.is_match(agent)))
             }
