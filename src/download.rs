@@ -1,12 +1,12 @@
 //! Downloads a list of networks.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use ureq::Agent;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use url::Url;
 
+use crate::message::is_loopback_host;
 use crate::networks::{ListError, NetworkSet, read_list};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -35,7 +35,7 @@ pub fn download(url: &Url) -> Result<NetworkSet, DownloadError> {
         .timeout_connect(Some(CONNECT_TIMEOUT))
         .timeout_per_read(Some(SILENCE_TIMEOUT))
         .timeout_global(Some(TIMEOUT));
-    if is_loopback(url) {
+    if url.host_str().is_some_and(is_loopback_host) {
         settings = settings.proxy(None);
     }
     let response = settings.build().new_agent().get(url.as_str()).call()?;
@@ -43,11 +43,6 @@ pub fn download(url: &Url) -> Result<NetworkSet, DownloadError> {
         200 => Ok(read_list(response.into_body().into_reader())?),
         status => Err(DownloadError::Status(status)),
     }
-}
-
-fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
 /// A URL may hold a token, which no log may show.

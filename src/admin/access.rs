@@ -1,7 +1,5 @@
 //! Who may use the admin API and the dashboard.
 
-use std::net::IpAddr;
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use pingora::http::RequestHeader;
@@ -9,6 +7,7 @@ use subtle::ConstantTimeEq;
 
 use super::failure;
 use crate::engine::sha256;
+use crate::message::is_loopback_host;
 use crate::plain_http::Response;
 
 /// The token comes as a bearer token or, from a browser, as the password of Basic authentication.
@@ -58,8 +57,5 @@ fn password(scheme: &str, credentials: &str) -> Option<String> {
 }
 
 fn is_loopback_name(host: &str) -> bool {
-    let name = host
-        .parse::<http::uri::Authority>()
-        .map(|authority| authority.host().trim_matches(['[', ']']).to_ascii_lowercase());
-    name.is_ok_and(|name| name == "localhost" || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()))
+    host.parse::<http::uri::Authority>().is_ok_and(|authority| is_loopback_host(authority.host()))
 }

@@ -30,10 +30,7 @@ pub fn main() -> ExitCode {
         Err(Failure::Config(report)) => {
             complain(&format!("{report}{} found\n", counted(report.error_count(), "error")))
         }
-        Err(failure) => {
-            let lines: Vec<_> = failure.to_string().lines().map(config::printable).collect();
-            complain(&format!("error: {}\n", lines.join("\n")));
-        }
+        Err(failure) => complain(&table::printable_lines(&format!("error: {failure}"))),
     }
     ExitCode::FAILURE
 }

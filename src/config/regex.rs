@@ -35,13 +35,13 @@ impl Regex {
             return Err(fault("it is empty, and would match everything".to_owned()));
         }
         // `.` matches a decoded line feed too, or `%0a` would be a way around it.
-        let parser = regex_syntax::ParserBuilder::new()
+        let parsed = regex_syntax::ParserBuilder::new()
             .unicode(false)
             .utf8(false)
             .dot_matches_new_line(true)
             .build()
             .parse(text);
-        let syntax = parser.map_err(|error| match error {
+        let syntax = parsed.map_err(|error| match error {
             regex_syntax::Error::Parse(error) => fault(error.kind().to_string()),
             regex_syntax::Error::Translate(error) => fault(error.kind().to_string()),
             other => fault(other.to_string()),

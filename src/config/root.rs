@@ -122,8 +122,9 @@ impl Config {
         self.networks_of(&self.client_ip.trusted_lists).with(written)
     }
 
-    /// A network of trusted proxies that `list` holds some of.
-    pub fn proxy_within(&self, list: &NetworkList) -> Option<IpNet> {
+    /// A network of trusted proxies that the list of this name holds some of.
+    pub fn proxy_within(&self, name: &At<Name>) -> Option<IpNet> {
+        let list = self.networks_of(std::slice::from_ref(name));
         self.trusted_proxies().find(|proxies| list.any(|set| set.overlaps(*proxies)))
     }
 

@@ -110,7 +110,7 @@ impl Engine {
     /// Counts a verdict toward the client's streak, and returns the ban that it earns. The verdict's
     /// `retry_at` then covers that ban. Only now does a missing key or a newcomers' budget change its decision.
     pub fn conclude(&self, policy: &Policy, who: &Identity, verdict: &mut Verdict, now: Micros) -> Option<Ban> {
-        let ban = match (who.ruling.as_ref().and_then(|ruling| ruling.ended_by()), verdict.decision, verdict.cause) {
+        let ban = match (who.ended_by(), verdict.decision, verdict.cause) {
             (Some(rule), Decision::Banned, Some(Cause::Rule)) => {
                 let length = verdict.retry_at.saturating_sub(now);
                 self.bans.impose(who.client, rule.name.as_str(), length, &policy.bans, now)

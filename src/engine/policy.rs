@@ -152,11 +152,8 @@ impl Policy {
             return None;
         }
         let (subject, mut ruling) = (who.subject(request), None);
-        let passes = || !who.is_anonymous() || (given.passes)();
-        let circumstances =
-            Circumstances { passes: &passes, is_silent_proxy: who.source == Source::SilentProxy, ..given };
-        self.emergency_rules.load().apply(&subject, &circumstances, &mut ruling);
-        self.rules.apply(&subject, &circumstances, &mut ruling);
+        self.emergency_rules.load().apply(who, &subject, &given, &mut ruling);
+        self.rules.apply(who, &subject, &given, &mut ruling);
         ruling
     }
 
@@ -176,9 +173,13 @@ impl Policy {
             && (self.router.0.needs.has_regex || self.any_rules(|rules| rules.matcher.needs.has_regex))
     }
 
-    /// Whether it has no listed key, and some reading of its path needs one.
     pub fn lacks_key(&self, who: &Identity) -> bool {
-        who.key.is_none() && who.routes.iter().any(|route| self.routes[*route].requires_key)
+        who.key.is_none() && self.requires_key(who)
+    }
+
+    /// Whether some reading of its path needs a key.
+    pub fn requires_key(&self, who: &Identity) -> bool {
+        who.routes.iter().any(|route| self.routes[*route].requires_key)
     }
 
     fn any_rules(&self, holds: impl Fn(&RuleSet) -> bool) -> bool {

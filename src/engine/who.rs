@@ -1,6 +1,7 @@
 //! Who sent a request, and which routes and rules it meets.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 
@@ -8,7 +9,8 @@ use super::bot::BotStatus;
 use super::identity::{Listed, Source};
 use super::matching::{Matched, Subject};
 use super::request::Request;
-use super::rules::{Ending, Ruling};
+use super::rules::{Ending, Rule, Ruling};
+use crate::config::Name;
 use crate::message::split_absolute;
 use crate::networks::Geo;
 
@@ -44,13 +46,27 @@ impl Identity {
         matches!(self.bot, Some((_, BotStatus::Verified)))
     }
 
-    /// How the rules ended, if one of them ended the search.
+    /// In order, dry runs included.
+    pub fn matched_rules(&self) -> &[Arc<Rule>] {
+        self.ruling.as_ref().map_or(&[], |ruling| &ruling.matched)
+    }
+
+    /// The rule that ended the search.
+    pub fn ended_by(&self) -> Option<&Arc<Rule>> {
+        self.ruling.as_ref()?.ended_by()
+    }
+
     pub fn ending(&self) -> Option<&Ending> {
-        self.ruling.as_ref()?.ending()
+        self.ended_by()?.ending.as_ref()
+    }
+
+    /// The rule to name in a log.
+    pub fn foremost_rule(&self) -> Option<&Name> {
+        self.ruling.as_ref()?.foremost()
     }
 
     pub fn is_refused_by_rule(&self) -> bool {
-        self.ruling.as_ref().and_then(|ruling| ruling.ended_by()).is_some_and(|rule| rule.refuses)
+        self.ended_by().is_some_and(|rule| rule.refuses)
     }
 
     /// Whether a rule answers it with a redirect or a fixed response.

@@ -1,5 +1,7 @@
 //! URLs and hosts, as requests and redirects write them.
 
+use std::net::IpAddr;
+
 use super::fields::strip_prefix_any_case;
 
 /// An `http` or `https` URL as its authority and all that follows it.
@@ -15,6 +17,17 @@ pub fn split_port(authority: &[u8]) -> (&[u8], &[u8]) {
         _ => authority.iter().position(|b| *b == b':'),
     };
     authority.split_at(end.unwrap_or(authority.len()))
+}
+
+/// Whether a host, without its port, names this machine.
+pub fn is_loopback_host(host: &str) -> bool {
+    let name = host.trim_matches(['[', ']']);
+    name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+}
+
+/// Whether a client's host can be copied into a redirect's URL as it is.
+pub fn is_plain_host(host: &[u8]) -> bool {
+    host.iter().all(|b| b.is_ascii_alphanumeric() || b"-._:[]".contains(b))
 }
 
 /// Whether this is a value for `Host` (RFC 9110 §7.2). Percent-escapes, which no real name has, are refused.

@@ -149,8 +149,7 @@ impl ConfigSnapshot {
     /// For a list that has just changed.
     pub(super) fn warn_of_covered_proxy(&self, list: &str) {
         let name = self.config.block_lists().find(|name| name.as_str() == list);
-        let networks = name.map(|name| self.config.networks_of(std::slice::from_ref(name)));
-        if let Some(proxy) = networks.and_then(|networks| self.config.proxy_within(&networks)) {
+        if let Some(proxy) = name.and_then(|name| self.config.proxy_within(name)) {
             tracing::warn!("the list {list} covers the trusted proxy {proxy}, which is let in all the same");
         }
     }

@@ -135,7 +135,7 @@ impl<'a> RequestContext<'a> {
     /// The holder of its key, if it is on a route with `require_key` under any reading of its path.
     pub fn required_key(&self) -> Option<&'a KeyHolder> {
         let (policy, who) = (&self.facts.snapshot.policy, &self.facts.who);
-        policy.holder(who).filter(|_| who.routes.iter().any(|route| policy.routes[*route].requires_key))
+        policy.holder(who).filter(|_| policy.requires_key(who))
     }
 
     pub fn verdict(&self) -> &Verdict {

@@ -54,7 +54,7 @@ pub fn count_decision(ctx: &mut RequestContext<'_>) {
     if let Some(key) = who.key.filter(|_| who.route().is_some()) {
         snapshot.key_use[key].count(verdict.decision == Decision::Allowed);
     }
-    for rule in who.ruling.iter().flat_map(|ruling| &ruling.matched) {
+    for rule in who.matched_rules() {
         ctx.node().metrics.rule_matches.with_label_values(&[rule.name.as_str()]).inc();
     }
     if verdict.decision != Decision::Allowed || matches!(who.ending(), Some(Ending::Respond(it)) if it.status.0 >= 400)
@@ -70,7 +70,7 @@ pub fn count_decision(ctx: &mut RequestContext<'_>) {
             decision: verdict.decision,
             cause: verdict.cause,
             geo: who.geo,
-            rule: who.ruling.as_ref().and_then(|ruling| ruling.foremost()).cloned(),
+            rule: who.foremost_rule().cloned(),
             route: who.route().map(|route| policy.routes[route].name.clone()),
             limit: refused.map(|(limit, layer)| (policy.limits[*limit].name.clone(), *layer)),
             api_key: policy.holder(who).map(|holder| holder.name.clone()),
@@ -91,7 +91,7 @@ fn write_line(ctx: &RequestContext<'_>, duration: Micros) {
     let (policy, who, verdict, outcome) = (&ctx.snapshot().policy, ctx.who(), ctx.verdict(), ctx.outcome());
     let refusals = verdict.refusals.iter().map(|(limit, _)| &policy.limits[*limit]);
     let dry_limits = refusals.filter(|limit| limit.dry_run).map(|limit| limit.name.as_str());
-    let dry_rules = who.ruling.iter().flat_map(|ruling| &ruling.matched).filter(|rule| rule.dry_run);
+    let dry_rules = who.matched_rules().iter().filter(|rule| rule.dry_run);
     log.write(&Record {
         time: timestamp(ctx.started() - ctx.started() % 1000),
         request_id: ctx.id().as_str(),
@@ -101,7 +101,7 @@ fn write_line(ctx: &RequestContext<'_>, duration: Micros) {
         route: who.route().map(|route| policy.routes[route].name.as_str()),
         decision: verdict.decision.into_str(),
         limit: verdict.refused_by(policy).map(|limit| limit.name.as_str()),
-        rule: who.ruling.as_ref().and_then(|ruling| ruling.foremost()).map(|name| name.as_str()),
+        rule: who.foremost_rule().map(|name| name.as_str()),
         dry_run: dry_rules.map(|rule| rule.name.as_str()).chain(dry_limits).collect(),
         api_key: policy.holder(who).map(|holder| holder.name.as_str()),
         bot: who.bot.filter(|_| who.is_verified_bot()).map(|(crawler, _)| policy.crawlers.all[crawler].name.as_str()),

@@ -131,8 +131,7 @@ impl Run {
         } else {
             self.unrouted += u64::from(who.route().is_none() && !who.is_refused_by_rule());
         }
-        let matched = || who.ruling.iter().flat_map(|ruling| &ruling.matched);
-        for rule in matched() {
+        for rule in who.matched_rules() {
             let (count, clients) = self.matches.entry(rule.name.clone()).or_default();
             *count += 1;
             clients.insert(self.engine.client_hash(&who));
@@ -160,7 +159,10 @@ impl Run {
 
         self.decisions[verdict.decision as usize] += 1;
         self.from_silent_proxies += u64::from(who.source == crate::engine::Source::SilentProxy);
-        let by_rule = matched().filter(|rule| rule.refuses && (rule.dry_run || verdict.cause == Some(Cause::Rule)));
+        let by_rule = who
+            .matched_rules()
+            .iter()
+            .filter(|rule| rule.refuses && (rule.dry_run || verdict.cause == Some(Cause::Rule)));
         let other = match (verdict.decision, verdict.cause) {
             (Decision::Denied, None) => Some("access.deny"),
             (_, Some(Cause::NoKey)) => Some("require_key"),

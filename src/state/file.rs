@@ -1,19 +1,20 @@
-//! Replaces a file whole or not at all.
+//! Replaces a file through a second one and a rename, so that a kill at any moment leaves a whole one.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-/// Only its owner can read it.
-pub fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+/// Only its owner can read it. Returns it, open at its end.
+pub fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<File> {
     let draft = path.with_added_extension("new");
     let file = File::options().create(true).write(true).truncate(true).mode(0o600).open(&draft)?;
-    let mut out = BufWriter::new(&file);
+    let mut out = BufWriter::new(file);
     write(&mut out)?;
-    out.flush()?;
+    let file = out.into_inner()?;
     file.sync_data()?;
-    fs::rename(draft, path)
+    fs::rename(draft, path)?;
+    Ok(file)
 }
 
 /// `None` if there is no such file. One that cannot be read is set aside, and `loss` says what follows from that.

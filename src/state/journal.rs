@@ -5,8 +5,7 @@
 //! it has grown well past the table.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -16,6 +15,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::error::StateError;
+use super::file;
 use crate::clock::Clock;
 use crate::engine::{Ban, Bans, Engine, Micros, SECOND};
 
@@ -192,14 +192,9 @@ impl Writer {
         if !self.released && self.behind.swap(false, Relaxed) { self.rewrite() } else { Ok(()) }
     }
 
-    /// Through a second file and a rename, so that a kill at any moment leaves a whole one.
     fn rewrite(&mut self) -> io::Result<()> {
         let records = self.engine.bans.records(self.clock.now());
-        let draft = self.path.with_extension("jsonl.new");
-        let file = File::options().create(true).write(true).truncate(true).mode(0o600).open(&draft)?;
-        write(BufWriter::new(&file), &records)?;
-        file.sync_data()?;
-        fs::rename(&draft, &self.path)?;
+        let file = file::replace(&self.path, |out| write(out, &records))?;
         (self.file, self.room) = (Some(file), records.len() + SLACK);
         Ok(())
     }

@@ -36,6 +36,7 @@ pub fn save(folder: &Path, url: &Url, set: &NetworkSet, date: SystemTime) -> io:
         writeln!(out, "{HEADING}{}", humantime::format_rfc3339_seconds(date))?;
         set.iter().try_for_each(|net| writeln!(out, "{net}"))
     })
+    .map(drop)
 }
 
 /// Gives a configuration the copies that a node has kept, for commands that download nothing. Returns the names

@@ -56,7 +56,7 @@ impl RuleBook {
     }
 
     pub fn save(&self, folder: &Path) -> io::Result<()> {
-        file::replace(&folder.join(FILE_NAME), |out| Ok(serde_json::to_writer_pretty(out, self)?))
+        file::replace(&folder.join(FILE_NAME), |out| Ok(serde_json::to_writer_pretty(out, self)?)).map(drop)
     }
 
     pub fn get(&self, name: &str) -> Option<&RuleRecord> {

@@ -61,6 +61,6 @@ impl Secrets {
     }
 
     pub fn save(&self, folder: &Path) -> io::Result<()> {
-        file::replace(&folder.join(FILE_NAME), |out| Ok(serde_json::to_writer(out, self)?))
+        file::replace(&folder.join(FILE_NAME), |out| Ok(serde_json::to_writer(out, self)?)).map(drop)
     }
 }

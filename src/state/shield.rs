@@ -50,5 +50,6 @@ impl ShieldState {
             serde_json::to_writer(&mut *out, self)?;
             out.write_all(b"\n")
         })
+        .map(drop)
     }
 }

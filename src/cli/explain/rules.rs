@@ -10,12 +10,12 @@ use crate::engine::{Ending, Identity, Policy, Request, Rule};
 pub const MAX_PASSED_OVER: usize = 20;
 
 pub fn rules(config: &Config, policy: &Policy, request: &Request<'_>, who: &Identity) -> Vec<(&'static str, String)> {
-    let (all, ruling) = (&policy.rules.all, who.ruling.as_deref().cloned().unwrap_or_default());
-    let last = ruling.ended_by().and_then(|last| all.iter().position(|rule| Arc::ptr_eq(rule, last)));
+    let all = &policy.rules.all;
+    let last = who.ended_by().and_then(|last| all.iter().position(|rule| Arc::ptr_eq(rule, last)));
     let tried = last.map_or(all.len(), |last| last + 1);
     let fact = |(index, rule): (usize, &Arc<Rule>)| {
         let named = format!("{} (line {})", rule.name, config.rules[index].at.line);
-        if ruling.matched.iter().any(|matched| Arc::ptr_eq(matched, rule)) {
+        if who.matched_rules().iter().any(|matched| Arc::ptr_eq(matched, rule)) {
             return Some(("Rule", format!("{named}: {}", effects(rule, policy, Some(index) == last))));
         }
         let why =

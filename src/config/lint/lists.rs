@@ -8,7 +8,7 @@ const SPARED: &str = "the proxy's own requests are let in all the same, and its 
 
 pub fn lint(config: &Config, reader: &mut Reader<'_>) {
     for name in config.block_lists() {
-        if let Some(proxy) = config.proxy_within(&config.networks_of(std::slice::from_ref(name))) {
+        if let Some(proxy) = config.proxy_within(name) {
             reader.warn(
                 name.at,
                 Fault::new(format!("the list `{}` covers the trusted proxy {proxy}", name.value), SPARED),

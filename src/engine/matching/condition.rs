@@ -104,7 +104,7 @@ impl Condition {
     }
 
     #[inline]
-    pub fn holds(&self, subject: &Subject<'_>, readings: &[Reading<'_>], reach: Reach) -> bool {
+    fn holds(&self, subject: &Subject<'_>, readings: &[Reading<'_>], reach: Reach) -> bool {
         self.mismatch(subject, readings, reach).is_none()
     }
 

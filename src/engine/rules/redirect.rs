@@ -7,7 +7,7 @@ use regex::bytes::Captures;
 
 use crate::config::{UrlPart, UrlTemplate};
 use crate::engine::request::Request;
-use crate::message::{split_absolute, split_once};
+use crate::message::{is_plain_host, split_absolute, split_once};
 
 /// What no URL may hold. Browsers read a backslash as a slash, and drop tabs and line ends.
 const UNSAFE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'\\').add(b'`');
@@ -22,8 +22,7 @@ pub fn location(
     is_https: bool,
     groups: Option<&Captures<'_>>,
 ) -> Option<Vec<u8>> {
-    let is_plain = |b: &u8| b.is_ascii_alphanumeric() || b"-._[]:".contains(b);
-    if to.parts().any(|part| *part == UrlPart::Host) && !request.host().iter().all(is_plain) {
+    if to.parts().any(|part| *part == UrlPart::Host) && !is_plain_host(request.host()) {
         return None;
     }
     let fill = |parts: &[UrlPart]| {

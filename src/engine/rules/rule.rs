@@ -116,10 +116,6 @@ impl Ruling {
         self.matched.last().filter(|_| self.is_ended)
     }
 
-    pub fn ending(&self) -> Option<&Ending> {
-        self.ended_by()?.ending.as_ref()
-    }
-
     /// The rule to name in a log.
     pub fn foremost(&self) -> Option<&Name> {
         self.ended_by().or_else(|| self.enforced().next()).or(self.matched.first()).map(|rule| &rule.name)

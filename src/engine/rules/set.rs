@@ -5,8 +5,10 @@ use std::sync::Arc;
 use super::redirect;
 use super::rule::{Ending, Fingerprint, Rule, Ruling};
 use crate::config::{Config, Match};
+use crate::engine::identity::Source;
 use crate::engine::matching::{Matcher, Reading, Readings, Subject};
 use crate::engine::time::Micros;
+use crate::engine::who::Identity;
 
 #[derive(Default)]
 pub struct RuleSet {
@@ -19,8 +21,7 @@ pub struct RuleSet {
 pub struct Circumstances<'a> {
     pub now: Micros,
     pub is_https: bool,
-    pub is_silent_proxy: bool,
-    /// Whether it may go past a challenge.
+    /// Whether an anonymous client may go past a challenge.
     pub passes: &'a dyn Fn() -> bool,
     pub has_fingerprint: &'a dyn Fn(&Fingerprint) -> bool,
 }
@@ -28,7 +29,7 @@ pub struct Circumstances<'a> {
 impl Circumstances<'_> {
     /// Of a request that is only known from a log or a command line.
     pub fn unknown(is_https: bool, now: Micros) -> Self {
-        Circumstances { now, is_https, is_silent_proxy: false, passes: &|| false, has_fingerprint: &|_| false }
+        Circumstances { now, is_https, passes: &|| false, has_fingerprint: &|_| false }
     }
 }
 
@@ -51,7 +52,13 @@ impl RuleSet {
     }
 
     /// Adds the rules that match to `ruling`, until one ends the search.
-    pub fn apply(&self, subject: &Subject<'_>, circumstances: &Circumstances<'_>, ruling: &mut Option<Box<Ruling>>) {
+    pub fn apply(
+        &self,
+        who: &Identity,
+        subject: &Subject<'_>,
+        circumstances: &Circumstances<'_>,
+        ruling: &mut Option<Box<Ruling>>,
+    ) {
         if self.all.is_empty() || ruling.as_ref().is_some_and(|ruling| ruling.is_ended) {
             return;
         }
@@ -61,14 +68,14 @@ impl RuleSet {
             if self.mismatch_under(index, subject, &readings).is_some()
                 || !rule.is_in_force(circumstances.now)
                 // No block list shuts out a trusted proxy.
-                || (rule.refuses && rule.reads_lists && circumstances.is_silent_proxy)
+                || (rule.refuses && rule.reads_lists && who.source == Source::SilentProxy)
                 || rule.fingerprint.as_ref().is_some_and(|wanted| !(circumstances.has_fingerprint)(wanted))
             {
                 continue;
             }
             let (mut location, mut ends) = (Vec::new(), rule.ending.is_some() && !rule.dry_run);
             match &rule.ending {
-                Some(Ending::Challenge) => ends &= !(circumstances.passes)(),
+                Some(Ending::Challenge) => ends &= who.is_anonymous() && !(circumstances.passes)(),
                 Some(Ending::Redirect { to, .. }) => {
                     let (request, usual) = (subject.request, &readings[0]);
                     let regex = self.matcher.conditions[index].regex_for(usual);

@@ -86,9 +86,19 @@ fn write_written(writer: &mut ResponseWriter<'_, '_, impl Downstream>, written: 
     let Written { status, fields, body } = written;
     let fields: Vec<_> =
         fields.iter().map(|(name, value)| Header { name: name.as_str(), value: value.as_bytes() }).collect();
+    write_whole(writer, status, &fields, body, now);
+}
+
+fn write_whole(
+    writer: &mut ResponseWriter<'_, '_, impl Downstream>,
+    status: u16,
+    fields: &[Header<'_>],
+    body: Bytes,
+    now: Micros,
+) {
     let (length, has_body) = ((status != 204).then_some(body.len() as u64), !body.is_empty());
     writer.head(
-        &ResponseHead { source: Source::Own, status, reason: "", fields: &fields, unfiltered: &[], length, has_body },
+        &ResponseHead { source: Source::Own, status, reason: "", fields, unfiltered: &[], length, has_body },
         now,
     );
     writer.body(body);
@@ -153,10 +163,5 @@ fn write_own(writer: &mut ResponseWriter<'_, '_, impl Downstream>, answer: Answe
         }
         None => (status, Bytes::new()),
     };
-    let (length, has_body) = (Some(body.len() as u64), !body.is_empty());
-    writer.head(
-        &ResponseHead { source: Source::Own, status, reason: "", fields: &fields, unfiltered: &[], length, has_body },
-        now,
-    );
-    writer.body(body);
+    write_whole(writer, status, &fields, body, now);
 }

@@ -6,6 +6,7 @@ use super::destination::{Destination, https_port, is_solution};
 use super::{challenge, rules, usage};
 use crate::downstream::Downstream;
 use crate::engine::Request;
+use crate::message::is_plain_host;
 use crate::proxy::answer::{Answer, Step};
 use crate::proxy::context::RequestContext;
 use crate::telemetry::CloseReason;
@@ -28,7 +29,7 @@ pub fn choose(ctx: &mut RequestContext<'_>) -> Destination {
         method = request.method,
         path = %request.path[..request.path.len().min(256)].escape_ascii(),
         route = ctx.who().route().map(|route| ctx.snapshot().policy.routes[route].name.as_str()),
-        rule = ctx.who().ruling.as_ref().and_then(|ruling| ruling.foremost()).map(|name| name.as_str()),
+        rule = ctx.who().foremost_rule().map(|name| name.as_str()),
         "routed"
     );
     destination
@@ -64,7 +65,7 @@ pub async fn dispatch(
 
 fn redirect_to_https(request: &Request<'_>, port: u16) -> Answer {
     let host = request.host();
-    if host.is_empty() || !host.iter().all(|b| b.is_ascii_alphanumeric() || b"-._:[]".contains(b)) {
+    if host.is_empty() || !is_plain_host(host) {
         return Answer::Status(400);
     }
     let port = if port == 443 { String::new() } else { format!(":{port}") };

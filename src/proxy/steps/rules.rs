@@ -86,12 +86,14 @@ pub fn answer(ctx: &RequestContext<'_>) -> Answer {
 }
 
 fn response(ctx: &RequestContext<'_>, Respond { status, body, page, headers }: &Respond) -> Written {
-    let page = page.as_ref().map(|page| &*page.0).filter(|_| body.is_none());
-    let page = page
-        .or_else(|| ctx.snapshot().config.page(status.0).filter(|_| body.is_none() && ctx.request().prefers_html()));
-    let (kind, body) = match page {
-        Some(page) => ("text/html; charset=utf-8", operators_page(ctx, page, status.0)),
-        None => ("text/plain; charset=utf-8", body.as_ref().map(|body| body.value.clone()).unwrap_or_default()),
+    let page = || {
+        let named = page.as_ref().map(|page| &*page.0);
+        named.or_else(|| ctx.snapshot().config.page(status.0).filter(|_| ctx.request().prefers_html()))
+    };
+    let (kind, body) = if let Some(body) = body {
+        ("text/plain; charset=utf-8", body.value.clone())
+    } else {
+        ("text/html; charset=utf-8", page().map(|page| operators_page(ctx, page, status.0)).unwrap_or_default())
     };
     let mut fields: Vec<_> = headers.iter().map(|(name, value)| (name.value.clone(), value.clone())).collect();
     let content_type = (!body.is_empty()).then(|| (CONTENT_TYPE, HeaderValue::from_static(kind)));
