@@ -139,7 +139,7 @@ fn routes(config: &Config, policy: &Policy, request: &Request<'_>, who: &Identit
             policy
                 .router
                 .mismatch(route, &who.subject(request))
-                .map(|key| ("Passed over", format!("{}: not among its `{key}`", named(route)))),
+                .map(|key| ("Passed over", format!("{}: {}", named(route), rules::why_not(key)))),
         );
     }
     if let Some(route) = who.route() {

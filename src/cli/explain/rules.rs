@@ -15,19 +15,23 @@ pub fn rules(config: &Config, policy: &Policy, request: &Request<'_>, who: &Iden
     let tried = last.map_or(all.len(), |last| last + 1);
     let fact = |(index, rule): (usize, &Arc<Rule>)| {
         let named = format!("{} (line {})", rule.name, config.rules[index].at.line);
-        if who.matched_rules().iter().any(|matched| Arc::ptr_eq(matched, rule)) {
-            return Some(("Rule", format!("{named}: {}", effects(rule, policy, Some(index) == last))));
+        if let Some(matched) = who.matched_rules().iter().find(|matched| matched.name == rule.name) {
+            return Some(("Rule", format!("{named}: {}", effects(matched, policy, Some(index) == last))));
         }
         let why =
             match (index + MAX_PASSED_OVER >= tried).then(|| policy.rules.mismatch(index, &who.subject(request)))? {
-                Some("not") => "its `not` holds".to_owned(),
-                Some(key) => format!("not among its `{key}`"),
+                Some(key) => why_not(key),
                 None if rule.refuses => "no list shuts out a trusted proxy".to_owned(),
                 None => "it would redirect to this same URL".to_owned(),
             };
         Some(("Not met", format!("{named}: {why}")))
     };
     all.iter().enumerate().take(tried).filter_map(fact).collect()
+}
+
+/// Puts in words the key of a `match` that the request failed.
+pub fn why_not(key: &str) -> String {
+    if key == "not" { "its `not` holds".to_owned() } else { format!("not among its `{key}`") }
 }
 
 fn effects(rule: &Rule, policy: &Policy, ends: bool) -> String {

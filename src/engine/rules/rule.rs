@@ -101,6 +101,17 @@ impl Rule {
         self.until.is_none_or(|until| now < until)
     }
 
+    /// What is left of a rule that both grants and limits, for a path that only some readings match.
+    pub(super) fn without_grants(&self) -> Option<Rule> {
+        (self.reach() == Reach::EveryReading && !self.limits.is_empty()).then(|| Rule {
+            name: self.name.clone(),
+            ending: None,
+            tier: None,
+            limits: self.limits.clone(),
+            ..*self
+        })
+    }
+
     pub(super) fn reach(&self) -> Reach {
         match self.ending {
             Some(Ending::Allow) => Reach::EveryReading,

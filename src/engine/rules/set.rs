@@ -13,6 +13,8 @@ use crate::engine::who::Identity;
 #[derive(Default)]
 pub struct RuleSet {
     pub all: Vec<Arc<Rule>>,
+    /// In the order of `all`.
+    without_grants: Vec<Option<Arc<Rule>>>,
     pub matcher: Matcher,
     pub sets_challenges: bool,
 }
@@ -47,6 +49,7 @@ impl RuleSet {
         RuleSet {
             sets_challenges: all.iter().any(|rule| matches!(rule.ending, Some(Ending::Challenge)) && !rule.dry_run),
             matcher: Matcher::new(&matches, config),
+            without_grants: all.iter().map(|rule| rule.without_grants().map(Arc::new)).collect(),
             all: all.into_iter().map(Arc::new).collect(),
         }
     }
@@ -64,9 +67,13 @@ impl RuleSet {
         }
         let readings = self.readings(subject);
         for index in self.matcher.candidates(subject, &readings).iter() {
-            let rule = &self.all[index];
-            if self.mismatch_under(index, subject, &readings).is_some()
-                || !rule.is_in_force(circumstances.now)
+            let holds = |rule: &&Arc<Rule>| self.mismatch_under(index, rule, subject, &readings).is_none();
+            let Some(rule) =
+                Some(&self.all[index]).filter(holds).or_else(|| self.without_grants[index].as_ref().filter(holds))
+            else {
+                continue;
+            };
+            if !rule.is_in_force(circumstances.now)
                 // No block list shuts out a trusted proxy.
                 || (rule.refuses && rule.reads_lists && who.source == Source::SilentProxy)
                 || rule.fingerprint.as_ref().is_some_and(|wanted| !(circumstances.has_fingerprint)(wanted))
@@ -100,7 +107,7 @@ impl RuleSet {
 
     /// The key of a rule's `match` that keeps it from taking the request.
     pub fn mismatch(&self, index: usize, subject: &Subject<'_>) -> Option<&'static str> {
-        self.mismatch_under(index, subject, &self.readings(subject))
+        self.mismatch_under(index, &self.all[index], subject, &self.readings(subject))
     }
 
     fn readings<'a>(&self, subject: &Subject<'a>) -> Readings<'a> {
@@ -109,8 +116,13 @@ impl RuleSet {
         readings
     }
 
-    fn mismatch_under(&self, index: usize, subject: &Subject<'_>, readings: &[Reading<'_>]) -> Option<&'static str> {
-        let rule = &self.all[index];
+    fn mismatch_under(
+        &self,
+        index: usize,
+        rule: &Rule,
+        subject: &Subject<'_>,
+        readings: &[Reading<'_>],
+    ) -> Option<&'static str> {
         // A redirect often leads to another spelling of the same path, which must not then meet it again.
         let readings = if matches!(rule.ending, Some(Ending::Redirect { .. })) { &readings[..1] } else { readings };
         self.matcher.conditions[index].mismatch(subject, readings, rule.reach())

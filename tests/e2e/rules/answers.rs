@@ -111,3 +111,16 @@ fn a_rule_against_impostors_waits_for_dns_and_never_denies_on_an_open_claim() {
     assert_eq!((open.status, claim("192.0.2.3").status), (503, 503));
     assert_says(&why(&node, &open), &["`fake`", "could not be checked"]);
 }
+
+#[test]
+fn explain_shows_what_another_spelling_leaves_of_a_rule_and_a_routes_exception() {
+    let origin = Origin::ok();
+    let policy = "rules: [{name: search, match: {paths: [/search]}, action: allow, limits: [few]}]
+limits: {few: 2/h}
+routes: [{name: rest, match: {not: {paths: [/search]}}, upstream: site}, {upstream: site}]";
+    let node = node_with(&origin, &[], &[policy]);
+    let explain = |target| try_offline(&node, "explain", &["GET", target]);
+
+    assert_says(&explain("/search"), &["search (line 1): allow, limit few", "rest (line 3): its `not` holds"]);
+    assert_says(&explain("/SEARCH"), &["search (line 1): limit few"]);
+}

@@ -80,6 +80,22 @@ fn no_spelling_of_another_path_meets_an_allow_or_a_not(rules: &str) {
     }
 }
 
+#[test_case("tier: gold")]
+#[test_case("action: allow")]
+fn no_spelling_escapes_the_limits_of_a_rule_that_also_grants(grant: &str) {
+    let rule = format!("{{name: search, match: {{paths: [/search]}}, {grant}, limits: [few]}}");
+    let limits = "limits: {few: {rate: 2/h, tiers: {gold: 4/h}, ban: false}}";
+    for target in ["/SEARCH", "/search/..%2fa", "/a/..%2fsearch"] {
+        assert_eq!(Site::ruled(&rule, limits).get(target).passes(9), 2, "{target}");
+        assert_eq!(
+            Site::ruled(&format!("{rule}, {{action: deny}}"), limits).get(target).decision(),
+            Denied,
+            "{target}"
+        );
+    }
+    assert_eq!(Site::ruled(&rule, limits).get("/other").passes(9), 9);
+}
+
 #[test]
 fn an_exception_by_ending_is_not_met_by_what_follows_a_script() {
     let site = Site::ruled(
