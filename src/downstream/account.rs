@@ -20,6 +20,7 @@ use super::spool::{Share, SpoolSpace};
 use super::tolerance::{OriginState, Tolerance};
 use crate::clock::Clock;
 use crate::config::Config;
+use crate::engine::{Micros, SECOND};
 use crate::telemetry::{CloseReason, Metrics};
 
 const SHARDS: usize = 64;
@@ -28,6 +29,9 @@ const MAX_CONNECTIONS: usize = 100_000;
 const RESERVED_DESCRIPTORS: usize = 256;
 /// A further stream waits while so many of its client's responses find the spool full.
 const MAX_OVERFLOWS: usize = 32;
+/// A client flows if it takes this much between two reviews: for each of its transfers, and in all.
+const FLOW_BYTES: (usize, usize) = (6 << 10, 512 << 10);
+const FLOWS_FOR: Micros = 2 * SECOND;
 
 /// What the system lets the process have.
 #[derive(Clone, Copy)]
@@ -65,6 +69,7 @@ struct Holdings {
     transfers: Slab<Arc<Transfer>>,
     spooled: Arc<AtomicU64>,
     counts: Arc<Counts>,
+    flows_until: Micros,
 }
 
 /// Of one client's transfers.
@@ -73,6 +78,8 @@ struct Counts {
     /// Those with a file, or in want of one.
     spools: AtomicUsize,
     overflows: AtomicUsize,
+    /// The bytes that it has taken since the last review.
+    taken: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -143,7 +150,10 @@ impl Account {
         let (now, mut stalled, mut waiting) = (self.clock.now(), Vec::new(), 0);
         let mut shortage = Shortage::new(config, self.resources.memory, self.descriptors_beyond(7));
         for shard in &self.clients {
-            for (client, Holdings { transfers, .. }) in shard.lock().iter() {
+            for (client, Holdings { transfers, counts, flows_until, .. }) in shard.lock().iter_mut() {
+                if counts.taken.swap(0, Relaxed) >= (FLOW_BYTES.0 * transfers.len()).max(FLOW_BYTES.1) {
+                    *flows_until = now + FLOWS_FOR;
+                }
                 for (_, transfer) in transfers.iter().filter(|(_, transfer)| !transfer.is_cut.load(Relaxed)) {
                     let (since, holds) = (transfer.waiting_since.load(Relaxed), *transfer.holds.lock());
                     if since == 0 {
@@ -155,7 +165,7 @@ impl Account {
                     let rank = Dispensability::new(client.map_or(1, |_| transfers.len()), now.saturating_sub(since));
                     // One that has only just begun to wait counts too if its client holds many, or others would pay for it.
                     if rank.waited >= STALLED_AFTER || rank.holds_more_than(0) {
-                        stalled.push((Stalled { client, rank, holds }, transfer.clone()));
+                        stalled.push((Stalled { client, rank, holds, flows: now < *flows_until }, transfer.clone()));
                     }
                 }
             }
@@ -175,7 +185,7 @@ impl Account {
     pub(super) fn enter(&self, Holder { client, is_exempt }: Holder) -> Posting<'_> {
         let transfer = Arc::new(Transfer { is_exempt, ..Transfer::default() });
         let mut shard = self.shard(client).lock();
-        let Holdings { transfers, spooled, counts } = shard.entry(client).or_default();
+        let Holdings { transfers, spooled, counts, .. } = shard.entry(client).or_default();
         let (key, held) = (transfers.insert(transfer.clone()), if is_exempt { 1 } else { transfers.len() });
         Posting { account: self, client, key, spooled: spooled.clone(), counts: counts.clone(), held, transfer }
     }
@@ -243,6 +253,10 @@ impl Posting<'_> {
             account.note_refusal();
         }
         has_room
+    }
+
+    pub fn note_taken(&self, bytes: usize) {
+        self.counts.taken.fetch_add(bytes, Relaxed);
     }
 
     pub fn hold(&self, holds: Holds) {

@@ -161,6 +161,7 @@ impl<'a, D: Downstream> Accounted<'a, D> {
         }
         let (moved, now) = (before.saturating_sub(self.inner.unsent()), self.account.clock.now());
         let state = self.state();
+        state.posting.note_taken(moved);
         state.writing.note(moved, state.holds, flushed.is_pending(), now);
         self.poll_cut(flushed, cx)
     }

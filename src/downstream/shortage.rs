@@ -40,6 +40,8 @@ pub struct Stalled {
     pub client: Option<IpNet>,
     pub rank: Dispensability,
     pub holds: Holds,
+    /// Its client reads fast, so it may only be waiting its turn among that client's other transfers.
+    pub flows: bool,
 }
 
 pub struct Shortage {
@@ -57,12 +59,17 @@ pub struct Shortage {
 impl Stalled {
     /// The upstream that it has held up.
     pub fn keeps_waiting(self) -> Option<usize> {
-        self.holds.origin.filter(|_| self.rank.waited >= STALLED_AFTER)
+        self.holds.origin.filter(|_| self.rank.waited >= STALLED_AFTER && !self.waits_its_turn())
     }
 
     /// The client against whose bound it counts.
     fn counts_against(self) -> Option<IpNet> {
-        self.client.filter(|_| self.holds.has_descriptor() && self.rank.waited >= GREEDY_AFTER)
+        self.client
+            .filter(|_| self.holds.has_descriptor() && self.rank.waited >= GREEDY_AFTER && !self.waits_its_turn())
+    }
+
+    fn waits_its_turn(self) -> bool {
+        self.flows && self.rank.waited < OVERFLOWS.1
     }
 }
 
@@ -131,7 +138,7 @@ impl Shortage {
         let is_worst = transfer.rank.holds_more_than(0) || transfer.rank.waited >= OVERFLOWS.1;
         self.memory > self.max_memory
             || (transfer.holds.has_descriptor() && self.descriptors > 0)
-            || (transfer.holds.overflows && self.overflows > OVERFLOWS.0 && is_worst)
+            || (transfer.holds.overflows && self.overflows > OVERFLOWS.0 && is_worst && !transfer.waits_its_turn())
             || (transfer.holds.awaits_disk && self.awaiting_disk > MAX_AWAITING_DISK)
             || transfer.keeps_waiting().and_then(|upstream| self.origins.get(&upstream)).is_some_and(|left| *left > 0)
     }
