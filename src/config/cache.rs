@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::scalar::{Period, Size};
+use super::scalar::{CookieName, Period, Size};
 use super::value::{At, section};
 
 pub const MIN_CACHE_MEMORY: u64 = 1 << 20;
@@ -26,7 +26,7 @@ section! {
         /// How long a stale response is served when the origin fails, when the origin does not say.
         stale_if_error: Duration = "0s",
         /// A request with one of these cookies skips the cache. `*` stands for any text.
-        bypass_cookies: Vec<String>,
+        bypass_cookies: Vec<CookieName>,
         /// Query parameters that neither the cache nor the origin sees. `*` stands for any text.
         drop_query: Vec<String>,
         /// The only query parameters that the cache and the origin see. Default: all.

@@ -36,7 +36,7 @@ section! {
         methods: Option<Several<Method>>,
         /// Host names. `*.example.com` stands for every name below example.com.
         hosts: Option<Several<At<HostPattern>>>,
-        /// Query parameters, of which one must be present.
+        /// Query parameters, as `name` or `name=value`, of which one must be present. In a value, `*` stands for any text.
         query: Option<Several<At<String>>>,
         /// The client's addresses and CIDRs.
         networks: Option<Several<IpNet>>,

@@ -53,7 +53,7 @@ pub use redis::Redis;
 pub use root::{Config, HeaderStyle, ResetStyle};
 pub use routes::{HeaderEdits, Route};
 pub use rules::{Action, Respond, Rule};
-pub use scalar::{Name, Period, Rate, duration};
+pub use scalar::{Name, Period, Rate, calendar_months, duration};
 pub use shield::{Shield, ShieldMode};
 use value::Value;
 pub use value::{At, Several};

@@ -12,6 +12,8 @@ use super::value::scalar;
 
 const MAX_DURATION: Duration = Duration::from_secs(3650 * 86_400);
 const MAX_COUNT: u32 = 1_000_000_000;
+/// The seconds that `month` and `year` are read as, with the calendar months that each stands for.
+const CALENDAR_UNITS: [(u64, u64); 2] = [(2_630_016, 1), (31_557_600, 12)];
 
 /// The name of a route, limit, tier, key or upstream. Safe in headers, labels and Redis keys.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -35,6 +37,16 @@ impl Name {
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
+    }
+}
+
+/// A pattern for the names of cookies, in lower case.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CookieName(String);
+
+impl AsRef<str> for CookieName {
+    fn as_ref(&self) -> &str {
+        &self.0
     }
 }
 
@@ -138,9 +150,18 @@ impl Rate {
     }
 }
 
+/// How many calendar months a period stands for, if it is whole months or years.
+pub fn calendar_months(period: Duration) -> Option<u64> {
+    let in_unit = |(seconds, months): (u64, u64)| {
+        period.as_secs().is_multiple_of(seconds).then(|| period.as_secs() / seconds * months)
+    };
+    CALENDAR_UNITS.into_iter().find_map(in_unit).filter(|months| *months > 0 && period.subsec_nanos() == 0)
+}
+
 impl fmt::Display for Rate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.period.as_millis() {
+            _ if calendar_months(self.period) == Some(1) => write!(f, "{}/month", self.count),
             1_000 => write!(f, "{}/s", self.count),
             60_000 => write!(f, "{}/m", self.count),
             3_600_000 => write!(f, "{}/h", self.count),
@@ -193,6 +214,7 @@ scalar!(Rate, Rate::parse);
 scalar!(Period, Period::parse);
 scalar!(Duration, duration);
 scalar!(String, |text| Ok(text.to_owned()));
+scalar!(CookieName, |text| Ok(CookieName(text.to_ascii_lowercase())));
 scalar!(Secret, |text| Ok(Secret(text.to_owned())));
 scalar!(Size, json!({"type": ["string", "integer"]}), |text| {
     let size = text.parse::<bytesize::ByteSize>().ok().filter(|size| size.0 <= 1 << 50);

@@ -1,9 +1,10 @@
 //! The five algorithms, as arithmetic on one key's state. `fleet/charge.lua` is their twin in Redis.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
-use super::time::Micros;
-use crate::config::Algorithm;
+use super::time::{Micros, months_around};
+use crate::config::{Algorithm, calendar_months};
 
 /// Rounding slack, as a share of the capacity: a token that is due at 30 s is there at 30 s.
 const SLACK: f64 = 1e-12;
@@ -24,6 +25,17 @@ impl Quota {
         tokens * self.period as f64 / f64::from(self.count)
     }
 
+    /// The calendar months that a fixed window lasts, if its period is months or years.
+    pub fn months(&self) -> Option<u64> {
+        calendar_months(Duration::from_micros(self.period)).filter(|_| self.algorithm == Algorithm::FixedWindow)
+    }
+
+    /// The start and the end of the window that holds `now`.
+    fn window(&self, now: Micros) -> (Micros, Micros) {
+        let start = now - now % self.period;
+        self.months().and_then(|months| months_around(now, months)).unwrap_or((start, start + self.period))
+    }
+
     fn slack(&self) -> f64 {
         f64::from(self.capacity) * SLACK
     }
@@ -31,7 +43,7 @@ impl Quota {
 
 impl From<&Quota> for crate::config::Rate {
     fn from(quota: &Quota) -> Self {
-        Self { count: quota.count, period: std::time::Duration::from_micros(quota.period) }
+        Self { count: quota.count, period: Duration::from_micros(quota.period) }
     }
 }
 
@@ -139,7 +151,7 @@ impl Meter {
             }
             Meter::Window { start, count, previous } => {
                 let now = now.max(*start);
-                let current = now - now % quota.period;
+                let current = quota.window(now).0;
                 if *start < current {
                     *previous = if *start + quota.period >= current { *count } else { 0 };
                     *count = 0;
@@ -182,7 +194,7 @@ impl Meter {
             Meter::Window { start, count, previous } => {
                 let (period, count) = (quota.period as f64, f64::from(*count));
                 let from_start = match quota.algorithm {
-                    Algorithm::FixedWindow => period,
+                    Algorithm::FixedWindow => (quota.window(*start).1 - start) as f64,
                     _ if count <= target => period * (1.0 - (target - count) / f64::from(*previous)),
                     _ => period * (2.0 - target / count),
                 };

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use crate::message::cookies::is_own_cookie;
 use crate::message::path::{folded_path, resolve_dots};
 use crate::message::{
-    Header, header_items, header_lines, split_absolute, split_once, split_port, strip_prefix_any_case,
+    Header, header_items, header_lines, php_name, split_absolute, split_once, split_port, strip_prefix_any_case,
 };
 
 pub struct Request<'a> {
@@ -100,10 +100,19 @@ impl<'a> Request<'a> {
         self.cookies().find(|(found, _)| *found == name.as_bytes()).map(|(_, value)| value)
     }
 
+    /// The same, under any name that an origin may read as this one.
+    pub fn origins_cookie(&self, name: &str) -> Option<&'a [u8]> {
+        let is_alike = |found: &[u8]| *php_name(found) == *name.as_bytes();
+        self.cookie(name).or_else(|| self.cookies().find(|(found, _)| is_alike(found)).map(|(_, value)| value))
+    }
+
     /// The decoded value of a query parameter. Letter case in its name makes no difference, since
-    /// it makes none to some origins.
+    /// it makes none to some origins, and neither does a spelling that PHP reads alike.
     pub fn parameter(&self, name: &str) -> Option<Cow<'a, str>> {
-        form_urlencoded::parse(self.query?).find(|(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+        let is_alike = |found: &str| php_name(found.as_bytes()).eq_ignore_ascii_case(name.as_bytes());
+        let found =
+            form_urlencoded::parse(self.query?).find(|(found, _)| found.eq_ignore_ascii_case(name) || is_alike(found));
+        found.map(|(_, value)| value)
     }
 
     /// Whether `Accept` ranks HTML above JSON. A bare `*/*` does not.

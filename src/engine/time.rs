@@ -24,3 +24,16 @@ pub fn timestamp(instant: Micros) -> jiff::Timestamp {
         .and_then(|at| jiff::Timestamp::from_microsecond(at).ok())
         .unwrap_or(jiff::Timestamp::MAX)
 }
+
+/// The start and the end of the span of `months` calendar months that holds an instant. Spans count from January
+/// 1970, in UTC.
+pub fn months_around(instant: Micros, months: u64) -> Option<(Micros, Micros)> {
+    let date = jiff::tz::Offset::UTC.to_datetime(timestamp(instant));
+    let month = u64::try_from(i64::from(date.year() - 1970) * 12 + i64::from(date.month() - 1)).ok()?;
+    let start_of = |month: u64| {
+        let first = jiff::civil::Date::new(i16::try_from(1970 + month / 12).ok()?, (month % 12) as i8 + 1, 1).ok()?;
+        Micros::try_from(jiff::tz::Offset::UTC.to_timestamp(first.into()).ok()?.as_microsecond()).ok()
+    };
+    let first = month - month % months;
+    start_of(first).zip(start_of(first + months))
+}

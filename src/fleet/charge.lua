@@ -2,14 +2,14 @@
 -- engine/meter.rs, and one test suite holds the two together.
 --
 -- KEYS     one budget for each ask
--- ARGV[1]  the asks, packed as ASK: whether it ends a request, mode, algorithm, count, period,
---          capacity, tokens, and for a refund the time of the charge
+-- ARGV[1]  the asks, packed as ASK: whether it ends a request, mode, algorithm, calendar months,
+--          count, period, capacity, tokens, and for a refund the time of the charge
 -- returns  the time, then for each ask, packed as ANSWER: allowed, remaining, wait, hold
 --
 -- Times are microseconds. A budget is a string of big-endian doubles: used, at and capacity for a
 -- bucket; start, count and previous for a window; one stamp for each hit for a log.
 
-local ASK, ANSWER = '>BBBddddd', '>Bddd'
+local ASK, ANSWER = '>BBBBddddd', '>Bddd'
 local ENFORCE, DRY_RUN, FORCE, REFUND = 0, 1, 2, 3
 local TOKEN_BUCKET, LEAKY_BUCKET, FIXED_WINDOW, SLIDING_WINDOW, SLIDING_LOG = 0, 1, 2, 3, 4
 local SLACK = 1e-12
@@ -17,6 +17,22 @@ local floor, ceil, max, min = math.floor, math.ceil, math.max, math.min
 
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
+
+-- When a month begins in UTC, counting from January 1970. Here a year starts in March, so a leap day is its last.
+local function month_start(month)
+  local year, from_march = 1969 + floor((month + 10) / 12), (month + 10) % 12
+  local days = year * 365 + floor(year / 4) - floor(year / 100) + floor(year / 400) + floor((153 * from_march + 2) / 5)
+  return (days - 719468) * 86400e6
+end
+
+-- The start and the length of the window that holds the present.
+local function present_window(ask)
+  if ask.months == 0 then return now - now % ask.period, ask.period end
+  local month = floor(now / 2629746e6) + 1
+  while month_start(month) > now do month = month - 1 end
+  month = month - month % ask.months
+  return month_start(month), month_start(month + ask.months) - month_start(month)
+end
 
 local function hit(log, index)
   return (struct.unpack('>d', log.hits, index * 8 - 7))
@@ -54,7 +70,13 @@ local function load(key, ask)
     -- A stamp from the future, left by a primary with a fast clock, is written over at once.
     return { used = max(a - max(now - b, 0) * ask.count / ask.period, 0), changed = b > now }
   end
-  local window = { start = now - now % ask.period, count = b, previous = c }
+  local window = { count = b, previous = c }
+  window.start, window.length = present_window(ask)
+  -- A window of months that is aligned to the epoch, and still open, hands its count to the calendar's.
+  if ask.months > 0 and a == now - now % ask.period then
+    window.changed = true
+    return window
+  end
   if a < window.start then
     window.count, window.previous = 0, a + ask.period >= window.start and b or 0
   end
@@ -76,7 +98,7 @@ local function wait_for(budget, ask, tokens)
   if used(budget, ask) <= target then return 0 end
   if budget.hits then return hit(budget, #budget.hits / 8 - spare) + ask.period - now end
   if budget.used then return ceil((budget.used - target) * ask.period / ask.count) end
-  local from_start = ask.period
+  local from_start = budget.length
   if ask.algorithm == SLIDING_WINDOW and budget.count <= target then
     from_start = ask.period * (1 - (target - budget.count) / budget.previous)
   elseif ask.algorithm == SLIDING_WINDOW then
@@ -140,10 +162,11 @@ end
 -- A key that is hot is read and written once for the whole batch.
 local budgets, request, position = {}, {}, 1
 for _, key in ipairs(KEYS) do
-  local last, mode, algorithm, count, period, capacity, tokens, at
-  last, mode, algorithm, count, period, capacity, tokens, at, position = struct.unpack(ASK, ARGV[1], position)
+  local last, mode, algorithm, months, count, period, capacity, tokens, at
+  last, mode, algorithm, months, count, period, capacity, tokens, at, position = struct.unpack(ASK, ARGV[1], position)
   local ask = {
-    mode = mode, algorithm = algorithm, count = count, period = period, capacity = capacity, tokens = tokens, at = at,
+    mode = mode, algorithm = algorithm, months = months, count = count, period = period, capacity = capacity,
+    tokens = tokens, at = at,
   }
   ask.budget = budgets[key] or load(key, ask)
   ask.budget.ask, budgets[key] = ask, ask.budget

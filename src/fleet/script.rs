@@ -28,7 +28,12 @@ impl Call {
                 Mode::Refund(at) => (3, at),
             };
             self.keys.push(keys.budget(ask));
-            self.packed.extend([u8::from(request.peek().is_none()), mode, quota.algorithm as u8]);
+            self.packed.extend([
+                u8::from(request.peek().is_none()),
+                mode,
+                quota.algorithm as u8,
+                quota.months().unwrap_or(0) as u8,
+            ]);
             for number in [quota.count.into(), quota.period as f64, quota.capacity.into(), ask.tokens.into(), at as f64]
             {
                 self.packed.extend(f64::to_be_bytes(number));

@@ -1,9 +1,14 @@
-//! The shield's cookies, which no origin sees and no cache key holds.
+//! Cookies by name: the shield's, which no origin sees and no cache key holds, and those that a pattern names.
+
+use percent_encoding::percent_decode;
 
 use super::fields::split_once;
+use super::names::php_name;
+use super::path::glob;
 
 pub const READER_COOKIE: &str = "tanggul_reader";
 pub const VOUCHED_COOKIE: &str = "tanggul_vouched";
+pub const BROWSER_COOKIE: &str = "tanggul_browser";
 pub const PASS_COOKIE: &str = "tanggul_pass";
 pub const TICKET_COOKIE: &str = "tanggul_wait";
 
@@ -16,5 +21,18 @@ pub fn without_own_cookies<'a>(lines: impl Iterator<Item = &'a [u8]>) -> Vec<u8>
 }
 
 pub fn is_own_cookie(name: &[u8]) -> bool {
-    [READER_COOKIE, VOUCHED_COOKIE, PASS_COOKIE, TICKET_COOKIE].iter().any(|own| own.as_bytes() == name)
+    [READER_COOKIE, VOUCHED_COOKIE, BROWSER_COOKIE, PASS_COOKIE, TICKET_COOKIE].iter().any(|own| own.as_bytes() == name)
+}
+
+/// Whether any origin could read `name` as one of `patterns`, which are in lower case. Some origins decode a name, and
+/// some ignore its letter case.
+pub fn names_cookie(patterns: &[impl AsRef<str>], name: &[u8]) -> bool {
+    let matches = |name: &[u8]| patterns.iter().any(|pattern| glob(pattern.as_ref().as_bytes(), name));
+    if name.iter().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-')) {
+        return matches(name);
+    }
+    let lower = name.to_ascii_lowercase();
+    let decoded =
+        percent_decode(name).map(|b| if b == b'+' { b' ' } else { b.to_ascii_lowercase() }).collect::<Vec<_>>();
+    matches(&lower) || matches(&php_name(&lower)) || matches(&php_name(&decoded))
 }

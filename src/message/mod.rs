@@ -3,6 +3,7 @@
 mod body;
 pub mod cookies;
 mod fields;
+mod names;
 pub mod path;
 #[cfg(test)]
 pub mod strategies;
@@ -17,3 +18,4 @@ pub use target::{is_loopback_host, is_plain_host, is_valid_host, split_absolute,
 
 /// By this response header an origin tells the shield that a reader is logged in.
 pub const VOUCH_HEADER: &str = "tanggul-vouch";
+pub use names::php_name;

@@ -223,7 +223,9 @@ fn key(part: &KeyPart, policy: &Policy, request: &Request<'_>, who: &Identity) -
         KeyPart::Header(name) => {
             chosen("header", name.as_str(), request.header(name.as_str()).is_some_and(|value| !value.is_empty()))
         }
-        KeyPart::Cookie(name) => chosen("cookie", name, request.cookie(name).is_some_and(|value| !value.is_empty())),
+        KeyPart::Cookie(name) => {
+            chosen("cookie", name, request.origins_cookie(name).is_some_and(|value| !value.is_empty()))
+        }
         KeyPart::Query(name) => chosen("query", name, request.parameter(name).is_some_and(|value| !value.is_empty())),
     }
 }

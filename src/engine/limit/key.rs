@@ -35,7 +35,7 @@ impl Key {
                     self.text(b'k', policy.holder(who).map(|holder| holder.name.as_str().as_bytes()), who)
                 }
                 KeyPart::Header(name) => self.text(b'h', request.header(name.as_str()), who),
-                KeyPart::Cookie(name) => self.text(b'c', request.cookie(name), who),
+                KeyPart::Cookie(name) => self.text(b'c', request.origins_cookie(name), who),
                 KeyPart::Query(name) => self.text(b'q', request.parameter(name).as_deref().map(str::as_bytes), who),
             }
         }

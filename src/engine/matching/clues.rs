@@ -102,7 +102,8 @@ impl Pattern for HostPattern {
 
 impl Pattern for CookiePattern {
     fn hints(&self) -> Vec<Hints> {
-        vec![pieces(self.name.as_bytes())]
+        // A client may spell each `_` another way.
+        vec![pieces(self.name.replace('_', "*").as_bytes())]
     }
 }
 

@@ -118,3 +118,39 @@ fn a_refund_from_a_window_that_has_passed_frees_nothing() {
         }
     }
 }
+
+#[test]
+fn a_fixed_window_of_months_follows_the_calendar() {
+    let script = Script::start();
+    let at = |time: &str| time.parse::<jiff::Timestamp>().unwrap().as_microsecond() as u64 - super::START;
+    for (rate, spent, returns) in [
+        ("1/month", "2027-01-16T00:00:00Z", "2027-02-01T00:00:00Z"),
+        ("1/month", "2027-02-01T00:00:00Z", "2027-03-01T00:00:00Z"),
+        ("1 per month", "2027-12-31T23:59:59Z", "2028-01-01T00:00:00Z"),
+        ("1/month", "2028-02-29T12:00:00Z", "2028-03-01T00:00:00Z"),
+        ("1/month", "2100-02-10T00:00:00Z", "2100-03-01T00:00:00Z"),
+        ("1/3months", "2027-05-05T00:00:00Z", "2027-07-01T00:00:00Z"),
+        ("1/year", "2028-03-01T00:00:00Z", "2029-01-01T00:00:00Z"),
+    ] {
+        for mut budget in script.both(&format!("{{rate: {rate}, algorithm: fixed_window}}")) {
+            assert_eq!(budget.charge(1, at(spent)).wait, at(returns) - at(spent), "{spent}: {budget}");
+            let (before, after) = (budget.charge(1, at(returns) - 1), budget.charge(1, at(returns)));
+            assert_eq!((before.allowed, before.wait, after.allowed), (false, 1, true), "{returns}: {budget}");
+        }
+    }
+}
+
+#[test]
+fn a_months_count_that_is_stored_in_a_window_from_the_epoch_carries_over() {
+    let script = Script::start();
+    let monthly = script.ask("{rate: 10/month, algorithm: fixed_window}");
+    // A sliding window has the same length, alignment and layout.
+    let quota = crate::engine::Quota { algorithm: crate::config::Algorithm::SlidingWindow, ..monthly.size.quota };
+    let size = crate::engine::TierQuota { quota, tier: None, identity: monthly.size.identity.clone(), ..*monthly.size };
+    let from_epoch = crate::engine::RedisCharge { size: size.into(), tokens: 7, ..monthly.clone() };
+    let (february, day) = (16 * 86_400 * SECOND, 86_400 * SECOND);
+    script.one(february - day, &from_epoch);
+
+    assert_eq!(script.one(february + 1, &monthly).remaining, 2);
+    assert_eq!(script.one(february + 28 * day, &monthly).remaining, 9);
+}

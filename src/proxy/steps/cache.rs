@@ -7,8 +7,8 @@ use super::admission;
 use crate::cache::{CacheKey, CacheOutcome, Freshness, Lookup, Object, Requester, Site, Turn};
 use crate::config::RouteCache;
 use crate::downstream::Downstream;
+use crate::message::cookies::names_cookie;
 use crate::message::is_any_of;
-use crate::message::path::glob;
 use crate::proxy::answer::{Answer, Step};
 use crate::proxy::context::{CacheRole, CacheState, RequestContext};
 use crate::proxy::origin::Origins;
@@ -83,13 +83,13 @@ pub async fn look_up(
 fn requester(ctx: &RequestContext<'_>) -> Requester {
     let (request, key_header) = (ctx.request(), ctx.snapshot().config.api_keys.header.as_str());
     let authorised = request.headers.iter().any(|field| is_any_of(field.name, &["authorization", key_header]));
-    Requester { authorised, has_cookies: request.has_cookies() }
+    let is_sent = || ctx.route().is_none_or(|route| !route.request_headers.takes("cookie"));
+    Requester { authorised, has_cookies: request.has_cookies() && is_sent() }
 }
 
 fn bypasses(ctx: &RequestContext<'_>, requester: Requester, options: &RouteCache) -> bool {
     let request = ctx.request();
-    let is_personal =
-        |(name, _): (&[u8], _)| options.bypass_cookies.iter().any(|pattern| glob(pattern.as_bytes(), name));
+    let is_personal = |(name, _)| names_cookie(&options.bypass_cookies, name);
     !request.is_read()
         || ctx.head().body_length != Some(0)
         || request.headers.iter().any(|field| is_any_of(field.name, &["upgrade", "if-match", "if-unmodified-since"]))
