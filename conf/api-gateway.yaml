@@ -57,6 +57,7 @@ api_keys:
 limits:
   requests:
     rate: 60/m
+    free: [preflights]
     tiers:
       partner: {rate: 50/s, burst: 500}
       enterprise: {rate: 5000/m}

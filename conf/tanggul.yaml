@@ -1,5 +1,5 @@
 # A news portal's policy. It is also the built-in one, which `tanggul demo` and
-# `tanggul run --upstream URL` use. Copy it, change the paths to your site's, and try it:
+# `tanggul run --upstream URL` use. Change the paths to your site's, and try it:
 #
 #   tanggul check -c tanggul.yaml
 #   tanggul run -c tanggul.yaml
@@ -48,32 +48,54 @@ api_keys:
 #   - {name: back_office, match: {paths: [/admin], not: {lists: [office]}}, action: deny}
 #   - {name: no_training, match: {bots: [ai_training]}, action: deny}
 
-# A limit is a bucket for each client: it holds `burst` tokens and refills at `rate`.
+# Tanggul's own pages are in English (en), Indonesian (id), or as the browser asks (auto).
+pages: {language: en}
+
+# A limit is a bucket that holds `burst` tokens and refills at `rate`. With `key: reader` each
+# browser has its own, so readers behind one carrier's address do not spend each other's.
 limits:
+  # The pages that the origin has to make.
   general:
     rate: 5/s
     burst: 30
+    key: reader
+    free: [hits, assets, prefetches, preflights]
     tiers:
       partner: {rate: 50/s, burst: 500}
       enterprise: {rate: 5000/m}
 
-  # Far more than a person reads in an hour, and far less than a scraper wants. An office behind
-  # one address can reach it honestly, so it bans nobody.
+  # Far more than a person reads in an hour, and far less than a scraper wants. Cached ones count
+  # too. A feed reader can reach it honestly, so it bans nobody.
   articles:
     rate: 600/h
+    key: reader
+    free: [assets, prefetches, preflights]
     ban: false
     tiers:
       partner: {rate: 180000/h}
       enterprise: {rate: 300000/h}
 
-  # One page can hold a hundred images. Each node counts them alone, which spares Redis.
-  assets: {rate: 100/s, burst: 600, scope: local, ban: false}
+  # All that reaches the origin, of which one page can need a hundred images; and all that is
+  # served. Each node counts these alone, which spares Redis.
+  assets:
+    rate: 100/s
+    burst: 600
+    key: reader
+    free: [hits]
+    scope: local
+    ban: false
+    tiers: {enterprise: {rate: 200/s, burst: 6000}}
+  traffic: {rate: 1000/s, burst: 10000, key: reader, scope: local, ban: false}
 
-  # Searching, commenting and voting cost the origin most. Each is limited for the client, and for
-  # its /24 or /48, so that hopping between neighbouring addresses gains little.
+  # Searching, commenting and voting cost the origin most. Each is limited for the reader, and for
+  # its /24 or /48, so that hopping between neighbouring addresses gains little. Whoever hammers one
+  # loses that, and can go on reading.
   search:
     rate: 30/m
     burst: 10
+    key: reader
+    free: [prefetches, preflights]
+    ban: route
     tiers:
       partner: {rate: 5/s, burst: 50}
       enterprise: {rate: 10/s, burst: 100}
@@ -85,13 +107,21 @@ limits:
     tiers:
       partner: {rate: 20/s, burst: 200}
       enterprise: {rate: 40/s, burst: 400}
-  comments: {rate: 6/m, burst: 3}
+  comments: {rate: 6/m, burst: 3, key: reader, ban: route}
   comments_subnet: {rate: 60/m, burst: 20, key: subnet}
-  votes: {rate: 4/m, burst: 2}
+  votes: {rate: 4/m, burst: 2, key: reader, ban: route}
   votes_subnet: {rate: 40/m, burst: 15, key: subnet}
 
-  # By address, whatever key the request carries, and never more than five in any minute.
-  login: {rate: 5/m, key: ip, algorithm: sliding_log}
+  # Five failures in any minute. A login has worked if it is answered with a redirect. If yours
+  # redirects after a failure too, or answers 200 to a success, name its session cookie instead.
+  login:
+    rate: 5/m
+    key: reader
+    algorithm: sliding_log
+    success: {status: [302, 303], cookies: []}
+    ban: route
+  # Every attempt from one address, whatever its cookies, its key and its answer.
+  login_address: {rate: 30/m, key: ip, algorithm: sliding_log, ban: false}
 
 # The first route that matches wins, so the strict ones come first.
 routes:
@@ -101,12 +131,12 @@ routes:
     upstream: site
 
   - name: login
-    match: {paths: [/login, /wp-login.php], methods: [POST]}
+    match: {paths: [/login, /wp-login.php, /xmlrpc.php], methods: [POST]}
     upstream: site
-    limits: [general, login]
+    limits: [general, login, login_address]
 
   - name: comments
-    match: {paths: [/comments, /articles/*/comments, /wp-comments-post.php], methods: [POST]}
+    match: {paths: [/comments, /articles/*/comments, /wp-comments-post.php, /wp-trackback.php], methods: [POST]}
     upstream: site
     limits: [general, comments, comments_subnet]
 
@@ -116,13 +146,13 @@ routes:
     limits: [general, votes, votes_subnet]
 
   - name: search
-    match: {paths: [/search]}
+    match: {paths: [/search, /wp-json/wp/v2/search]}
     upstream: site
     limits: [general, search, search_subnet]
 
   # WordPress searches with /?s=words.
   - name: search_query
-    match: {exact: [/, /index.php], query: [s]}
+    match: {exact: [/, /index.php, /page/*], query: [s, "rest_route=*/search*"]}
     upstream: site
     limits: [general, search, search_subnet]
 
@@ -131,7 +161,8 @@ routes:
       methods: [GET]
       extensions: [css, js, mjs, map, jpg, jpeg, png, gif, webp, avif, svg, ico, woff, woff2, ttf, mp3, mp4, webm]
     upstream: site
-    limits: [assets]
+    # A missing file for which the origin makes a page is paid for as a page.
+    limits: [general, assets, traffic]
     # What the origin marks as cacheable is served from memory. `&cached` names these options, and
     # `*cached` below repeats them.
     cache: &cached
@@ -145,18 +176,18 @@ routes:
   - name: asset_folders
     match: {paths: [/static, /assets, /images, /wp-content/uploads], methods: [GET]}
     upstream: site
-    limits: [assets]
+    limits: [general, assets, traffic]
     cache: *cached
 
   - name: articles
     match: {paths: [/articles, /news], methods: [GET]}
     upstream: site
-    limits: [general, articles]
+    limits: [general, articles, assets, traffic]
     cache: *cached
 
   - name: site
     upstream: site
-    limits: [general]
+    limits: [general, assets, traffic]
     cache: *cached
 
 cache: {memory: 256MiB}
@@ -173,6 +204,7 @@ bots:
 
 # A client that ignores Retry-After more than five times in a row, for at least 3 s, is banned: for
 # a minute, then five, then an hour. Its requests wait in the tarpit and never reach the origin.
+# Other browsers at its address go on.
 bans:
   after: 5
   sustained_for: 3s

@@ -29,7 +29,7 @@ impl Decider {
         else {
             return false;
         };
-        self.engine.conclude(&self.policy, &who, &mut verdict, now_micros);
+        self.engine.conclude(&self.policy, &request, &who, &mut verdict, now_micros);
         verdict.decision == Decision::Allowed && who.route().is_some()
     }
 }

@@ -16,7 +16,17 @@ pub struct BanEntry {
     /// The limit that was violated, `rule:` and a rule's name, or the operator's words.
     pub reason: String,
     pub step: u32,
+    /// What it covers, if that is less than the whole of `client` on the whole site.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
     pub expires_at: jiff::Timestamp,
+}
+
+impl BanEntry {
+    /// Its reason and its scope.
+    pub fn cause(&self) -> String {
+        self.scope.as_ref().map_or(self.reason.clone(), |scope| format!("{} ({scope})", self.reason))
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -31,7 +41,8 @@ pub struct BanRequest {
 impl From<Ban> for BanEntry {
     fn from(ban: Ban) -> Self {
         let expires_at = timestamp(seconds_up(ban.until).saturating_mul(SECOND));
-        BanEntry { client: network_label(ban.client), reason: ban.reason.to_string(), step: ban.step, expires_at }
+        let (client, reason) = (network_label(ban.address()), ban.reason.to_string());
+        BanEntry { client, reason, step: ban.step, scope: ban.scope(), expires_at }
     }
 }
 

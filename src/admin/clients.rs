@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::bans::BanEntry;
 use super::{failure, json};
-use crate::engine::{Cause, Decision, Layer, Listed, network_label, seconds_up, timestamp};
+use crate::engine::{Ban, Cause, Decision, Layer, Listed, network_label, seconds_up, timestamp};
 use crate::networks::Geo;
 use crate::node::{KeyEntry, Node, QuotaEntry};
 use crate::plain_http::Response;
@@ -112,7 +112,7 @@ pub async fn client(node: &Node, text: &str) -> Result<Response, Response> {
     let listed =
         clients.listed(address).map(|listed| if listed == Listed::Allow { "allow" } else { "deny" }.to_owned());
     let now = node.clock.now();
-    let bans = node.engine.bans.around(address.into(), now).filter(|ban| now < ban.until).map(BanEntry::from).collect();
+    let bans = bans_at(node, address).filter(|ban| now < ban.until).map(BanEntry::from).collect();
     Ok(json(
         200,
         &ClientEntry {
@@ -151,11 +151,16 @@ pub fn refusal(node: &Node, id: &str) -> Result<Response, Response> {
     Ok(json(200, &entry))
 }
 
+fn bans_at(node: &Node, address: IpAddr) -> impl Iterator<Item = Ban> {
+    let (bans, now) = (&node.engine.bans, node.clock.now());
+    bans.around(address.into(), now).chain(bans.within(address, now))
+}
+
 fn why(node: &Node, refusal: &Refusal) -> String {
     let rule = refusal.rule.as_ref().map(|name| name.as_str()).unwrap_or_default();
     match (refusal.cause, refusal.decision) {
         (None, Decision::Allowed) => format!("the rule `{rule}` answered it with an error"),
-        (None, _) => why_not_by_rule(node, refusal),
+        (None | Some(Cause::Operator | Cause::RouteBan | Cause::AssetsInFlight), _) => why_not_by_rule(node, refusal),
         (Some(Cause::Rule), Decision::Banned) => {
             format!("the rule `{rule}` banned it until {:.0}", timestamp(refusal.retry_at))
         }
@@ -169,6 +174,10 @@ fn why(node: &Node, refusal: &Refusal) -> String {
             )
         }
         (Some(Cause::NoKey), _) => "its route has `require_key`, and it showed no listed key".to_owned(),
+        (Some(Cause::SharedAddress), _) => {
+            "its address had run short or was banned, so its browser was set a challenge to earn a quota of its own"
+                .to_owned()
+        }
         (Some(Cause::Newcomers), _) => "it had no history, and its route's `newcomers` budget was used up".to_owned(),
     }
 }
@@ -178,14 +187,15 @@ fn why_not_by_rule(node: &Node, refusal: &Refusal) -> String {
         (Decision::Limited, Some((limit, Layer::Local)), _) => format!("it had used up the limit `{limit}`, by this node's own count"),
         (Decision::Limited, Some((limit, Layer::Global)), _) => format!("it had used up the limit `{limit}`, by the fleet's count in Redis"),
         (Decision::Banned, ..) => {
-            let mut records = node.engine.bans.around(refusal.address.into(), node.clock.now());
+            let mut records = bans_at(node, refusal.address);
             let cause = match records.find(|ban| ban.until == refusal.retry_at) {
                 Some(ref ban) if let Some(rule) = ban.rule() => format!(", by the rule `{rule}`"),
                 Some(ban) if ban.is_automatic() => format!(", at step {}, for ignoring the limit `{}`", ban.step, ban.reason),
                 Some(ban) => format!(", by an operator's ban on {}: {}", network_label(ban.client), ban.reason),
                 None => String::new(),
             };
-            format!("it was banned until {:.0}{cause}", timestamp(refusal.retry_at))
+            let from = if refusal.cause == Some(Cause::RouteBan) { " from this route" } else { "" };
+            format!("it was banned{from} until {:.0}{cause}", timestamp(refusal.retry_at))
         }
         (Decision::Denied, ..) => "its address is on `access.deny`, or on a list in `access.deny_lists`".to_owned(),
         (Decision::Challenged, _, class) => format!("the shield was raised and took it for a {}, so its browser was set a challenge", class.unwrap_or("stranger")),

@@ -60,6 +60,10 @@ impl Lookup {
         self.expired.as_ref()
     }
 
+    pub fn is_authorised(&self) -> bool {
+        self.requester.authorised
+    }
+
     pub fn has_waited(&self) -> bool {
         self.waits > 0
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::{ArgGroup, Args, Parser, Subcommand};
 use serde_json::Value as Json;
 
-use crate::config::{Fault, Name, Origin, ServerUrl, duration, listen_address, yaml_to_json};
+use crate::config::{BuiltIn, Fault, Name, Origin, ServerUrl, duration, listen_address, yaml_to_json};
 
 /// An edge proxy that keeps a site up under abuse.
 #[derive(Parser)]
@@ -21,6 +21,15 @@ pub struct Arguments {
 pub enum Command {
     /// Serve in the foreground. SIGHUP reloads, SIGUSR2 upgrades, SIGTERM drains and exits
     Run(Run),
+    /// Print a commented configuration file to start from
+    Init {
+        /// news, wordpress or api
+        #[arg(long, value_name = "NAME", default_value = "news", value_parser = explained(BuiltIn::parse))]
+        policy: BuiltIn,
+        /// The origin [default: http://127.0.0.1:3000]
+        #[arg(long, value_name = "URL", value_parser = explained(ServerUrl::parse))]
+        upstream: Option<ServerUrl>,
+    },
     /// Run the built-in policy in front of a small news site, on loopback
     Demo {
         /// Send no made-up visitors
@@ -102,14 +111,17 @@ pub enum Command {
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("policy").required(true).args(["config", "upstream"])))]
+#[command(group(ArgGroup::new("source").required(true).args(["config", "upstream"])))]
 pub struct Run {
     /// The configuration file
-    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["listen", "admin"])]
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["policy", "listen", "admin"])]
     pub config: Option<PathBuf>,
-    /// Use no file: put the built-in news policy in front of this origin
+    /// Use no file: put a built-in policy in front of this origin
     #[arg(long, value_name = "URL", value_parser = explained(ServerUrl::parse))]
     pub upstream: Option<ServerUrl>,
+    /// With --upstream: news, wordpress or api
+    #[arg(long, value_name = "NAME", default_value = "news", value_parser = explained(BuiltIn::parse))]
+    pub policy: BuiltIn,
     /// With --upstream: where clients connect [default: 0.0.0.0:8080]
     #[arg(long, value_name = "ADDR", value_parser = explained(listen_address))]
     pub listen: Option<SocketAddr>,

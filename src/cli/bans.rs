@@ -34,7 +34,7 @@ pub fn run(admin: &Admin, command: BansCommand) -> Result<(), Failure> {
 fn listing(bans: Vec<BanEntry>) -> String {
     let row = |ban: BanEntry| {
         let step = if ban.step == 0 { "-".to_owned() } else { ban.step.to_string() };
-        [ban.client, step, ban.expires_at.to_string(), time_left(ban.expires_at), ban.reason]
+        [ban.client.clone(), step, ban.expires_at.to_string(), time_left(ban.expires_at), ban.cause()]
     };
     table(["CLIENT", "STEP", "EXPIRES", "LEFT", "REASON"], bans.into_iter().map(row))
 }

@@ -102,7 +102,7 @@ pub fn quota(admin: &Admin, client: &str) -> Result<(), Failure> {
             entry
                 .bans
                 .iter()
-                .map(|ban| ("Banned", format!("as {} until {}: {}", ban.client, ban.expires_at, ban.reason))),
+                .map(|ban| ("Banned", format!("as {} until {}: {}", ban.client, ban.expires_at, ban.cause()))),
         );
         let rows = entry.quotas.into_iter().map(|quota| {
             let more = if quota.reset_seconds == 0 { "-".to_owned() } else { format!("{}s", quota.reset_seconds) };

@@ -38,9 +38,12 @@ pub fn main() -> ExitCode {
 fn dispatch(command: Command) -> Result<(), Failure> {
     match command {
         Command::Run(Run { config: Some(path), .. }) => server::run(load(&path)?.0, Some(path), |_| {})?,
-        Command::Run(Run { upstream, listen, admin, .. }) => {
+        Command::Run(Run { policy, upstream, listen, admin, .. }) => {
             let upstream = upstream.map(|origin| origin.to_string()).unwrap_or_default();
-            server::run(config::built_in(&upstream, listen, admin)?, None, |_| {})?;
+            server::run(config::built_in(policy, &upstream, listen, admin)?, None, |_| {})?;
+        }
+        Command::Init { policy, upstream } => {
+            say(policy.file(upstream.map(|url| url.to_string()).as_deref()).trim_end())
         }
         Command::Demo { listen, admin, quiet } => {
             let demo = Demo::bind()?;

@@ -6,7 +6,7 @@ use http::HeaderName;
 
 use super::address::header_name;
 use super::diagnostic::{Fault, quoted};
-use super::scalar::{Count, Period, Rate};
+use super::scalar::{CookieName, Count, Period, Rate, boolean};
 use super::value::{At, Named, Several, choice, scalar, section};
 
 /// The most hits that a sliding log keeps for one key, and so the highest count of its rate.
@@ -15,6 +15,8 @@ pub const MAX_LOG_HITS: u32 = 1000;
 pub const MAX_ROUTE_LIMITS: usize = 16;
 /// The tier of crawlers whose claim was confirmed.
 pub const VERIFIED_BOT: &str = "verified_bot";
+/// The tier of browsers that have logged in, or that the origin vouches for.
+pub const LOGGED_IN: &str = "logged_in";
 
 section! {
     pub struct Limit or rate {
@@ -22,11 +24,11 @@ section! {
         rate: At<Rate>,
         /// How many requests a bucket holds. Default: the count of the rate.
         burst: Option<At<Count>>,
-        /// Other sizes for the tiers of API keys, and for `verified_bot`.
+        /// Other sizes for the tiers of API keys, and for `verified_bot` and `logged_in`.
         tiers: Named<Tier>,
         /// How requests are counted.
         algorithm: Algorithm = "token_bucket",
-        /// Whose budget it is: client, ip, subnet, country, asn, all, header:NAME, cookie:NAME, query:NAME, or a list of these.
+        /// Whose budget it is: reader, client, ip, subnet, country, asn, all, header:NAME, cookie:NAME, query:NAME, or a list of these.
         key: Several<KeyPart> = "client",
         /// Whether the budget is the fleet's or each node's own.
         scope: Scope = "global",
@@ -36,12 +38,23 @@ section! {
         on_redis_failure: OnRedisFailure = "local",
         /// Only answers with these statuses spend quota. Default: every request does.
         count_status: Option<Several<Count<200, 599>>>,
+        /// What spends nothing of it: hits, assets, prefetches, preflights.
+        free: Vec<Free>,
+        /// How to tell a login that worked, which spends nothing.
+        success: Option<Success>,
         /// For `batched`: tokens that a node may spend before Redis has heard of them. Default: a tenth of the burst, at least 1.
         allowance: Option<At<Count>>,
-        /// Whether its refusals count toward a ban.
-        ban: bool = "true",
+        /// Whether its refusals count toward a ban. With `route`, the first bans close only the routes that have this limit.
+        ban: BanScope = "true",
         /// Count and log, but refuse nobody.
         dry_run: bool = "false",
+    }
+
+    pub struct Success {
+        /// An answer with one of these statuses.
+        status: Vec<Count<200, 599>>,
+        /// An answer that sets one of these cookies. `*` stands for any text. Its browser gets the tier `logged_in`.
+        cookies: Vec<CookieName>,
     }
 
     pub struct Tier or rate {
@@ -98,6 +111,13 @@ choice! {
         SlidingLog,
     }
 
+    pub enum Free {
+        Hits,
+        Assets,
+        Prefetches,
+        Preflights,
+    }
+
     pub enum Scope {
         Global,
         Local,
@@ -124,6 +144,21 @@ choice! {
         Drop,
     }
 }
+
+/// What a limit's violations close to the client.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum BanScope {
+    Nothing,
+    Route,
+    Site,
+}
+
+scalar!(BanScope, serde_json::json!({"type": ["boolean", "string"]}), |text| match boolean(text) {
+    Ok(true) => Ok(BanScope::Site),
+    Ok(false) => Ok(BanScope::Nothing),
+    Err(_) if text.eq_ignore_ascii_case("route") => Ok(BanScope::Route),
+    Err(_) => Err(Fault::unknown("value", text, ["true", "false", "route"])),
+});
 
 impl Algorithm {
     pub fn has_burst(self) -> bool {
@@ -152,8 +187,10 @@ impl Newcomers {
             sync: At { value: SyncMode::Batched, at: self.rate.at },
             on_redis_failure: OnRedisFailure::Local,
             count_status: None,
+            free: Vec::new(),
+            success: None,
             allowance: None,
-            ban: false,
+            ban: BanScope::Nothing,
             dry_run: self.dry_run,
         }
     }
@@ -169,6 +206,7 @@ impl Tier {
 /// One part of what a budget is kept by.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum KeyPart {
+    Reader,
     Client,
     Ip,
     Subnet,
@@ -188,6 +226,7 @@ impl KeyPart {
     fn parse(text: &str) -> Result<Self, Fault> {
         let (kind, name) = text.split_once(':').map_or((text, ""), |(kind, name)| (kind.trim(), name.trim()));
         match (kind.to_ascii_lowercase().as_str(), name) {
+            ("reader", "") => Ok(KeyPart::Reader),
             ("client", "") => Ok(KeyPart::Client),
             ("ip", "") => Ok(KeyPart::Ip),
             ("subnet", "") => Ok(KeyPart::Subnet),
@@ -203,7 +242,18 @@ impl KeyPart {
             _ => Err(Fault::unknown(
                 "key kind",
                 text,
-                ["client", "ip", "subnet", "country", "asn", "all", "header:NAME", "cookie:NAME", "query:NAME"],
+                [
+                    "reader",
+                    "client",
+                    "ip",
+                    "subnet",
+                    "country",
+                    "asn",
+                    "all",
+                    "header:NAME",
+                    "cookie:NAME",
+                    "query:NAME",
+                ],
             )),
         }
     }

@@ -14,7 +14,9 @@ mod lint;
 mod lists;
 mod matching;
 mod network;
+mod pages;
 mod path;
+mod policies;
 mod reader;
 mod redirect;
 mod redis;
@@ -30,7 +32,6 @@ mod tests;
 mod value;
 mod yaml;
 
-use std::net::SocketAddr;
 use std::path::Path;
 
 pub use self::regex::Regex;
@@ -41,12 +42,15 @@ pub use certificate::{Certificate, CertificateError, CertificateFiles};
 pub use diagnostic::{Fault, Report, printable};
 pub use files::WatchedFile;
 pub use limits::{
-    Algorithm, BanAction, Bans, Kernel, KeyPart, Limit, MAX_ROUTE_LIMITS, OnRedisFailure, Scope, SyncMode, VERIFIED_BOT,
+    Algorithm, BanAction, BanScope, Bans, Free, Kernel, KeyPart, LOGGED_IN, Limit, MAX_ROUTE_LIMITS, OnRedisFailure,
+    Scope, Success, SyncMode, VERIFIED_BOT,
 };
 pub use lists::{Download, GeoFiles, List};
 pub use matching::{CookiePattern, HostPattern, Match, Method, values};
 pub use network::{Balance, Connections, HealthCheck, Protocol, Server, Upstream};
+pub use pages::{CONTENT, Language, PageKind};
 pub use path::PathPattern;
+pub use policies::{BuiltIn, built_in};
 use reader::{Environment, Reader};
 pub use redirect::{UrlPart, UrlTemplate};
 pub use redis::Redis;
@@ -57,9 +61,6 @@ pub use scalar::{Name, Period, Rate, calendar_months, duration};
 pub use shield::{Shield, ShieldMode};
 use value::Value;
 pub use value::{At, Several};
-
-/// The shipped news policy, which is also the built-in one.
-const NEWS_POLICY: &str = include_str!("../../conf/tanggul.yaml");
 
 /// A configuration without errors, and the warnings about it.
 #[derive(Debug)]
@@ -72,21 +73,6 @@ pub fn load(path: &Path) -> Result<Loaded, Report> {
     let text = source::read_text(path).map_err(Report::of)?;
     let environment = |name: &str| std::env::var(name).ok();
     parse(&path.display().to_string(), &text, path.parent().unwrap_or(Path::new("")), &environment)
-}
-
-/// The built-in policy in front of `upstream`.
-pub fn built_in(upstream: &str, listen: Option<SocketAddr>, admin: Option<SocketAddr>) -> Result<Config, Report> {
-    let environment = |name: &str| match name {
-        "TANGGUL_UPSTREAM" => Some(upstream.to_owned()),
-        "TANGGUL_LISTEN" => listen.map(|address| address.to_string()),
-        "TANGGUL_ADMIN" => admin.map(|address| address.to_string()),
-        _ => std::env::var(name).ok(),
-    };
-    let mut config = parse("built-in policy", NEWS_POLICY, Path::new(""), &environment)?.config;
-    if admin.is_none() {
-        config.admin.address.at = diagnostic::Span::default();
-    }
-    Ok(config)
 }
 
 pub fn parse(name: &str, text: &str, folder: &Path, environment: Environment<'_>) -> Result<Loaded, Report> {

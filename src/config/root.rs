@@ -12,9 +12,10 @@ use super::limits::{Bans, Limit};
 use super::lists::{CLOUDFLARE, GeoFiles, List};
 use super::matching::values;
 use super::network::{Admin, Connections, Listener, Upstream};
+use super::pages::Pages;
 use super::redis::Redis;
 use super::routes::Route;
-use super::rules::{Rule, Status};
+use super::rules::Rule;
 use super::scalar::{Count, Name};
 use super::shield::Shield;
 use super::value::{At, Named, choice, section};
@@ -63,8 +64,8 @@ section! {
         headers: Headers = "{}",
         /// The body of a 429.
         refusal: Refusal = "{}",
-        /// HTML files for browsers in place of Tanggul's own errors, by status.
-        pages: Named<Page, Status>,
+        /// The language of Tanggul's own pages, and HTML files in their place, by status.
+        pages: Pages,
         /// Bounds on connections and slow clients.
         connections: Connections = "{}",
         /// The size of the cache. Routes turn it on.
@@ -86,7 +87,7 @@ section! {
     }
 
     pub struct Refusal {
-        /// The text in the JSON body and on the page, of at most 1 KiB. Default: built in, in English.
+        /// The text in the JSON body and on the page, of at most 1 KiB. Default: built in.
         message: Option<At<String>>,
         /// An HTML file of at most 64 KiB. {{message}}, {{retry_after}}, {{wait}}, {{request_id}} and {{status}} are filled in.
         page: Option<Page>,
@@ -152,11 +153,6 @@ impl Config {
         (self.lists, self.geo.country, self.geo.asn, self.rules, self.routes) = Default::default();
         (self.api_keys.keys, self.api_keys.file, self.bots.verify) = Default::default();
         self
-    }
-
-    /// The operator's page for one of Tanggul's own errors.
-    pub fn page(&self, status: u16) -> Option<&str> {
-        self.pages.iter().find(|(own, _)| own.0 == status).map(|(_, page)| &*page.0)
     }
 
     /// /tmp is no default, since it is often memory.

@@ -209,6 +209,14 @@ pub fn duration(text: &str) -> Result<Duration, Fault> {
     }
 }
 
+pub fn boolean(text: &str) -> Result<bool, Fault> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" => Ok(true),
+        "false" | "no" | "off" => Ok(false),
+        _ => Err(Fault::new(format!("{} is neither true nor false", quoted(text)), "write true or false")),
+    }
+}
+
 scalar!(Name, Name::parse);
 scalar!(Rate, Rate::parse);
 scalar!(Period, Period::parse);
@@ -221,8 +229,4 @@ scalar!(Size, json!({"type": ["string", "integer"]}), |text| {
     size.map(|size| Size(size.0))
         .ok_or_else(|| Fault::new(format!("{} is not a size", quoted(text)), "write it like 512, 64KiB or 256MiB"))
 });
-scalar!(bool, json!({"type": ["boolean", "string"]}), |text| match text.to_ascii_lowercase().as_str() {
-    "true" | "yes" | "on" => Ok(true),
-    "false" | "no" | "off" => Ok(false),
-    _ => Err(Fault::new(format!("{} is neither true nor false", quoted(text)), "write true or false")),
-});
+scalar!(bool, json!({"type": ["boolean", "string"]}), boolean);

@@ -6,7 +6,7 @@ mod visitors;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 
-use crate::config::{self, Config, Resolver};
+use crate::config::{self, BuiltIn, Config, Resolver};
 use crate::plain_http;
 use crate::server::Addresses;
 
@@ -29,8 +29,9 @@ impl Demo {
         let listen = listen.unwrap_or_else(|| {
             SocketAddr::new(usual.ip(), if TcpListener::bind(usual).is_ok() { USUAL_PORT } else { 0 })
         });
-        let mut config = config::built_in(&format!("http://{}", self.site.local_addr()?), Some(listen), admin)
-            .map_err(|report| io::Error::other(report.to_string()))?;
+        let mut config =
+            config::built_in(BuiltIn::News, &format!("http://{}", self.site.local_addr()?), Some(listen), admin)
+                .map_err(|report| io::Error::other(report.to_string()))?;
         let for_visitors = format!(
             "listeners: [0]\nupstreams: {{site: localhost}}\nroutes: [{{upstream: site}}]\nclient_ip: {{trusted_proxies: [{}]}}\n\
              api_keys: {{usage_path: /usage, keys: [{{name: wire-service, tier: partner, sha256: \"{}\"}}]}}",
@@ -79,7 +80,7 @@ Tanggul is guarding a small news site at http://{site}. In another terminal:
   # Search twelve times. The last two get a 429, and articles still load.
   curl -s -o /dev/null -w '%{{http_code}}\\n' 'http://{site}/search?q=flood&page=[1-12]'
 
-  # Keep hammering. After 3 s of refusals you are banned for a minute, and each answer takes 5 s.
+  # Keep hammering. After 3 s of refusals search is closed to you for a minute, and each answer takes 5 s.
   for i in $(seq 200); do curl -s 'http://{site}/search?q=flood' | grep banned && break; sleep 0.1; done
 
   # See it all in the metrics.

@@ -6,13 +6,16 @@
 mod addresses;
 mod ban;
 mod bot;
+mod crowds;
 mod digest;
 mod drop_list;
 mod identity;
 mod limit;
 mod matching;
 mod meter;
+mod offences;
 mod policy;
+mod purpose;
 mod request;
 mod rules;
 pub mod shield;
@@ -23,23 +26,25 @@ mod time;
 mod verdict;
 mod who;
 
-use std::net::IpAddr;
-
 pub use addresses::Sighting;
 pub use ban::{Ban, Bans, Tally};
 pub use bot::{BotStatus, Crawlers, lies_under};
 pub use digest::{Digest, sha256};
 pub use drop_list::DropList;
 pub use identity::{KeyHolder, Listed, Source, forwarded_parameter, network_label, network_of, parse_node, subnet};
-pub use limit::{Balance, Key, Mode, Progress, RedisCharge, RedisReply, RedisState};
+pub use limit::{
+    Answered, Answerer, Balance, Key, Limit, Mode, Progress, RedisCharge, RedisReply, RedisState, TierQuota,
+};
 pub use meter::{Meter, Quota, Reading};
-pub use policy::{Policy, TierQuota};
+pub use offences::bannable;
+pub use policy::Policy;
+pub use purpose::{Purpose, is_asset, is_preflight};
 pub use request::Request;
 pub use rules::{Circumstances, Ending, Fingerprint, Rule, RuleSet, Ruling};
 pub use table::{Entry, Table};
 pub use time::{Micros, SECOND, micros, seconds_up, timestamp};
-pub use verdict::{Cause, Decision, Layer, LimitRef, Verdict};
-pub use who::Identity;
+pub use verdict::{Cause, Decision, Layer, LimitRef, Share, Verdict};
+pub use who::{Browser, Identity, Proof};
 
 use crate::config::Config;
 
@@ -47,6 +52,7 @@ use crate::config::Config;
 pub struct Engine {
     pub addresses: addresses::Addresses,
     pub bans: Bans,
+    pub crowds: crowds::Crowds,
     pub verdicts: bot::Verdicts,
     pub limits: limit::Limiter,
     streaks: ban::ViolationStreaks,
@@ -59,6 +65,7 @@ impl Engine {
         Engine {
             addresses: Default::default(),
             bans: Bans::new(config.bans.max_tracked.get()),
+            crowds: Default::default(),
             verdicts: bot::Verdicts::new(),
             limits: limit::Limiter::new(config.max_tracked_keys.get()),
             streaks: ban::ViolationStreaks::new(in_fleet),
@@ -89,12 +96,10 @@ impl Engine {
         if who.listed == Some(Listed::Deny) {
             return Progress::Done(Verdict::new(Decision::Denied));
         }
-        let robots = *request.path == *b"/robots.txt" && request.is_read();
-        let counts = |ban: &Ban| ban.counts(&policy.bans) && (!ban.is_automatic() || (who.is_its_address() && !robots));
         if who.listed.is_none()
-            && let Some(until) = self.bans.covering(who.address, now, counts)
+            && let Some(verdict) = self.banned(policy, request, who, now)
         {
-            return Progress::Done(Verdict { retry_at: until, ..Verdict::new(Decision::Banned) });
+            return Progress::Done(verdict);
         }
         Progress::Done(match who.ending() {
             Some(Ending::Ban(length)) if who.can_be_trapped(request) => {
@@ -103,27 +108,37 @@ impl Engine {
             Some(Ending::Deny | Ending::Ban(_)) => Verdict::caused(Decision::Denied, Cause::Rule, 0),
             Some(Ending::Challenge) => Verdict::caused(Decision::Challenged, Cause::Rule, 0),
             _ if who.listed.is_some() => Verdict::new(Decision::Allowed),
+            // Its page would come without its images.
+            _ if self.crowds.is_short(who.client, now) && policy.can_prove_itself(request, who) => {
+                Verdict::caused(Decision::Challenged, Cause::SharedAddress, 0)
+            }
             _ => return self.limits.spend(policy, request, who, reach, now),
         })
     }
 
-    /// Counts a verdict toward the client's streak, and returns the ban that it earns. The verdict's
-    /// `retry_at` then covers that ban. Only now does a missing key or a newcomers' budget change its decision.
-    pub fn conclude(&self, policy: &Policy, who: &Identity, verdict: &mut Verdict, now: Micros) -> Option<Ban> {
-        let ban = match (who.ended_by(), verdict.decision, verdict.cause) {
-            (Some(rule), Decision::Banned, Some(Cause::Rule)) => {
-                let length = verdict.retry_at.saturating_sub(now);
-                self.bans.impose(who.client, rule.name.as_str(), length, &policy.bans, now)
+    /// Has the last word on a verdict, and returns the ban that it earns. Only now does a missing key or a shared
+    /// budget change its decision.
+    pub fn conclude(
+        &self,
+        policy: &Policy,
+        request: &Request<'_>,
+        who: &Identity,
+        verdict: &mut Verdict,
+        now: Micros,
+    ) -> Option<Ban> {
+        if verdict.decision == Decision::Limited && is_shared(policy, who, verdict) {
+            if policy.can_prove_itself(request, who) {
+                (verdict.decision, verdict.cause) = (Decision::Challenged, Some(Cause::SharedAddress));
+            } else if purpose::is_embedded(request) {
+                self.crowds.note_shortage(who.client, now);
             }
-            _ => self.count_toward_ban(policy, who, verdict, now),
-        };
-        let enforced =
-            || verdict.refusals.iter().map(|(limit, _)| &policy.limits[*limit]).filter(|limit| !limit.dry_run);
+        }
+        let ban = self.count_toward_ban(policy, request, who, verdict, now);
         match verdict.decision {
             Decision::Allowed if policy.lacks_key(who) => {
                 (verdict.decision, verdict.cause, verdict.hold) = (Decision::Denied, Some(Cause::NoKey), 0);
             }
-            Decision::Limited if who.is_newcomer && enforced().all(|limit| limit.is_for_newcomers) => {
+            Decision::Limited if who.is_newcomer && verdict.enforced(policy).all(|(it, _)| it.is_for_newcomers) => {
                 (verdict.decision, verdict.cause) = (Decision::Challenged, Some(Cause::Newcomers));
             }
             _ => {}
@@ -131,62 +146,17 @@ impl Engine {
         ban
     }
 
-    fn count_toward_ban(&self, policy: &Policy, who: &Identity, verdict: &mut Verdict, now: Micros) -> Option<Ban> {
-        if who.listed.is_some() || !bannable(policy, who) {
-            return None;
-        }
-        if verdict.decision == Decision::Allowed {
-            // Only requests that a limit judged: free ones must not buy the right to hammer.
-            if verdict.tightest.is_some() {
-                self.streaks.allowed(who.client, now);
-            }
-            return None;
-        }
-        let limit = verdict
-            .refusals
-            .iter()
-            .map(|(limit, _)| &policy.limits[*limit])
-            .find(|limit| limit.bans && !limit.dry_run)?;
-        let first_step_only = who.has_open_claim();
-        let violation = ban::Violation { at: now, limit: limit.name.0.clone(), first_step_only };
-        let ends = now + seconds_up(verdict.retry_at.saturating_sub(now)).max(1) * SECOND;
-        let earned =
-            self.streaks.violated(who.client, violation, ends, self.clean_since(who.client, now), &policy.bans)?;
-        let ban = self.bans.escalate(who.client, &earned.limit, earned.first_step_only, &policy.bans, now)?;
-        verdict.retry_at = verdict.retry_at.max(ban.until);
-        Some(ban)
-    }
-
-    /// The violations to report to the fleet.
-    pub fn tallies(&self) -> Vec<Tally> {
-        self.streaks.tallies()
-    }
-
-    /// Takes in another node's violations, and returns the ban that they complete.
-    pub fn absorb(&self, policy: &Policy, tally: Tally, now: Micros) -> Option<Ban> {
-        let earned = self
-            .streaks
-            .absorb(tally, self.clean_since(tally.0, now), &policy.bans, now)
-            .filter(|_| policy.bans.enabled)?;
-        self.bans.escalate(tally.0, &earned.limit, earned.first_step_only, &policy.bans, now)
-    }
-
-    /// Whether a peer that speaks for itself is banned, before anything is known of its request.
-    pub fn is_peer_banned(&self, policy: &Policy, peer: IpAddr, now: Micros) -> bool {
-        self.bans.covering(peer, now, |ban| ban.counts(&policy.bans)).is_some()
-    }
-
-    /// Of its API key, or else of its address.
+    /// Of its API key, or else of a browser that has proved itself, or else of its address.
     pub fn client_hash(&self, who: &Identity) -> u64 {
-        self.hasher.hash_one(who.key.ok_or(who.client))
-    }
-
-    fn clean_since(&self, client: ipnet::IpNet, now: Micros) -> Micros {
-        self.bans.get(client, now).map_or(0, |ban| ban.until)
+        self.hasher.hash_one(who.key.ok_or(who.proved_browser().ok_or(who.client)))
     }
 }
 
-/// Whether violations can earn this request's sender a ban.
-pub fn bannable(policy: &Policy, who: &Identity) -> bool {
-    policy.bans.enabled && who.is_its_address()
+/// Whether every budget that refused is one that it shares with other browsers.
+fn is_shared(policy: &Policy, who: &Identity, verdict: &Verdict) -> bool {
+    let is_at_address = |limit: &Limit, share| limit.is_by_reader() && (share != Share::Own || who.browser.is_none());
+    who.is_anonymous()
+        && who.proved_browser().is_none()
+        && verdict.enforced(policy).any(|(limit, share)| is_at_address(limit, share))
+        && verdict.enforced(policy).all(|(limit, share)| is_at_address(limit, share) || limit.is_for_newcomers)
 }

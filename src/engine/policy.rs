@@ -2,19 +2,19 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 
 use super::bot::Crawlers;
 use super::identity::{Clients, KeyHolder, Listed, Source};
+use super::limit::Limit;
 use super::matching::{Matched, Router};
-use super::meter::Quota;
+use super::purpose::is_prefetch;
 use super::request::Request;
 use super::rules::{Circumstances, RuleSet, Ruling};
-use super::time::micros;
-use super::who::Identity;
-use crate::config::{self, Config, KeyPart, Name, OnRedisFailure, Scope, SyncMode, VERIFIED_BOT};
+use super::shield::{claims_to_be_a_browser, is_page_request};
+use super::who::{Identity, Proof};
+use crate::config::{self, Config, Free, LOGGED_IN, Name, VERIFIED_BOT};
 
 /// Where regular expressions read the path, a longer one is refused. That bounds their work.
 const MAX_REGEX_PATH_BYTES: usize = 8192;
@@ -31,6 +31,10 @@ pub struct Policy {
     /// They come before the file's, and change without a reload.
     pub emergency_rules: ArcSwap<RuleSet>,
     pub has_newcomer_budgets: bool,
+    /// Some limit has `key: reader`.
+    pub tells_readers_apart: bool,
+    /// Some limit does not count all that the cache answers.
+    pub asks_the_cache: bool,
     usage_path: Option<Vec<u8>>,
 }
 
@@ -42,45 +46,14 @@ pub struct Route {
     /// The limit that all clients with no history share.
     pub newcomers: Option<usize>,
     pub requires_key: bool,
-}
-
-pub struct Limit {
-    pub name: Name,
-    pub key: Vec<KeyPart>,
-    /// The base size first, then one for each tier.
-    pub sizes: Vec<Arc<TierQuota>>,
-    pub global: bool,
-    pub batched: bool,
-    pub needs_redis: bool,
-    /// The statuses that spend quota. Empty: every request does.
-    pub count_status: Vec<u16>,
-    /// Its refusals are violations.
-    pub bans: bool,
-    pub dry_run: bool,
-    pub exempts_bots: bool,
-    /// Each address has a budget of its own.
-    pub is_per_client: bool,
-    /// It is a route's `newcomers`.
-    pub is_for_newcomers: bool,
-}
-
-/// One limit's size for one tier.
-#[derive(Debug)]
-pub struct TierQuota {
-    pub tier: Option<Name>,
-    pub quota: Quota,
-    pub allowance: u32,
-    /// `limit:algorithm:tier`. It leaves the numbers out, so budgets outlive a change to them.
-    pub identity: String,
-    /// A hash of that.
-    pub id: u64,
-    /// The numbers, so that a remembered refusal does not outlive a change to them.
-    pub fingerprint: u32,
+    may_challenge: bool,
 }
 
 impl Policy {
     pub fn new(config: &Config) -> Self {
-        let mut limits: Vec<Limit> = config.limits.iter().map(|(name, limit)| Limit::new(name, limit)).collect();
+        let compile =
+            |name: &Name, limit: &config::Limit| Limit::new(name, limit, config.shield.cookies_per_address.count);
+        let mut limits: Vec<Limit> = config.limits.iter().map(|(name, limit)| compile(name, limit)).collect();
         let index: HashMap<&Name, usize> =
             config.limits.iter().zip(0..).map(|((name, _), at)| (&name.value, at)).collect();
         let route = |(at, route): (usize, &config::Route)| Route {
@@ -90,10 +63,11 @@ impl Policy {
             newcomers: route.newcomers.as_ref().map(|budget| {
                 // No limit of the operator's can have this name.
                 let name = Name(format!("{}/newcomers", route.label(at)).into());
-                limits.push(Limit { is_for_newcomers: true, ..Limit::new(&name, &budget.limit()) });
+                limits.push(Limit { is_for_newcomers: true, ..compile(&name, &budget.limit()) });
                 limits.len() - 1
             }),
             requires_key: route.require_key,
+            may_challenge: route.challenge,
         };
         Policy {
             clients: Clients::new(config),
@@ -103,6 +77,8 @@ impl Policy {
             rules: RuleSet::of_file(config),
             emergency_rules: ArcSwap::default(),
             has_newcomer_budgets: config.routes.iter().any(|route| route.newcomers.is_some()),
+            tells_readers_apart: limits.iter().any(Limit::is_by_reader),
+            asks_the_cache: limits.iter().any(|limit| limit.is_free(Free::Hits) || limit.is_free(Free::Assets)),
             usage_path: config.api_keys.usage_path.as_ref().map(|path| path.written.clone()),
             bans: config.bans.clone(),
             shield: config.shield.clone(),
@@ -136,6 +112,8 @@ impl Policy {
             routes: Matched::new(),
             ruling: None,
             is_newcomer: false,
+            browser: None,
+            cached: None,
         }
     }
 
@@ -164,7 +142,30 @@ impl Policy {
 
     /// Whether anything but the shield sets challenges.
     pub fn sets_challenges(&self) -> bool {
-        self.has_newcomer_budgets || self.any_rules(|rules| rules.sets_challenges)
+        self.hands_out_cookies() || self.any_rules(|rules| rules.sets_challenges)
+    }
+
+    /// Whether readers need their cookies whatever the shield's mode.
+    pub fn hands_out_cookies(&self) -> bool {
+        self.has_newcomer_budgets || self.tells_readers_apart
+    }
+
+    /// Whether this is a person's browser asking for a page, on a route that lets it be challenged.
+    pub fn can_challenge(&self, request: &Request<'_>, who: &Identity) -> bool {
+        who.route().is_some_and(|route| self.routes[route].may_challenge)
+            && who.bot.is_none()
+            && claims_to_be_a_browser(request)
+            && is_page_request(request)
+            && !self.clients.shows_a_key(request)
+    }
+
+    /// Whether a challenge can earn it a quota of its own.
+    pub fn can_prove_itself(&self, request: &Request<'_>, who: &Identity) -> bool {
+        self.tells_readers_apart
+            && who.is_anonymous()
+            && who.proved_browser().is_none()
+            && self.can_challenge(request, who)
+            && !is_prefetch(request)
     }
 
     /// Such a request meets no route and no rule, and gets a 414.
@@ -195,56 +196,11 @@ impl Policy {
         self.clients.holders.get(who.key?)
     }
 
-    /// Its key's, or else a rule's, or else that of verified crawlers.
+    /// Its key's, or else a rule's, or else that of verified crawlers or of browsers that have logged in.
     pub fn tier<'a>(&'a self, who: &'a Identity) -> Option<&'a str> {
         let given = self.holder(who).and_then(|holder| holder.tier.as_ref()).or_else(|| who.ruling.as_ref()?.tier());
-        given.map(Name::as_str).or((who.key.is_none() && who.is_verified_bot()).then_some(VERIFIED_BOT))
-    }
-}
-
-impl Limit {
-    fn new(name: &Name, limit: &config::Limit) -> Self {
-        let sizes = limit.sizes().map(|(tier, size)| {
-            let capacity = size.capacity(limit.algorithm);
-            let quota = Quota {
-                algorithm: limit.algorithm,
-                count: size.rate.count,
-                period: micros(size.rate.period),
-                capacity,
-            };
-            let identity = format!("{name}:{}:{}", limit.algorithm.into_str(), tier.unwrap_or_default());
-            Arc::new(TierQuota {
-                tier: tier.map(|tier| Name(tier.into())),
-                quota,
-                allowance: limit.allowance.as_ref().map_or((capacity / 10).max(1), |allowance| allowance.0),
-                id: xxhash_rust::xxh3::xxh3_64(identity.as_bytes()),
-                identity,
-                fingerprint: ahash::RandomState::with_seeds(0, 0, 0, 0).hash_one(quota) as u32,
-            })
-        });
-        let is_per_client = limit.key.iter().any(|part| matches!(part, KeyPart::Client | KeyPart::Ip));
-        Limit {
-            name: name.clone(),
-            key: limit.key.to_vec(),
-            sizes: sizes.collect(),
-            global: limit.scope == Scope::Global,
-            batched: *limit.sync == SyncMode::Batched,
-            needs_redis: limit.on_redis_failure == OnRedisFailure::Refuse && !limit.dry_run,
-            count_status: limit.count_status.iter().flat_map(|all| all.iter()).map(|status| status.0 as u16).collect(),
-            bans: limit.ban && is_per_client,
-            is_per_client,
-            is_for_newcomers: false,
-            dry_run: limit.dry_run,
-            exempts_bots: !limit.tiers.names().any(|tier| tier == VERIFIED_BOT)
-                && limit.key.iter().any(|part| *part != KeyPart::All),
-        }
-    }
-
-    /// The index in `sizes` for a tier. One that the limit does not list shares the base budget.
-    pub fn size_for(&self, tier: Option<&str>) -> usize {
-        tier.and_then(|tier| {
-            self.sizes.iter().position(|size| size.tier.as_ref().is_some_and(|own| own.as_str() == tier))
-        })
-        .unwrap_or(0)
+        let is_logged_in = who.browser.is_some_and(|browser| browser.proof == Proof::Login);
+        let earned = if who.is_verified_bot() { Some(VERIFIED_BOT) } else { is_logged_in.then_some(LOGGED_IN) };
+        given.map(Name::as_str).or(earned.filter(|_| who.key.is_none()))
     }
 }

@@ -3,8 +3,10 @@
 use smallvec::SmallVec;
 
 use super::digest::Digest;
+use super::limit::{Key, Limit, TierQuota};
 use super::meter::Reading;
-use super::policy::{Limit, Policy, TierQuota};
+use super::policy::Policy;
+use super::purpose::Purpose;
 use super::time::Micros;
 use strum::{IntoStaticStr, VariantArray};
 
@@ -35,6 +37,24 @@ pub enum Cause {
     OpenClaim,
     NoKey,
     Newcomers,
+    /// It has no quota of its own, and its address has run short or is banned.
+    SharedAddress,
+    /// Its budget is held by assets that the origin has yet to answer, and that will give it back.
+    AssetsInFlight,
+    /// A ban by hand.
+    Operator,
+    /// A ban from some routes only.
+    RouteBan,
+}
+
+/// Which of a limit's budgets a request draws on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Share {
+    Own,
+    /// A second one of the same size, for what only claims to be an asset, a prefetch or a preflight.
+    Side,
+    /// The one that all browsers with free cookies at an address spend beside their own.
+    Ceiling,
 }
 
 /// One limit at one of its sizes, by their indexes in the policy.
@@ -42,6 +62,7 @@ pub enum Cause {
 pub struct LimitRef {
     pub limit: usize,
     pub size: usize,
+    pub share: Share,
 }
 
 impl LimitRef {
@@ -50,7 +71,8 @@ impl LimitRef {
     }
 
     pub fn size(self, policy: &Policy) -> &std::sync::Arc<TierQuota> {
-        &self.limit(policy).sizes[self.size]
+        let limit = self.limit(policy);
+        &(if self.share == Share::Ceiling { &limit.ceilings } else { &limit.sizes })[self.size]
     }
 }
 
@@ -65,19 +87,29 @@ pub struct Verdict {
     /// How long a leaky bucket holds an allowed request.
     pub hold: Micros,
     /// Every limit that refused, dry runs included.
-    pub refusals: SmallVec<[(usize, Layer); 2]>,
-    /// Charges to take back unless the answer's status counts.
+    pub refusals: SmallVec<[(usize, Layer, Share); 2]>,
+    /// Refusals like this one lead to a ban.
+    pub is_violation: bool,
+    /// Charges to take back unless the answer counts.
     pub reservations: Vec<Reservation>,
 }
 
 impl Verdict {
     pub fn new(decision: Decision) -> Self {
         let (cause, tightest, refusals, reservations) = Default::default();
-        Verdict { decision, cause, tightest, retry_at: 0, hold: 0, refusals, reservations }
+        Verdict { decision, cause, tightest, retry_at: 0, hold: 0, refusals, is_violation: false, reservations }
     }
 
     pub fn caused(decision: Decision, cause: Cause, retry_at: Micros) -> Self {
         Verdict { cause: Some(cause), retry_at, ..Verdict::new(decision) }
+    }
+
+    /// The limits that refused and are no dry runs, each with the budget that did.
+    pub fn enforced<'p>(&self, policy: &'p Policy) -> impl Iterator<Item = (&'p Limit, Share)> {
+        self.refusals
+            .iter()
+            .map(|(limit, _, share)| (&policy.limits[*limit], *share))
+            .filter(|(limit, _)| !limit.dry_run)
     }
 
     /// The limit that refused the request.
@@ -86,7 +118,7 @@ impl Verdict {
     }
 }
 
-/// A charge to a limit with `count_status`. It is made before the origin is asked, so that a
+/// A charge that the answer may give back. It is made before the origin is asked, so that a
 /// parallel burst cannot slip past the limit.
 #[derive(Clone, Debug)]
 pub struct Reservation {
@@ -94,6 +126,9 @@ pub struct Reservation {
     pub cost: u32,
     pub slot: u64,
     pub at: Micros,
+    pub purpose: Purpose,
+    /// For a side budget: the key of the client's own.
+    pub owner: Option<Key>,
     /// The key in Redis, and when Redis's clock says it was charged.
     pub global: Option<(Digest, Micros)>,
 }

@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use super::bot::BotStatus;
 use super::identity::{Listed, Source};
 use super::matching::{Matched, Subject};
+use super::purpose::{Content, is_embedded};
 use super::request::Request;
 use super::rules::{Ending, Rule, Ruling};
 use crate::config::Name;
@@ -31,11 +32,35 @@ pub struct Identity {
     pub ruling: Option<Box<Ruling>>,
     /// It has no history, and asks for a page on a route with `newcomers`.
     pub is_newcomer: bool,
+    /// Known only where the policy tells readers apart.
+    pub browser: Option<Browser>,
+    /// What the cache would answer, where that matters to a limit.
+    pub cached: Option<Content>,
+}
+
+/// A browser with a good cookie or pass.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Browser {
+    pub id: u64,
+    pub proof: Proof,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Proof {
+    /// One of the few that any address is handed.
+    FreeCookie,
+    Challenge,
+    Login,
 }
 
 impl Identity {
     pub fn route(&self) -> Option<usize> {
         self.routes.first().copied()
+    }
+
+    /// The id of a browser that has done more for its cookie than ask.
+    pub fn proved_browser(&self) -> Option<u64> {
+        self.browser.filter(|browser| browser.proof != Proof::FreeCookie).map(|browser| browser.id)
     }
 
     pub fn has_open_claim(&self) -> bool {
@@ -79,7 +104,7 @@ impl Identity {
         self.key.is_none() && !self.is_verified_bot() && self.listed != Some(Listed::Allow)
     }
 
-    /// Whether it is known by nothing but its address, so that automatic bans on that address stop it.
+    /// Whether it is known by nothing but its address or its cookie, so that automatic bans can stop it.
     pub fn is_its_address(&self) -> bool {
         self.is_anonymous() && self.source != Source::SilentProxy
     }
@@ -101,7 +126,7 @@ fn is_involuntary(request: &Request<'_>) -> bool {
         |url: &[u8]| split_absolute(url).is_none_or(|(site, _)| !site.eq_ignore_ascii_case(request.authority));
     request.header("sec-fetch-site").is_some_and(|site| !matches!(site, b"none" | b"same-origin"))
         || request.header("sec-fetch-dest").is_some_and(|part| part != b"document")
-        || request.header("accept").is_some_and(|types| types.starts_with(b"image/") || types.starts_with(b"text/css"))
+        || is_embedded(request)
         || ["sec-purpose", "purpose"].iter().any(|name| request.header(name).is_some())
         || ["referer", "origin"].iter().any(|name| request.header(name).is_some_and(is_foreign))
 }

@@ -11,7 +11,7 @@ use slab::Slab;
 
 use crate::config::{Algorithm, BanAction};
 use crate::downstream::{ConnectionHandle, ConnectionState};
-use crate::engine::{Entry, Listed, Meter, Micros, Quota, Table, micros};
+use crate::engine::{Entry, Listed, Meter, Micros, Quota, SECOND, Table, micros};
 use crate::node::{ConfigSnapshot, Node};
 use crate::telemetry::CloseReason;
 
@@ -19,12 +19,17 @@ const CLIENT_SHARDS: usize = 64;
 const MAX_TRACKED_ARRIVALS: usize = 65_536;
 /// How many connections are looked at to find one that can give way.
 const SAMPLE: usize = 256;
+/// One that has been idle for less may have a request on its way.
+const SPARE_AFTER: Micros = SECOND / 4;
+
+/// One client's connections.
+type Open = Slab<Arc<ConnectionHandle>>;
 
 pub struct ConnectionLimiter {
     node: Arc<Node>,
     /// One for each worker thread.
     workers: Vec<WorkerLoad>,
-    per_client: Vec<Mutex<HashMap<IpNet, u32, ahash::RandomState>>>,
+    per_client: Vec<Mutex<HashMap<IpNet, Open, ahash::RandomState>>>,
     arrivals: Table<Arrivals>,
     hasher: ahash::RandomState,
 }
@@ -40,7 +45,8 @@ pub struct ConnectionGuard {
     limiter: Arc<ConnectionLimiter>,
     pub worker: usize,
     key: usize,
-    client: Option<IpNet>,
+    /// With its key among that client's connections.
+    client: Option<(IpNet, usize)>,
     pub handle: Arc<ConnectionHandle>,
 }
 
@@ -110,16 +116,11 @@ impl ConnectionLimiter {
     fn make_room(&self) -> bool {
         let now = self.node.clock.now();
         let held = |client: Option<IpNet>| {
-            client.and_then(|client| self.client_shard(client).lock().get(&client).copied()).unwrap_or(1) as usize
+            client.and_then(|client| self.client_shard(client).lock().get(&client).map(Slab::len)).unwrap_or(1)
         };
         let best_of = |worker: &WorkerLoad| {
             let connections = worker.connections.lock();
-            let start = fastrand::usize(..connections.capacity().max(1));
-            let sample = (start..connections.capacity())
-                .chain(0..start)
-                .filter_map(|key| connections.get(key))
-                .take((SAMPLE / self.workers.len()).max(16));
-            sample
+            sample(&connections, (SAMPLE / self.workers.len()).max(16))
                 .filter_map(|(handle, client)| Some((handle.dispensability(|| held(*client), now)?, handle)))
                 .max_by_key(|(rank, _)| *rank)
                 .map(|(rank, handle)| (rank, handle.clone()))
@@ -154,7 +155,7 @@ impl ConnectionLimiter {
         }
     }
 
-    fn client_shard(&self, client: IpNet) -> &Mutex<HashMap<IpNet, u32, ahash::RandomState>> {
+    fn client_shard(&self, client: IpNet) -> &Mutex<HashMap<IpNet, Open, ahash::RandomState>> {
         &self.per_client[self.hasher.hash_one(client) as usize % CLIENT_SHARDS]
     }
 }
@@ -177,12 +178,13 @@ impl ConnectionGuard {
             return Err(CloseReason::Banned);
         }
         let client = clients.group(peer);
-        let rate = limits.new_per_client;
+        let crowd = snapshot.policy.tells_readers_apart.then(|| limiter.node.engine.crowds.at(client, now));
+        let (crowd, rate) = (crowd.unwrap_or_default(), limits.new_per_client);
         let quota = Quota {
             algorithm: Algorithm::TokenBucket,
-            count: rate.count,
+            count: crowd.grow(rate.count),
             period: micros(rate.period),
-            capacity: limits.new_per_client_burst.0,
+            capacity: crowd.grow(limits.new_per_client_burst.0),
         };
         let within_rate = limiter.arrivals.upsert(
             limiter.hasher.hash_one(client),
@@ -198,15 +200,16 @@ impl ConnectionGuard {
             return Err(CloseReason::NewPerClient);
         }
         let mut shard = limiter.client_shard(client).lock();
-        let open = shard.entry(client).or_insert(0);
-        if *open >= limits.per_client.0 {
-            return Err(CloseReason::PerClient);
+        let open = shard.entry(client).or_default();
+        if open.len() >= crowd.grow(limits.per_client.0) as usize {
+            // Browsers keep connections that they are not using, and open them anew when they need to.
+            let spare = (crowd.present > 0).then(|| longest_idle(open, now)).flatten();
+            spare.ok_or(CloseReason::PerClient)?.close();
         }
-        *open += 1;
+        self.client = Some((client, open.insert(self.handle.clone())));
         drop(shard);
-        self.client = Some(client);
         if let Some((_, own)) = limiter.workers[self.worker].connections.lock().get_mut(self.key) {
-            *own = self.client;
+            *own = Some(client);
         }
         Ok(())
     }
@@ -218,14 +221,27 @@ impl Drop for ConnectionGuard {
         worker.connections.lock().try_remove(self.key);
         worker.open.fetch_sub(1, Relaxed);
         self.limiter.node.metrics.connections_open.dec();
-        if let Some(client) = self.client
+        if let Some((client, key)) = self.client
             && let std::collections::hash_map::Entry::Occupied(mut open) =
                 self.limiter.client_shard(client).lock().entry(client)
         {
-            *open.get_mut() -= 1;
-            if *open.get() == 0 {
+            open.get_mut().try_remove(key);
+            if open.get().is_empty() {
                 open.remove();
             }
         }
     }
+}
+
+/// Up to `count` entries, from a random place on.
+fn sample<T>(all: &Slab<T>, count: usize) -> impl Iterator<Item = &T> {
+    let start = fastrand::usize(..all.capacity().max(1));
+    (start..all.capacity()).chain(0..start).filter_map(|key| all.get(key)).take(count)
+}
+
+fn longest_idle(open: &Open, now: Micros) -> Option<&Arc<ConnectionHandle>> {
+    let idle =
+        sample(open, SAMPLE / 4).filter_map(|handle| Some((handle.has_been(ConnectionState::Idle, now)?, handle)));
+    let spare = idle.filter(|(idle, handle)| *idle >= SPARE_AFTER && !handle.is_stuck());
+    spare.max_by_key(|(idle, _)| *idle).map(|(_, handle)| handle)
 }

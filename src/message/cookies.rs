@@ -2,7 +2,7 @@
 
 use percent_encoding::percent_decode;
 
-use super::fields::split_once;
+use super::fields::{Header, header_lines, split_once, strip_prefix_any_case};
 use super::names::php_name;
 use super::path::glob;
 
@@ -35,4 +35,17 @@ pub fn names_cookie(patterns: &[impl AsRef<str>], name: &[u8]) -> bool {
     let decoded =
         percent_decode(name).map(|b| if b == b'+' { b' ' } else { b.to_ascii_lowercase() }).collect::<Vec<_>>();
     matches(&lower) || matches(&php_name(&lower)) || matches(&php_name(&decoded))
+}
+
+/// Whether a response sets a cookie that `patterns` name. Deleting one does not count.
+pub fn sets_cookie(fields: &[Header<'_>], patterns: &[impl AsRef<str>]) -> bool {
+    header_lines(fields, "set-cookie").any(|line| {
+        let mut parts = line.split(|b| *b == b';').map(<[u8]>::trim_ascii);
+        let (name, value) = split_once(parts.next().unwrap_or_default(), b'=');
+        let ends_it =
+            |part| strip_prefix_any_case(part, "max-age=").is_some_and(|age| matches!(age, [b'0' | b'-', ..]));
+        names_cookie(patterns, name.trim_ascii())
+            && !matches!(value.unwrap_or_default(), b"" | b"\"\"" | b"+" | b"%20" | b"deleted")
+            && !parts.any(ends_it)
+    })
 }

@@ -53,7 +53,12 @@ impl BanManager {
             Some(rule) => format!("rule {rule}"),
             None => format!("step {}, limit {}", ban.step, ban.reason),
         };
-        tracing::info!("banned {} for {} ({cause})", network_label(ban.client), humantime::format_duration(length));
+        let scope = ban.scope().map(|scope| format!(": {scope}")).unwrap_or_default();
+        tracing::info!(
+            "banned {} for {} ({cause}){scope}",
+            network_label(ban.address()),
+            humantime::format_duration(length)
+        );
         self.services.metrics.bans.with_label_values(&[ban.step.to_string()]).inc();
         self.spread(ban);
     }

@@ -6,7 +6,7 @@ use super::bans::BanManager;
 use super::crawlers::{CrawlerVerifier, OpenClaim};
 use super::services::Services;
 use super::snapshot::ConfigSnapshot;
-use crate::engine::{Decision, Identity, Listed, Micros, Progress, Request, Source, Verdict};
+use crate::engine::{Answered, Cause, Decision, Identity, Listed, Micros, Progress, Request, Source, Verdict};
 
 pub struct Enforcer {
     services: Services,
@@ -56,7 +56,7 @@ impl Enforcer {
         }
         match self.services.engine.decide(&snapshot.policy, request, who, self.services.redis_state(), now) {
             Progress::Done(mut verdict) if claim.is_none() => {
-                self.conclude(snapshot, who, &mut verdict, now);
+                self.conclude(snapshot, request, who, &mut verdict, now);
                 verdict
             }
             // Boxed, so that the usual request carries no room for this wait.
@@ -88,26 +88,47 @@ impl Enforcer {
                 verdict = self.carry_out(progress, snapshot, &mut now).await;
             }
         }
-        self.conclude(snapshot, who, &mut verdict, now);
+        self.conclude(snapshot, request, who, &mut verdict, now);
         verdict
     }
 
-    fn conclude(&self, snapshot: &ConfigSnapshot, who: &Identity, verdict: &mut Verdict, now: Micros) {
-        for (limit, layer) in &verdict.refusals {
+    fn conclude(
+        &self,
+        snapshot: &ConfigSnapshot,
+        request: &Request<'_>,
+        who: &Identity,
+        verdict: &mut Verdict,
+        now: Micros,
+    ) {
+        if verdict.cause != Some(Cause::AssetsInFlight) {
+            self.give_final(snapshot, request, who, verdict, now);
+        }
+    }
+
+    /// Counts a verdict. `decide` leaves that to its caller only for a request that may wait for assets in flight.
+    pub fn give_final(
+        &self,
+        snapshot: &ConfigSnapshot,
+        request: &Request<'_>,
+        who: &Identity,
+        verdict: &mut Verdict,
+        now: Micros,
+    ) {
+        for (limit, layer, _) in &verdict.refusals {
             snapshot.limit_metrics[*limit].count(*layer);
         }
-        if let Some(ban) = self.services.engine.conclude(&snapshot.policy, who, verdict, now) {
+        if let Some(ban) = self.services.engine.conclude(&snapshot.policy, request, who, verdict, now) {
             self.bans.announce(ban);
         }
     }
 
-    /// Gives back what limits with `count_status` took, unless `status` is one that they count.
-    pub fn release_reservations(&self, snapshot: &ConfigSnapshot, verdict: &mut Verdict, status: u16) {
+    /// Gives back what the answer has made free.
+    pub fn release_reservations(&self, snapshot: &ConfigSnapshot, verdict: &mut Verdict, answer: Answered<'_>) {
         if !verdict.reservations.is_empty() {
-            let refunds =
-                self.services.engine.limits.release(&snapshot.policy, verdict, status, self.services.clock.now());
-            if let Some(fleet) = &self.services.fleet {
-                fleet.tell(refunds);
+            let told =
+                self.services.engine.limits.release(&snapshot.policy, verdict, answer, self.services.clock.now());
+            if let Some(fleet) = self.services.fleet.as_ref().filter(|_| !told.is_empty()) {
+                fleet.tell(told);
             }
         }
     }

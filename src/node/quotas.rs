@@ -61,7 +61,9 @@ impl QuotaReader {
             tier: holder.tier.as_ref().map(ToString::to_string),
             allowed: used.allowed.load(Relaxed),
             refused: used.refused.load(Relaxed),
-            quotas: self.quotas(snapshot, &who, |part| *part == KeyPart::Client, may_ask).await,
+            quotas: self
+                .quotas(snapshot, &who, |part| matches!(part, KeyPart::Client | KeyPart::Reader), may_ask)
+                .await,
         }
     }
 

@@ -66,7 +66,7 @@ impl ShieldController {
         ShieldMode::VARIANTS[usize::from(self.mode.load(Relaxed))]
     }
 
-    /// Rules and newcomers' budgets use the shield's cookies and challenges whatever its mode.
+    /// Rules, newcomers' budgets and limits by reader use the shield's cookies and challenges whatever its mode.
     pub fn signs_cookies(&self, snapshot: &ConfigSnapshot) -> bool {
         self.mode() != ShieldMode::Disabled || snapshot.policy.sets_challenges()
     }
@@ -76,7 +76,7 @@ impl ShieldController {
     }
 
     pub(super) fn has_been_on(&self) -> bool {
-        self.has_been_on.load(Relaxed) || self.services.snapshot().policy.has_newcomer_budgets
+        self.has_been_on.load(Relaxed) || self.services.snapshot().policy.hands_out_cookies()
     }
 
     /// Returns when the mode has changed.

@@ -12,9 +12,10 @@ use crate::node::{ConfigSnapshot, Node};
 
 pub struct RequestContext<'a> {
     facts: Facts<'a>,
+    left_route: Option<usize>,
     verdict: Verdict,
     standing: Option<Standing>,
-    cookie: Option<String>,
+    cookies: Vec<String>,
     cache: Option<CacheState>,
     outcome: Outcome,
 }
@@ -74,8 +75,16 @@ pub struct Outcome {
 
 impl<'a> RequestContext<'a> {
     pub fn new(facts: Facts<'a>) -> Self {
-        let (standing, cookie, cache, outcome) = Default::default();
-        RequestContext { facts, verdict: Verdict::new(Decision::Allowed), standing, cookie, cache, outcome }
+        let (standing, cookies, cache, outcome) = Default::default();
+        RequestContext {
+            facts,
+            left_route: None,
+            verdict: Verdict::new(Decision::Allowed),
+            standing,
+            cookies,
+            cache,
+            outcome,
+        }
     }
 
     pub fn node(&self) -> &'a Node {
@@ -132,6 +141,16 @@ impl<'a> RequestContext<'a> {
         self.facts.who.route().map(|route| self.facts.snapshot.route(route))
     }
 
+    /// Its route, or the one that it would have had if the node did not answer it outside them all.
+    pub fn route_for_headers(&self) -> Option<&'a Route> {
+        self.facts.who.route().or(self.left_route).map(|route| self.facts.snapshot.route(route))
+    }
+
+    pub fn leave_routes(&mut self) {
+        self.left_route = self.facts.who.route();
+        self.facts.who.routes.clear();
+    }
+
     /// The holder of its key, if it is on a route with `require_key` under any reading of its path.
     pub fn required_key(&self) -> Option<&'a KeyHolder> {
         let (policy, who) = (&self.facts.snapshot.policy, &self.facts.who);
@@ -161,20 +180,19 @@ impl<'a> RequestContext<'a> {
         self.standing = Some(standing);
     }
 
-    /// The shield's `Set-Cookie` for this client.
-    pub fn cookie(&self) -> Option<&str> {
-        self.cookie.as_deref()
+    /// The shield's `Set-Cookie` lines for this client.
+    pub fn cookies(&self) -> &[String] {
+        &self.cookies
     }
 
     pub fn set_cookie(&mut self, kind: Kind, value: &str) {
         let (seconds, secure) = (kind.lifetime() / SECOND, if self.url().is_https { "; Secure" } else { "" });
-        self.cookie = kind
-            .cookie()
-            .map(|name| format!("{name}={value}; Max-Age={seconds}; Path=/; HttpOnly; SameSite=Lax{secure}"));
+        let line = |name| format!("{name}={value}; Max-Age={seconds}; Path=/; HttpOnly; SameSite=Lax{secure}");
+        self.cookies.extend(kind.cookie().map(line));
     }
 
-    pub fn clear_cookie(&mut self) {
-        self.cookie = None;
+    pub fn clear_cookies(&mut self) {
+        self.cookies.clear();
     }
 
     /// `None` if the cache has no part in this request.

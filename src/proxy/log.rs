@@ -5,7 +5,8 @@ use std::ops::{Deref, DerefMut};
 use smallvec::SmallVec;
 
 use super::context::RequestContext;
-use crate::engine::{Decision, Ending, Micros, timestamp};
+use crate::engine::{Answered, Answerer, Decision, Ending, Micros, timestamp};
+use crate::message::Header;
 use crate::telemetry::{Record, Refusal, RequestFields, summary};
 
 /// Logged when the connection ended before an answer began, as nginx does.
@@ -23,7 +24,11 @@ impl Drop for LogOnDrop<'_> {
             count_cache_result(ctx);
             // Once the origin has the request, leaving early must not be a way to try a password for free.
             if !ctx.outcome().reached_origin {
-                node.enforcer.release_reservations(snapshot, ctx.verdict_mut(), NO_ANSWER);
+                node.enforcer.release_reservations(
+                    snapshot,
+                    ctx.verdict_mut(),
+                    Answered { status: NO_ANSWER, fields: &[], by: Answerer::Node },
+                );
             }
         }
         let duration = ctx.outcome().ended.unwrap_or_else(|| node.clock.now()).saturating_sub(ctx.started());
@@ -34,13 +39,18 @@ impl Drop for LogOnDrop<'_> {
     }
 }
 
-/// Notes the status that the client is about to get.
-pub fn answered(ctx: &mut RequestContext<'_>, status: u16) {
+/// Notes the status that the client is about to get. `fields` are those of the whole response.
+pub fn answered(ctx: &mut RequestContext<'_>, status: u16, fields: &[Header<'_>]) {
     count_decision(ctx);
     count_cache_result(ctx);
     ctx.outcome_mut().status = Some(status);
     let (node, snapshot) = (ctx.node(), ctx.snapshot());
-    node.enforcer.release_reservations(snapshot, ctx.verdict_mut(), status);
+    let by = match ctx.cache().and_then(|cache| cache.outcome.age) {
+        _ if ctx.outcome().reached_origin => Answerer::Origin,
+        Some(_) => Answerer::Cache,
+        None => Answerer::Node,
+    };
+    node.enforcer.release_reservations(snapshot, ctx.verdict_mut(), Answered { status, fields, by });
 }
 
 /// Counts the decision, once nothing can change it. A request that then waits is in the metrics meanwhile.
@@ -61,7 +71,7 @@ pub fn count_decision(ctx: &mut RequestContext<'_>) {
     {
         let refused = verdict
             .tightest
-            .and_then(|(tightest, _)| verdict.refusals.iter().find(|(limit, _)| *limit == tightest.limit));
+            .and_then(|(tightest, _)| verdict.refusals.iter().find(|(limit, ..)| *limit == tightest.limit));
         ctx.node().recent.note(Refusal {
             id: SmallVec::from_slice(ctx.id().as_bytes()),
             at: ctx.started(),
@@ -72,7 +82,7 @@ pub fn count_decision(ctx: &mut RequestContext<'_>) {
             geo: who.geo,
             rule: who.foremost_rule().cloned(),
             route: who.route().map(|route| policy.routes[route].name.clone()),
-            limit: refused.map(|(limit, layer)| (policy.limits[*limit].name.clone(), *layer)),
+            limit: refused.map(|(limit, layer, _)| (policy.limits[*limit].name.clone(), *layer)),
             api_key: policy.holder(who).map(|holder| holder.name.clone()),
             class: ctx.standing().map(|standing| standing.rank.class.into_str()),
             retry_at: verdict.retry_at,
@@ -89,7 +99,7 @@ fn count_cache_result(ctx: &RequestContext<'_>) {
 fn write_line(ctx: &RequestContext<'_>, duration: Micros) {
     let Some(log) = &ctx.snapshot().access_log else { return };
     let (policy, who, verdict, outcome) = (&ctx.snapshot().policy, ctx.who(), ctx.verdict(), ctx.outcome());
-    let refusals = verdict.refusals.iter().map(|(limit, _)| &policy.limits[*limit]);
+    let refusals = verdict.refusals.iter().map(|(limit, ..)| &policy.limits[*limit]);
     let dry_limits = refusals.filter(|limit| limit.dry_run).map(|limit| limit.name.as_str());
     let dry_rules = who.matched_rules().iter().filter(|rule| rule.dry_run);
     log.write(&Record {

@@ -4,6 +4,7 @@ mod answer;
 mod context;
 mod log;
 mod origin;
+mod page;
 mod pipeline;
 mod referer;
 mod request_id;

@@ -47,10 +47,11 @@ impl Proxy {
                 let steps = async {
                     let claim = rules::apply(ctx).await?;
                     let destination = route::choose(ctx);
+                    let peeked = cache::peek(ctx, destination);
                     limits::enforce(ctx, client, destination, claim, &self.semaphores, &self.draining).await?;
                     let route = route::dispatch(ctx, client, destination).await?;
                     shield::observe(ctx);
-                    let miss = cache::look_up(ctx, client, route, &self.origins).await?;
+                    let miss = cache::look_up(ctx, client, route, peeked, &self.origins).await?;
                     let body = origin::receive_body(ctx, client, route, &self.semaphores).await?;
                     let _open = admission::admit_to_node(ctx, client, route, &self.turnstile, &self.semaphores).await?;
                     let permit = admission::admit(ctx, client, route, miss.as_ref()).await?;

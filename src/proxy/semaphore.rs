@@ -22,14 +22,16 @@ pub struct Semaphores {
     pub(super) background: Semaphore,
     /// Requests on `long_lived` routes.
     pub(super) long_lived: KeyedSemaphore,
+    /// Requests that wait for their client's assets in flight.
+    pub(super) waiting_assets: KeyedSemaphore,
 }
 
 impl Semaphores {
     pub fn new(metrics: &Metrics) -> Arc<Self> {
-        let (paced, streamed_uploads, fast_uploads, background, long_lived) = Default::default();
+        let (paced, streamed_uploads, fast_uploads, background, long_lived, waiting_assets) = Default::default();
         let tarpit =
             Semaphore(Arc::new(Taken { count: AtomicUsize::new(0), gauge: Some(metrics.tarpit_held.clone()) }));
-        Arc::new(Semaphores { tarpit, paced, streamed_uploads, fast_uploads, background, long_lived })
+        Arc::new(Semaphores { tarpit, paced, streamed_uploads, fast_uploads, background, long_lived, waiting_assets })
     }
 }
 

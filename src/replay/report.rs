@@ -126,7 +126,9 @@ impl Run {
             clients_refused: refused().filter(|refused| refused.limits.iter().any(|(own, _)| *own == index)).count(),
             sizes: peaks
                 .range((index, 0)..(index + 1, 0))
-                .map(|((limit, size), peaks)| self.size_row(LimitRef { limit: *limit, size: *size }, peaks))
+                .map(|((limit, size), peaks)| {
+                    self.size_row(LimitRef { limit: *limit, size: *size, share: crate::engine::Share::Own }, peaks)
+                })
                 .collect(),
         });
         let rule_row = |rule: &Arc<Rule>| {

@@ -9,8 +9,8 @@ use strum::VariantArray;
 use super::line::{Field, Logged};
 use crate::config::{Algorithm, Config, Name};
 use crate::engine::{
-    BotStatus, Cause, Circumstances, Decision, Engine, Identity, LimitRef, Meter, Micros, Policy, Progress, Quota,
-    RedisState, Request, SECOND, Verdict,
+    Answered, BotStatus, Cause, Circumstances, Decision, Engine, Identity, LimitRef, Meter, Micros, Policy, Progress,
+    Quota, RedisState, Request, SECOND, Share, Verdict,
 };
 use crate::message::Header;
 
@@ -152,9 +152,9 @@ impl Run {
             let last = seen.refused.get_or_insert_default().last_limited.replace(now);
             verdict.retry_at += if last == Some(now) { SECOND } else { 0 };
         }
-        let ban = self.engine.conclude(&self.policy, &who, &mut verdict, now);
+        let ban = self.engine.conclude(&self.policy, &request, &who, &mut verdict, now);
         if logged.status != HUNG_UP {
-            self.engine.limits.release(&self.policy, &mut verdict, logged.status, now);
+            self.engine.limits.release(&self.policy, &mut verdict, Answered::with_status(logged.status), now);
         }
 
         self.decisions[verdict.decision as usize] += 1;
@@ -180,7 +180,7 @@ impl Run {
                 .take()
                 .or_else(|| who.bot.map(|(crawler, _)| self.policy.crawlers.all[crawler].name.clone()))
                 .or_else(|| claim(logged.field(Field::UserAgent)));
-            for (limit, _) in &verdict.refusals {
+            for (limit, ..) in &verdict.refusals {
                 self.refusals[*limit] += 1;
             }
         }
@@ -194,7 +194,7 @@ impl Run {
             .limits
             .charges(&self.policy, request, who)
             .iter()
-            .filter(|_| who.listed.is_none() && !who.is_refused_by_rule())
+            .filter(|charge| charge.budget.share == Share::Own && who.listed.is_none() && !who.is_refused_by_rule())
         {
             let counted = &charge.budget.limit(&self.policy).count_status;
             let spends = counted.is_empty() || counted.contains(&status) || status == HUNG_UP;
@@ -221,7 +221,7 @@ impl Refused {
         self.decisions[verdict.decision as usize] += 1;
         self.bans += u32::from(ban_step.is_some());
         self.highest_step = self.highest_step.max(ban_step.unwrap_or(0));
-        for (limit, _) in &verdict.refusals {
+        for (limit, ..) in &verdict.refusals {
             match self.limits.iter_mut().find(|(own, _)| own == limit) {
                 Some((_, count)) => *count += 1,
                 None => self.limits.push((*limit, 1)),

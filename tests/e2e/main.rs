@@ -2,6 +2,7 @@
 
 mod agreement;
 mod cache;
+mod crowds;
 mod fleet;
 mod front_door;
 mod operator;

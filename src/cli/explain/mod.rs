@@ -6,9 +6,9 @@ use self::rules::{MAX_PASSED_OVER, ending, rules};
 use super::arguments::Explain;
 use super::failure::Failure;
 use super::table::{pairs, table, whereabouts};
-use crate::config::{Config, KeyPart, Rate};
+use crate::config::{BanScope, Config, Free, KeyPart, Rate};
 use crate::engine::{
-    BotStatus, Circumstances, Engine, Identity, Listed, Policy, Request, Source, network_label, subnet,
+    BotStatus, Circumstances, Engine, Identity, Listed, Policy, Request, Share, Source, network_label, subnet,
 };
 use crate::message::Header;
 use crate::message::path::{unescaped, without_dots};
@@ -164,12 +164,17 @@ fn limits(config: &Config, policy: &Policy, request: &Request<'_>, who: &Identit
         let rate = Rate::from(&size.quota);
         let burst =
             if size.quota.algorithm.has_burst() { format!(", burst {}", size.quota.capacity) } else { String::new() };
+        let can_ban = !limit.dry_run && crate::engine::bannable(policy, who);
         let notes = [
             (limit.dry_run, "dry run"),
             (limit.global && config.redis.is_some() && !limit.batched, "fleet-wide, exact"),
             (limit.global && config.redis.is_some() && limit.batched, "fleet-wide, batched"),
             (!limit.count_status.is_empty(), "only some statuses count"),
-            (limit.bans && !limit.dry_run && crate::engine::bannable(policy, who), "refusals can earn a ban"),
+            (limit.success.is_some(), "only failures count"),
+            (limit.is_free(Free::Hits), "a cache hit is free"),
+            (charge.budget.share == Share::Side, "from its side budget"),
+            (can_ban && limit.bans == BanScope::Site, "refusals can earn a ban"),
+            (can_ban && limit.bans == BanScope::Route, "refusals can close its routes"),
         ];
         [
             limit.name.to_string(),
@@ -212,6 +217,10 @@ fn key(part: &KeyPart, policy: &Policy, request: &Request<'_>, who: &Identity) -
         KeyPart::Client => {
             format!("client {}", policy.holder(who).map_or(address.clone(), |holder| holder.name.to_string()))
         }
+        KeyPart::Reader => match policy.holder(who) {
+            Some(holder) => format!("reader {}", holder.name),
+            None => format!("reader {address}, or its cookie"),
+        },
         KeyPart::Ip => format!("ip {address}"),
         KeyPart::Subnet => format!("subnet {}", subnet(who.address)),
         KeyPart::Country => match who.geo.country {

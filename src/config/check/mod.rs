@@ -11,7 +11,7 @@ use super::certificate::CertificateFiles;
 use super::clients::check_keys;
 use super::crawlers::{self, CRAWLERS};
 use super::diagnostic::{Fault, Span};
-use super::limits::{Algorithm, Limit, MAX_LOG_HITS, MAX_ROUTE_LIMITS, SyncMode};
+use super::limits::{Algorithm, Free, Limit, MAX_LOG_HITS, MAX_ROUTE_LIMITS, SyncMode};
 use super::network::{Balance, Upstream};
 use super::reader::Reader;
 use super::root::{Config, REQUIRED};
@@ -51,9 +51,6 @@ pub fn check(tree: &Node, config: &Config, reader: &mut Reader<'_>) {
     }
     if let Some(message) = config.refusal.message.as_ref().filter(|message| message.len() > MAX_MESSAGE_BYTES) {
         reader.error(message.at, Fault::new("the message is longer than 1 KiB", "put a long text in `refusal.page`"));
-    }
-    for (status, _) in config.pages.iter().filter(|(status, _)| status.0 < 400) {
-        reader.error(status.at, Fault::new("this status is no error", "a rule's `respond` can send any page"));
     }
 }
 
@@ -156,6 +153,9 @@ fn limit(limit: &Limit, reader: &mut Reader<'_>) {
             );
         } else if limit.count_status.is_some() {
             reader.error(limit.sync.at, Fault::new("`count_status` cannot be batched", "use `sync: exact`"));
+        } else if limit.success.is_some() || limit.free.contains(&Free::Assets) {
+            let message = "a limit with `success` or with free `assets` cannot be batched";
+            reader.error(limit.sync.at, Fault::new(message, "use `sync: exact`"));
         }
     } else if let Some(allowance) = &limit.allowance {
         reader.warn(

@@ -22,8 +22,10 @@ pub fn check_sections(config: &Config, reader: &mut Reader<'_>) {
 
 pub fn check_match(condition: &Match, config: &Config, reader: &mut Reader<'_>) {
     for it in condition.with_exceptions() {
-        for name in values(&it.query).filter(|name| name.contains(['=', '&', '?', ','])) {
-            let help = "`query` takes names only, as in [s, q]";
+        for name in values(&it.query)
+            .filter(|name| name.starts_with('=') || name.split('=').take(1).any(|name| name.contains(['&', '?', ','])))
+        {
+            let help = "write each by itself, as in [s, q, action=login]";
             reader.error(name.at, Fault::new(format!("{} is not a parameter's name", quoted(name)), help));
         }
         for name in values(&it.lists) {

@@ -9,9 +9,10 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use super::diagnostic::Fault;
-use super::limits::{Algorithm, KeyPart, Limit};
+use super::limits::{Algorithm, KeyPart, Limit, Scope};
 use super::reader::Reader;
 use super::root::Config;
+use super::scalar::calendar_months;
 use matches::{SHADOW_WINDOW, covers};
 
 /// Clients and the proxies before them rarely wait longer than this for an answer.
@@ -109,6 +110,16 @@ fn limits(config: &Config, reader: &mut Reader<'_>) {
                     "name it in a route's or a rule's `limits`, or remove it",
                 ),
             );
+        }
+        if limit.success.as_ref().is_some_and(|it| it.status.is_empty() && it.cookies.is_empty()) {
+            let message = format!("no answer is a success for limit `{}`", name.value);
+            reader.warn(name.at, Fault::new(message, "write it like success: {status: [302], cookies: [session]}"));
+        }
+        let is_kept = config.redis.is_some() && limit.scope == Scope::Global;
+        if let Some((_, size)) = limit.sizes().find(|(_, size)| !is_kept && calendar_months(size.rate.period).is_some())
+        {
+            let help = "keep it in a Redis that saves to disk: add a `redis` section, and leave `scope` global";
+            reader.warn(size.rate.at, Fault::new("every restart or upgrade gives this whole quota back", help));
         }
         for (_, size) in limit.sizes().filter(|_| limit.algorithm == Algorithm::LeakyBucket) {
             let hold = size.rate.period.as_secs_f64() / f64::from(size.rate.count)

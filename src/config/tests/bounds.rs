@@ -4,8 +4,8 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
+use super::NEWS_POLICY;
 use super::{assert_says, errors, read};
-use crate::config::NEWS_POLICY;
 use crate::engine::Policy;
 
 #[test]

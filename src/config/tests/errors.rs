@@ -80,7 +80,7 @@ fn common_slips_are_named_with_their_fix() {
         ("routes:\n- upstream: site\n  match:\n    paths: /search, /find", "[/a, /b]"),
         ("routes: [{upstream: site, match: {paths: ['/articles/:id']}}]", "write `*`"),
         ("routes: [{upstream: site, match: {paths: ['/articles/{id}/comments']}}]", "write `*`"),
-        ("routes: [{upstream: site, match: {query: [action=login]}}]", "names only"),
+        ("routes: [{upstream: site, match: {query: [s&q]}}]", "each by itself"),
         ("routes: [{upstream: site, match: {hosts: [*.news.example]}}]", "in quotes"),
         ("routes: [{name: a, upstream: site}, {name: a, upstream: site}]", "duplicate route name"),
         ("limits: {a: {rate: 5/s, burst: 9, algorithm: fixed_window}}", "`burst` has no meaning"),

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
+use super::NEWS_POLICY;
 use super::{BASE, assert_says, completed, read};
-use crate::config::{Loaded, NEWS_POLICY, Report, load, parse, schema};
+use crate::config::{Loaded, Report, load, parse, schema};
 
 /// Saves the files in a new folder, and loads the first.
 fn load_files(files: &[(&str, &[u8])]) -> Result<Loaded, Report> {

@@ -40,3 +40,5 @@ fn assert_says(report: &str, parts: &[&str]) {
         assert!(report.contains(part), "no {part:?} in:\n{report}");
     }
 }
+
+const NEWS_POLICY: &str = include_str!("../../../conf/tanggul.yaml");

@@ -81,7 +81,7 @@ fn methods_may_be_in_any_case_but_not_misspelt() {
 fn words_and_switches_forgive_case_and_hyphens() {
     let config = loaded("limits: {a: {rate: 1/s, algorithm: Sliding-Log, ban: No}}").config;
     let (_, limit) = config.limits.iter().next().unwrap();
-    assert_eq!((limit.algorithm, limit.ban), (Algorithm::SlidingLog, false));
+    assert_eq!((limit.algorithm, limit.ban), (Algorithm::SlidingLog, crate::config::BanScope::Nothing));
 }
 
 #[test]

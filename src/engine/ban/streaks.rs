@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::offender::Offender;
 use crate::config;
 use crate::engine::identity::NetHasher;
 use crate::engine::table::{Entry, Table};
@@ -63,13 +64,14 @@ pub type Tally = (IpNet, Streak);
 #[derive(Clone)]
 pub struct Violation {
     pub at: Micros,
+    pub offender: Offender,
     pub limit: Arc<str>,
     /// The client may be a crawler that DNS could not vouch for.
     pub first_step_only: bool,
 }
 
 #[derive(Default)]
-struct Offender {
+struct Record {
     streak: Streak,
     /// The streak before, kept because a late report may show that the two were one.
     previous: Streak,
@@ -85,7 +87,7 @@ struct Offender {
     recently_allowed: [Micros; 4],
 }
 
-impl Entry for Offender {
+impl Entry for Record {
     fn worth(&self, now: Micros) -> f32 {
         match () {
             _ if now < self.streak.ends + REPORT_LAG => 1.0 + self.streak.refused as f32,
@@ -95,7 +97,7 @@ impl Entry for Offender {
     }
 }
 
-impl Offender {
+impl Record {
     fn add(&mut self, part: Streak) {
         if part.touches(&self.streak) {
             self.streak.join(&part);
@@ -121,13 +123,13 @@ impl Offender {
     fn verdict(&mut self, rules: &config::Bans) -> Option<Violation> {
         let violation =
             self.own.take_if(|own| own.at >= self.streak.last && self.streak.earns_ban(rules, self.spread))?;
-        *self = Offender::default();
+        *self = Record::default();
         Some(violation)
     }
 }
 
 pub struct ViolationStreaks {
-    table: Table<Offender>,
+    table: Table<Record>,
     hasher: NetHasher,
     /// No streak lasts beyond this second.
     last_ends: AtomicU64,
@@ -146,18 +148,18 @@ impl ViolationStreaks {
     }
 
     pub fn allowed(&self, client: IpNet, now: Micros) {
-        let count = |offender: &mut Offender| {
-            if now < offender.streak.ends {
-                offender.streak.allowed = offender.streak.allowed.saturating_add(1);
-                offender.unreported_allowed = offender.unreported_allowed.saturating_add(1);
-                self.enqueue(client, offender);
+        let count = |record: &mut Record| {
+            if now < record.streak.ends {
+                record.streak.allowed = record.streak.allowed.saturating_add(1);
+                record.unreported_allowed = record.unreported_allowed.saturating_add(1);
+                self.enqueue(client, record);
             } else if self.queue.is_some() {
-                offender.recently_allowed.rotate_right(1);
-                offender.recently_allowed[0] = now;
+                record.recently_allowed.rotate_right(1);
+                record.recently_allowed[0] = now;
             }
         };
         if self.queue.is_some() {
-            self.table.upsert(self.hasher.slot(client), now, Offender::default, count);
+            self.table.upsert(self.hasher.slot(client), now, Record::default, count);
         } else if now / SECOND <= self.last_ends.load(Relaxed) {
             self.table.with(self.hasher.slot(client), count);
         }
@@ -174,10 +176,10 @@ impl ViolationStreaks {
         rules: &config::Bans,
     ) -> Option<Violation> {
         let now = violation.at;
-        self.change(client, clean_since, rules, now, |offender| {
-            offender.add(Streak { started: now, last: now, ends, refused: 1, allowed: 0 });
-            offender.unreported_refused = offender.unreported_refused.saturating_add(1);
-            offender.own = Some(Violation { at: now.max(offender.streak.last), ..violation });
+        self.change(client, clean_since, rules, now, |record| {
+            record.add(Streak { started: now, last: now, ends, refused: 1, allowed: 0 });
+            record.unreported_refused = record.unreported_refused.saturating_add(1);
+            record.own = Some(Violation { at: now.max(record.streak.last), ..violation });
         })
     }
 
@@ -192,9 +194,9 @@ impl ViolationStreaks {
         if part.started < clean_since {
             return None;
         }
-        self.change(client, clean_since, rules, now, |offender| {
-            offender.spread = true;
-            offender.add(part);
+        self.change(client, clean_since, rules, now, |record| {
+            record.spread = true;
+            record.add(part);
         })
     }
 
@@ -202,20 +204,18 @@ impl ViolationStreaks {
     pub fn tallies(&self) -> Vec<Tally> {
         let queued = self.queue.as_ref().map(|queue| std::mem::take(&mut *queue.lock())).unwrap_or_default();
         let weigh = |client: IpNet| {
-            self.table.with(self.hasher.slot(client), |offender| {
-                offender.queued = false;
-                (offender.streak.refused, client)
+            self.table.with(self.hasher.slot(client), |record| {
+                record.queued = false;
+                (record.streak.refused, client)
             })
         };
         let mut weighed: Vec<(u32, IpNet)> = queued.into_iter().filter_map(weigh).collect();
         weighed.sort_unstable_by(|a, b| b.cmp(a));
         let take = |(_, client): (u32, IpNet)| {
-            self.table.with(self.hasher.slot(client), |offender| {
-                let (refused, allowed) = (
-                    std::mem::take(&mut offender.unreported_refused),
-                    std::mem::take(&mut offender.unreported_allowed),
-                );
-                (client, Streak { refused, allowed, ..offender.streak })
+            self.table.with(self.hasher.slot(client), |record| {
+                let (refused, allowed) =
+                    (std::mem::take(&mut record.unreported_refused), std::mem::take(&mut record.unreported_allowed));
+                (client, Streak { refused, allowed, ..record.streak })
             })
         };
         weighed
@@ -232,30 +232,30 @@ impl ViolationStreaks {
         clean_since: Micros,
         rules: &config::Bans,
         now: Micros,
-        change: impl FnOnce(&mut Offender),
+        change: impl FnOnce(&mut Record),
     ) -> Option<Violation> {
-        self.table.upsert(self.hasher.slot(client), now, Offender::default, |offender| {
-            if offender.streak.refused > 0 && offender.streak.started < clean_since {
-                *offender = Offender::default();
+        self.table.upsert(self.hasher.slot(client), now, Record::default, |record| {
+            if record.streak.refused > 0 && record.streak.started < clean_since {
+                *record = Record::default();
             }
-            change(offender);
-            if offender.streak.ends / SECOND > self.last_ends.load(Relaxed) {
-                self.last_ends.fetch_max(offender.streak.ends / SECOND, Relaxed);
+            change(record);
+            if record.streak.ends / SECOND > self.last_ends.load(Relaxed) {
+                self.last_ends.fetch_max(record.streak.ends / SECOND, Relaxed);
             }
-            self.enqueue(client, offender);
-            offender.verdict(rules)
+            self.enqueue(client, record);
+            record.verdict(rules)
         })?
     }
 
-    fn enqueue(&self, client: IpNet, offender: &mut Offender) {
+    fn enqueue(&self, client: IpNet, record: &mut Record) {
         if let Some(queue) = self
             .queue
             .as_ref()
-            .filter(|_| !offender.queued && (offender.unreported_refused > 0 || offender.unreported_allowed > 0))
+            .filter(|_| !record.queued && (record.unreported_refused > 0 || record.unreported_allowed > 0))
         {
             let mut queue = queue.lock();
-            offender.queued = queue.len() < MAX_QUEUED;
-            if offender.queued {
+            record.queued = queue.len() < MAX_QUEUED;
+            if record.queued {
                 queue.push(client);
             }
         }

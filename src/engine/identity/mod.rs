@@ -145,6 +145,11 @@ impl Clients {
         found
     }
 
+    /// Listed or not.
+    pub fn shows_a_key(&self, request: &Request<'_>) -> bool {
+        request.header(self.key_header.as_str()).is_some()
+    }
+
     /// The index in `holders` of the request's key, if it is listed.
     pub fn key(&self, request: &Request<'_>) -> Option<usize> {
         if self.keys.is_empty() {

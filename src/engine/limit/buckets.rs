@@ -1,7 +1,7 @@
 //! The node's own budgets, and the refusals from Redis that it remembers.
 
+use super::spec::TierQuota;
 use crate::engine::meter::{Meter, Quota, Reading};
-use crate::engine::policy::TierQuota;
 use crate::engine::table::{Entry, Table};
 use crate::engine::time::Micros;
 use crate::engine::verdict::Layer;

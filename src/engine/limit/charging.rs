@@ -3,21 +3,22 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::buckets::Buckets;
 use super::key::Key;
+use super::plan::{Charge, Charges, add_charges};
+use super::spec::{Limit, TierQuota};
 use super::unsynced::{Credit, Report, UnsyncedUsage};
 use crate::config::KeyPart;
 use crate::engine::digest::Digest;
 use crate::engine::meter::Reading;
-use crate::engine::policy::{Limit, Policy, TierQuota};
+use crate::engine::policy::Policy;
+use crate::engine::purpose::Purpose;
 use crate::engine::request::Request;
 use crate::engine::time::{Micros, SECOND};
-use crate::engine::verdict::{Decision, Layer, LimitRef, Reservation, Verdict};
+use crate::engine::verdict::{Cause, Decision, Layer, LimitRef, Reservation, Share, Verdict};
 use crate::engine::who::Identity;
 
-/// How long a refusal is remembered for a limit with `count_status`: the reservations that caused it
+/// How long a refusal is remembered for a budget whose charges are mostly given back: the reservations that caused it
 /// may be given back at any moment, on any node.
 const RESERVATION_MEMORY: Micros = SECOND;
 
@@ -28,18 +29,6 @@ pub enum RedisState {
     Up,
     Down,
 }
-
-/// One limit's share of a request.
-pub struct Charge {
-    pub budget: LimitRef,
-    pub cost: u32,
-    pub key: Key,
-    pub slot: u64,
-    reading: Reading,
-    global: Option<(Digest, Micros)>,
-}
-
-pub type Charges = SmallVec<[Charge; 3]>;
 
 pub enum Progress {
     Done(Verdict),
@@ -128,49 +117,15 @@ impl Limiter {
         now: Micros,
     ) -> Progress {
         let mut charges = Charges::new();
-        self.add_charges(&mut charges, policy, request, who);
+        self.plan(&mut charges, policy, request, who);
         self.charge(policy, &mut charges, reach, now)
     }
 
     /// The limits that a request meets, each once and at its highest cost.
     pub fn charges(&self, policy: &Policy, request: &Request<'_>, who: &Identity) -> Charges {
         let mut charges = Charges::new();
-        self.add_charges(&mut charges, policy, request, who);
+        self.plan(&mut charges, policy, request, who);
         charges
-    }
-
-    /// In place, since moving what has just been written takes a fifth of a decision's time.
-    fn add_charges(&self, charges: &mut Charges, policy: &Policy, request: &Request<'_>, who: &Identity) {
-        let (tier, crawling) = (policy.tier(who), who.is_verified_bot() && request.is_read());
-        // A request that will get a 401 must not drain a budget that the holders of keys share.
-        let lacks_key = policy.lacks_key(who);
-        let mut add = |index: usize, cost: u32, spares_crawlers: bool| {
-            let limit = &policy.limits[index];
-            if let Some(charge) = charges.iter_mut().find(|charge| charge.budget.limit == index) {
-                charge.cost = charge.cost.max(cost);
-            } else if !(crawling && spares_crawlers && limit.exempts_bots) && (limit.is_per_client || !lacks_key) {
-                let budget = LimitRef { limit: index, size: limit.size_for(tier) };
-                let (key, reading) = Default::default();
-                charges.push(Charge { budget, cost, key, slot: 0, reading, global: None });
-                if let Some(charge) = charges.last_mut() {
-                    charge.key.add(&limit.key, policy, request, who);
-                    charge.slot = self.slot(budget.size(policy), &charge.key);
-                }
-            }
-        };
-        for route in who.routes.iter().map(|route| &policy.routes[*route]) {
-            for limit in &route.limits {
-                add(*limit, route.cost, true);
-            }
-            if let Some(limit) = route.newcomers.filter(|_| who.is_newcomer && who.is_anonymous()) {
-                add(limit, 1, true);
-            }
-        }
-        if let Some(ruling) = &who.ruling {
-            for (limit, rule) in ruling.limits() {
-                add(limit, 1, !rule.names_crawlers);
-            }
-        }
     }
 
     fn charge(&self, policy: &Policy, charges: &mut Charges, reach: RedisState, now: Micros) -> Progress {
@@ -178,12 +133,11 @@ impl Limiter {
         let shared = |charge: &Charge| reach != RedisState::Alone && charge.budget.limit(policy).global;
 
         // Look before spending, so that a client that hammers one limit never borrows from the others.
-        if charges.len() > 1 {
+        if charges.len() > 1 || charges.iter().any(|charge| charge.purpose == Purpose::Prefetch) {
             for charge in charges.iter() {
-                if let Some((reading, layer)) =
-                    self.buckets.refusal(charge.slot, charge.budget.size(policy), charge.cost, now, shared(charge))
-                {
-                    refuse(&mut verdict, policy, charge.budget, self.in_full(policy, charge, reading, now), layer, now);
+                let (size, needed) = (charge.budget.size(policy), charge.needs(policy));
+                if let Some((reading, layer)) = self.buckets.refusal(charge.slot, size, needed, now, shared(charge)) {
+                    self.refuse(&mut verdict, policy, charge, self.in_full(policy, charge, reading, now), layer, now);
                 }
             }
             if verdict.decision != Decision::Allowed {
@@ -196,7 +150,7 @@ impl Limiter {
                 self.buckets.charge(charge.slot, charge.budget.size(policy), charge.cost, now, shared(charge));
             charge.reading = reading;
             if !reading.allowed {
-                refuse(&mut verdict, policy, charge.budget, self.in_full(policy, charge, reading, now), layer, now);
+                self.refuse(&mut verdict, policy, charge, self.in_full(policy, charge, reading, now), layer, now);
             }
             reading.allowed
         });
@@ -248,41 +202,17 @@ impl Limiter {
             let size = charge.budget.size(policy);
             (charge.reading, charge.global) = (answer.reading, Some((digest, answer.at)));
             if !answer.reading.allowed {
-                let memory =
-                    if charge.budget.limit(policy).count_status.is_empty() { Micros::MAX } else { RESERVATION_MEMORY };
+                let memory = if charge.is_likely_returned(policy) { RESERVATION_MEMORY } else { Micros::MAX };
                 self.buckets.refund(charge.slot, &size.quota, charge.cost, at, now, false);
                 self.buckets.hold(charge.slot, size, charge.cost, now + answer.reading.wait.min(memory), now);
                 if answer.reading.wait > memory {
                     self.buckets.hold(!charge.slot, size, charge.cost, now + answer.reading.wait, now);
                 }
-                refuse(&mut verdict, policy, charge.budget, answer.reading, Layer::Global, now);
+                self.refuse(&mut verdict, policy, charge, answer.reading, Layer::Global, now);
             }
             answer.reading.allowed
         });
         self.finish(policy, verdict, &charges, at, now)
-    }
-
-    /// Gives back the reservations of a request whose answer has `status`, and returns what Redis must give back.
-    pub fn release(&self, policy: &Policy, verdict: &mut Verdict, status: u16, now: Micros) -> Vec<RedisCharge> {
-        let reservations = std::mem::take(&mut verdict.reservations);
-        let release = |reservation: &Reservation| {
-            if let Some((_, reading)) = verdict.tightest.as_mut().filter(|(budget, _)| *budget == reservation.budget) {
-                reading.remaining += reservation.cost;
-            }
-            let size = reservation.budget.size(policy);
-            self.buckets.refund(reservation.slot, &size.quota, reservation.cost, reservation.at, now, true);
-            reservation.global.map(|(digest, at)| RedisCharge {
-                size: size.clone(),
-                digest,
-                tokens: reservation.cost,
-                mode: Mode::Refund(at),
-            })
-        };
-        reservations
-            .iter()
-            .filter(|reservation| !reservation.budget.limit(policy).count_status.contains(&status))
-            .filter_map(release)
-            .collect()
     }
 
     /// What batched limits have admitted and Redis has yet to hear.
@@ -329,8 +259,8 @@ impl Limiter {
             .enumerate()
             .filter(|(_, limit)| !limit.is_for_newcomers && limit.key.iter().all(&known));
         let balance = |(index, limit): (usize, &Limit)| {
-            let budget = LimitRef { limit: index, size: limit.size_for(policy.tier(who)) };
-            let (size, key) = (budget.size(policy), Key::of(&limit.key, policy, &request, who));
+            let budget = LimitRef { limit: index, size: limit.size_for(policy.tier(who)), share: Share::Own };
+            let (size, key) = (budget.size(policy), Key::of(&limit.key, &policy.clients, &request, who));
             let ask = limit.global.then(|| RedisCharge {
                 size: size.clone(),
                 digest: key.digest(),
@@ -343,14 +273,21 @@ impl Limiter {
     }
 
     /// Where a key's budget lies in the node's table.
-    fn slot(&self, size: &TierQuota, key: &Key) -> u64 {
+    pub(super) fn slot(&self, size: &TierQuota, key: &Key) -> u64 {
         self.hasher.hash_one((size.id, key.bytes()))
+    }
+
+    fn plan(&self, charges: &mut Charges, policy: &Policy, request: &Request<'_>, who: &Identity) {
+        add_charges(charges, policy, request, who);
+        for charge in charges {
+            charge.slot = self.slot(charge.budget.size(policy), &charge.key);
+        }
     }
 
     /// A refusal with the whole of its wait. One that is remembered only for `RESERVATION_MEMORY` has the
     /// wait that Redis named under the complement of its slot, so that `Retry-After` is still enough.
     fn in_full(&self, policy: &Policy, charge: &Charge, refusal: Reading, now: Micros) -> Reading {
-        if charge.budget.limit(policy).count_status.is_empty() || refusal.wait > RESERVATION_MEMORY {
+        if !charge.is_likely_returned(policy) || refusal.wait > RESERVATION_MEMORY {
             return refusal;
         }
         let named = self.buckets.refusal(!charge.slot, charge.budget.size(policy), charge.cost, now, true);
@@ -391,26 +328,49 @@ impl Limiter {
         }
         let mut nearest = None;
         for charge in spent {
-            let Charge { budget, reading, cost, .. } = *charge;
+            let Charge { budget, reading, cost, slot, global, purpose, .. } = *charge;
             let nearness = (Reverse(reading.remaining / cost), reading.wait);
             if !budget.limit(policy).dry_run && !budget.limit(policy).is_for_newcomers {
                 verdict.hold = verdict.hold.max(reading.hold);
-                if Some(nearness) > nearest {
+                if budget.share == Share::Own && Some(nearness) > nearest {
                     (nearest, verdict.tightest) = (Some(nearness), Some((budget, reading)));
                 }
             }
-            if !budget.limit(policy).count_status.is_empty() {
-                verdict.reservations.push(Reservation { budget, cost, slot: charge.slot, at, global: charge.global });
+            if charge.is_reserved {
+                let owner = charge.owner.clone();
+                verdict.reservations.push(Reservation { budget, cost, slot, at, purpose, owner, global });
             }
         }
         verdict
     }
-}
 
-fn refuse(verdict: &mut Verdict, policy: &Policy, budget: LimitRef, reading: Reading, layer: Layer, now: Micros) {
-    verdict.refusals.push((budget.limit, layer));
-    let retry_at = now.saturating_add(reading.wait.max(1));
-    if !budget.limit(policy).dry_run && retry_at > verdict.retry_at {
-        (verdict.decision, verdict.tightest, verdict.retry_at) = (Decision::Limited, Some((budget, reading)), retry_at);
+    fn refuse(
+        &self,
+        verdict: &mut Verdict,
+        policy: &Policy,
+        charge: &Charge,
+        reading: Reading,
+        layer: Layer,
+        now: Micros,
+    ) {
+        let budget = charge.budget;
+        // A client's own budget and its address's ceiling are one limit to the metrics.
+        if verdict.refusals.iter().all(|(limit, ..)| *limit != budget.limit) {
+            verdict.refusals.push((budget.limit, layer, budget.share));
+        }
+        if budget.limit(policy).dry_run {
+            return;
+        }
+        // A false claim also spends the client's own budget. While that has room, true ones hold the side budget.
+        let size = budget.size(policy);
+        let has_room =
+            |owner: &Key| self.buckets.refusal(self.slot(size, owner), size, charge.cost, now, false).is_none();
+        let may_clear = verdict.decision == Decision::Allowed || verdict.cause.is_some();
+        verdict.cause = (may_clear && charge.owner.as_ref().is_some_and(has_room)).then_some(Cause::AssetsInFlight);
+        let retry_at = now.saturating_add(reading.wait.max(1));
+        if retry_at > verdict.retry_at {
+            (verdict.decision, verdict.tightest, verdict.retry_at) =
+                (Decision::Limited, Some((budget, reading)), retry_at);
+        }
     }
 }

@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::spec::TierQuota;
 use crate::engine::digest::Digest;
-use crate::engine::policy::TierQuota;
 
 const SHARDS: usize = 16;
 /// When a shard is full, requests for further keys wait for Redis as exact ones do.

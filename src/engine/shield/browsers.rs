@@ -12,16 +12,6 @@ const PROGRAM_ENDINGS: [&[u8]; 6] = [b".txt", b".xml", b".rss", b".atom", b".jso
 const PROGRAM_WORDS: [&[u8]; 8] =
     [b"compatible", b"http:", b"https:", b"bot/", b"preview", b"externalhit", b"crawler", b"spider"];
 
-const ASSET_EXTENSIONS: &str = "css js mjs map jpg jpeg png gif webp avif svg ico woff woff2 ttf mp3 mp4 webm";
-
-/// Whether its path names a part of a page. Its headers are not asked, since a scraper chooses those.
-pub fn is_asset(request: &Request<'_>) -> bool {
-    let extension = request.path.rsplit(|b| *b == b'.').next().unwrap_or_default();
-    ASSET_EXTENSIONS.split(' ').any(|known| extension.eq_ignore_ascii_case(known.as_bytes()))
-        && !unescaped(&request.path).windows(5).any(|five| five == b".php/")
-        && !request.path.contains(&b';')
-}
-
 /// Whether this is a request for a page to show.
 pub fn is_page_request(request: &Request<'_>) -> bool {
     if request.method != "GET"

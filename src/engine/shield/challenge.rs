@@ -6,6 +6,8 @@ use super::allowances::Allowance;
 use super::ranking::Standing;
 use super::tokens::{Kind, PUZZLES, Token, solves};
 use super::{Shield, Visitor};
+use crate::config::Rate;
+use crate::engine::crowds::Crowd;
 use crate::engine::time::Micros;
 
 /// Where the challenge page sends its solution.
@@ -44,7 +46,12 @@ impl Shield {
 
     /// Checks a solution, for at most four HMACs and eight hashes. Returns the token of the pass that it earns,
     /// which has the challenge's id: redeemed twice, it would still be one pass.
-    pub fn redeem(&self, Visitor { policy, request, who, .. }: &Visitor<'_>, now: Micros) -> Option<Token> {
+    pub fn redeem(
+        &self,
+        Visitor { policy, request, who, .. }: &Visitor<'_>,
+        crowd: Crowd,
+        now: Micros,
+    ) -> Option<Token> {
         let (text, nonces, keys) = (request.parameter("challenge")?, request.parameter("nonces")?, self.keys.load());
         // A browser's address may have changed since the challenge was set, so its page names the one that pays.
         let client: IpNet = request.parameter("client").map_or(Some(who.client), |client| client.parse().ok())?;
@@ -60,8 +67,10 @@ impl Shield {
         }
 
         let slot = xxhash_rust::xxh3::xxh3_64(&bytes);
-        let has_too_many =
-            |rate: crate::config::Rate| !self.allowances.take(&Allowance::PassesFor(client), rate, rate.count, now);
+        let has_too_many = |rate: Rate| {
+            let count = rate.count.saturating_add(crowd.settled);
+            !self.allowances.take(&Allowance::PassesFor(client), Rate { count, ..rate }, count, now)
+        };
         if self.redeemed.contains(slot) || policy.shield.passes_per_address.is_some_and(has_too_many) {
             return None;
         }

@@ -13,6 +13,15 @@ use super::shares::Cohort;
 use super::tokens::{Kind, Token};
 use super::{Shield, Visitor};
 use crate::engine::time::Micros;
+use crate::engine::who::{Browser, Proof};
+
+/// The cookies that only a reader is given, the best first.
+const PROOFS: [(Kind, Proof); 4] = [
+    (Kind::Vouched, Proof::Login),
+    (Kind::Browser, Proof::Challenge),
+    (Kind::Pass, Proof::Challenge),
+    (Kind::Reader, Proof::FreeCookie),
+];
 
 impl Shield {
     /// Learns from an allowed request, and returns a reader's cookie for a page request that lacks a good one.
@@ -41,6 +50,8 @@ impl Shield {
             Some((_, true)) => return None,
             // Signed anew after a rotation, with its age kept.
             Some((token, false)) => token,
+            // It gets the same id however often it asks, so it can hoard nothing.
+            None if let Some(id) = who.proved_browser() => Token { id, issued: now },
             None if self.allowances.take(&Allowance::CookiesFor(who.client), rate, rate.count, now) => {
                 Token { id, issued: now }
             }
@@ -49,16 +60,21 @@ impl Shield {
         Some(keys.sign(Kind::Reader, token))
     }
 
+    /// The browser that its best cookie names.
+    pub fn browser(&self, visitor: &Visitor<'_>, now: Micros) -> Option<Browser> {
+        let keys = self.keys.load();
+        PROOFS.into_iter().find_map(|(kind, proof)| Some(Browser { id: visitor.token(&keys, kind, now)?.0.id, proof }))
+    }
+
     /// Whether it shows any cookie that only a reader is given.
     pub fn has_cookie(&self, visitor: &Visitor<'_>, now: Micros) -> bool {
-        let keys = self.keys.load();
-        [Kind::Reader, Kind::Vouched, Kind::Pass].into_iter().any(|kind| visitor.token(&keys, kind, now).is_some())
+        visitor.who.browser.is_some() || self.browser(visitor, now).is_some()
     }
 
     /// Whether it has been here before, by its cookies or by its address.
     pub fn has_history(&self, visitor: &Visitor<'_>, now: Micros) -> bool {
         self.has_regulars_at(visitor.who.client, now)
-            || [Kind::Reader, Kind::Vouched, Kind::Pass].into_iter().any(|kind| self.shows(kind, visitor, now))
+            || PROOFS.into_iter().any(|(kind, _)| self.shows(kind, visitor, now))
     }
 
     /// Whether it has a good cookie of this kind, which no pool of addresses shares.
@@ -77,7 +93,11 @@ impl Shield {
     pub fn vouch(&self, visitor: &Visitor<'_>, account: Option<&[u8]>, new_id: u64, now: Micros) -> Option<String> {
         let keys = self.keys.load();
         let held = visitor.token(&keys, Kind::Vouched, now).map(|(token, _)| token);
-        let id = account.map(|account| keys.pseudonym(account)).or(held.map(|held| held.id)).unwrap_or(new_id);
+        let id = account
+            .map(|account| keys.pseudonym(account))
+            .or(held.map(|held| held.id))
+            .or(visitor.who.browser.map(|browser| browser.id))
+            .unwrap_or(new_id);
         let is_recent = held.is_some_and(|held| held.id == id && now < held.issued + Kind::Vouched.lifetime() / 2);
         (!is_recent).then(|| keys.sign(Kind::Vouched, Token { id, issued: now }))
     }

@@ -38,7 +38,7 @@ use parking_lot::Mutex;
 
 use self::allowances::Allowances;
 use self::baseline::Baseline;
-pub use self::browsers::{claims_to_be_a_browser, is_asset, is_page_request};
+pub use self::browsers::{claims_to_be_a_browser, is_page_request};
 pub use self::budget::{
     Admission, ConcurrencyLimiter, Learned, Outlook, Rules, SavedRoute, Slot, Strain, Target, Turn,
 };

@@ -7,7 +7,7 @@ use subtle::ConstantTimeEq;
 
 use crate::engine::digest::sha256;
 use crate::engine::time::{Micros, SECOND};
-use crate::message::cookies::{PASS_COOKIE, READER_COOKIE, TICKET_COOKIE, VOUCHED_COOKIE};
+use crate::message::cookies::{BROWSER_COOKIE, PASS_COOKIE, READER_COOKIE, TICKET_COOKIE, VOUCHED_COOKIE};
 
 /// A challenge is this many small puzzles, so that its time varies less than one large one's would.
 pub const PUZZLES: usize = 8;
@@ -20,6 +20,8 @@ pub enum Kind {
     Reader,
     /// Of a reader whom the origin vouches for.
     Vouched,
+    /// Of a browser that has solved a challenge. It has the id of its pass, and outlasts it.
+    Browser,
     Pass,
     /// Of a browser that waits its turn.
     Ticket,
@@ -31,7 +33,7 @@ impl Kind {
     pub fn lifetime(self) -> Micros {
         match self {
             Kind::Reader => 30 * 86_400 * SECOND,
-            Kind::Vouched => 7 * 86_400 * SECOND,
+            Kind::Vouched | Kind::Browser => 7 * 86_400 * SECOND,
             Kind::Pass => 3600 * SECOND,
             Kind::Ticket => 1800 * SECOND,
             Kind::Challenge(..) => 300 * SECOND,
@@ -43,6 +45,7 @@ impl Kind {
         match self {
             Kind::Reader => Some(READER_COOKIE),
             Kind::Vouched => Some(VOUCHED_COOKIE),
+            Kind::Browser => Some(BROWSER_COOKIE),
             Kind::Pass => Some(PASS_COOKIE),
             Kind::Ticket => Some(TICKET_COOKIE),
             Kind::Challenge(..) => None,
@@ -99,6 +102,7 @@ fn tag(key: &hmac::Key, kind: Kind, body: &[u8]) -> [u8; 16] {
     match kind {
         Kind::Reader => context.update(b"reader"),
         Kind::Vouched => context.update(b"vouched"),
+        Kind::Browser => context.update(b"browser"),
         Kind::Pass => context.update(b"pass"),
         Kind::Ticket => context.update(b"ticket"),
         Kind::Challenge(client, bits) => context.update(format!("challenge {client} {bits}").as_bytes()),

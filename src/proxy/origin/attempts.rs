@@ -32,7 +32,7 @@ impl Attempts {
         let (snapshot, request) = (ctx.snapshot(), ctx.request());
         let pool = snapshot.pool(route).clone();
         let affinity = (pool.config.balance == Balance::ConsistentHash).then(|| match &pool.config.hash_key {
-            Some(parts) => Pool::hash(Key::of(parts, &snapshot.policy, request, ctx.who()).bytes()),
+            Some(parts) => Pool::hash(Key::of(parts, &snapshot.policy.clients, request, ctx.who()).bytes()),
             None => Pool::hash(&request.path),
         });
         Attempts { pool, clock: ctx.node().clock, affinity, permit, endpoint: None, failed: SmallVec::new(), made: 0 }

@@ -6,10 +6,11 @@ use super::head::{ResponseHead, Source};
 use super::{location, rate_limit};
 use crate::config::HeaderEdits;
 use crate::engine::Micros;
-use crate::message::{FieldSink, Header, VOUCH_HEADER, is_hop_by_hop, with_http_date};
+use crate::message::{FieldSink, Header, VOUCH_HEADER, header_items, is_hop_by_hop, with_http_date};
 use crate::proxy::context::{CacheRole, CacheState, RequestContext};
 use crate::telemetry::CacheResult;
 
+const EXPOSE: &str = "Access-Control-Expose-Headers";
 const EXPOSED: &[u8] = b"Retry-After, X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset, RateLimit, RateLimit-Policy, X-Request-Id";
 
 /// Writes a final response's fields.
@@ -28,10 +29,12 @@ pub fn apply(ctx: &RequestContext<'_>, head: &ResponseHead<'_>, now: Micros, out
     edited(ctx, out, |out| {
         let puts_rate_limit = !rate_limit::origin_is_stricter(ctx, head, now);
         let is_from_cache = ctx.cache().is_some_and(|cache| cache.outcome.age.is_some());
+        let exposes = exposes_rate_limit(ctx, head);
         let is_replaced = |name: &str| {
             name.eq_ignore_ascii_case("x-request-id")
                 || name.eq_ignore_ascii_case(VOUCH_HEADER)
                 || (puts_rate_limit && rate_limit::puts(ctx, name))
+                || (exposes && name.eq_ignore_ascii_case(EXPOSE))
                 || (is_from_cache && name.eq_ignore_ascii_case("age"))
                 || (name.eq_ignore_ascii_case("trailer") && !takes_trailers(ctx, head))
         };
@@ -40,7 +43,7 @@ pub fn apply(ctx: &RequestContext<'_>, head: &ResponseHead<'_>, now: Micros, out
             origin_field(ctx, field, out);
         }
         // A cache in front must not hand one reader's standing to everyone.
-        if ctx.cookie().is_some() && head.field(VOUCH_HEADER).is_some() {
+        if !ctx.cookies().is_empty() && head.field(VOUCH_HEADER).is_some() {
             out.put("Cache-Control", b"private");
         }
         // RFC 9110 §6.6.1: the origin's date stands, and a response without one gets ours.
@@ -49,6 +52,10 @@ pub fn apply(ctx: &RequestContext<'_>, head: &ResponseHead<'_>, now: Micros, out
         }
         if let Some(cache) = ctx.cache() {
             cache_fields(cache, head, out);
+        }
+        if exposes {
+            let theirs = header_items(head.fields, EXPOSE);
+            out.put(EXPOSE, &theirs.chain([EXPOSED]).collect::<Vec<_>>().join(&b", "[..]));
         }
         if puts_rate_limit {
             rate_limit::put(ctx, out);
@@ -77,6 +84,13 @@ pub fn cors_origin<'a>(ctx: &RequestContext<'a>) -> Option<&'a str> {
     let origin = ctx.request().header("origin")?;
     let named = allowed.iter().find(|own| own.0.as_bytes().eq_ignore_ascii_case(origin));
     named.or(allowed.iter().find(|own| own.0 == "*")).map(|own| own.0.as_str())
+}
+
+/// Whether a script on another site gets an answer whose quota it could not otherwise read.
+fn exposes_rate_limit(ctx: &RequestContext<'_>, head: &ResponseHead<'_>) -> bool {
+    ctx.verdict().tightest.is_some()
+        && (cors_origin(ctx).is_some() || head.field("access-control-allow-origin").is_some())
+        && ctx.request().header("origin").is_some()
 }
 
 /// Leaves out the fields that a route removes or sets.
@@ -128,7 +142,7 @@ fn takes_trailers(ctx: &RequestContext<'_>, head: &ResponseHead<'_>) -> bool {
 
 fn identifiers(ctx: &RequestContext<'_>, out: &mut impl FieldSink) {
     out.put("X-Request-Id", ctx.id().as_bytes());
-    if let Some(cookie) = ctx.cookie() {
+    for cookie in ctx.cookies() {
         out.put("Set-Cookie", cookie.as_bytes());
     }
 }
@@ -136,7 +150,7 @@ fn identifiers(ctx: &RequestContext<'_>, out: &mut impl FieldSink) {
 fn cors(ctx: &RequestContext<'_>, out: &mut impl FieldSink) {
     let Some(origin) = cors_origin(ctx) else { return };
     out.put("Access-Control-Allow-Origin", origin.as_bytes());
-    out.put("Access-Control-Expose-Headers", EXPOSED);
+    out.put(EXPOSE, EXPOSED);
     out.put("Vary", b"Origin");
     if origin != "*" {
         out.put("Access-Control-Allow-Credentials", b"true");

@@ -3,11 +3,10 @@
 use http::StatusCode;
 
 use crate::engine::{Cause, Decision};
-use crate::html;
 use crate::proxy::context::RequestContext;
+use crate::proxy::page;
 use crate::proxy::request_id::RequestId;
 
-const PAGE: &str = include_str!("refused.html");
 pub const HTML: &[u8] = b"text/html; charset=utf-8";
 pub const JSON: &[u8] = b"application/json";
 pub const TEXT: &[u8] = b"text/plain";
@@ -20,18 +19,17 @@ pub fn status_text(status: u16, id: &RequestId) -> String {
 
 /// The content type and the body of an error that has no more to say than its status.
 pub fn error(ctx: &RequestContext<'_>, status: u16) -> (&'static [u8], Vec<u8>) {
-    match ctx.snapshot().config.page(status).filter(|_| ctx.request().prefers_html()) {
-        Some(page) => (HTML, operators_page(ctx, page, status).into_bytes()),
-        None => (TEXT, (status_text(status, ctx.id()) + "\n").into_bytes()),
+    match ctx.request().prefers_html() {
+        true => (HTML, page::error(ctx, status).into_bytes()),
+        false => (TEXT, (status_text(status, ctx.id()) + "\n").into_bytes()),
     }
-}
-
-pub fn operators_page(ctx: &RequestContext<'_>, page: &str, status: u16) -> String {
-    html::fill(page, &[("request_id", ctx.id().as_str()), ("status", &status.to_string())])
 }
 
 /// The content type and the body of a 429 or a 503. `wait` is in seconds.
 pub fn refusal(ctx: &RequestContext<'_>, status: u16, wait: u64) -> (&'static [u8], Vec<u8>) {
+    if ctx.request().prefers_html() {
+        return (HTML, page::refusal(ctx, status, wait).into_bytes());
+    }
     let refusal = &ctx.snapshot().config.refusal;
     let custom = refusal.message.as_ref().map(|message| message.as_str());
     let (error, message) = match ctx.verdict().decision {
@@ -39,20 +37,12 @@ pub fn refusal(ctx: &RequestContext<'_>, status: u16, wait: u64) -> (&'static [u
             ("unverified_crawler", "The claim to be a crawler cannot be checked right now")
         }
         Decision::Shed => ("overloaded", "The site is very busy right now"),
+        Decision::Banned if ctx.verdict().cause == Some(Cause::RouteBan) => {
+            ("banned", custom.unwrap_or("Too many requests: this part of the site is paused for a while"))
+        }
         Decision::Banned => ("banned", custom.unwrap_or("Too many requests: this address is paused for a while")),
         _ => ("rate_limit_exceeded", custom.unwrap_or("Too many requests")),
     };
-    if ctx.request().prefers_html() {
-        let values = [
-            ("message", message),
-            ("retry_after", &wait.to_string()),
-            ("wait", &in_words(wait)),
-            ("request_id", ctx.id().as_str()),
-            ("status", &status.to_string()),
-        ];
-        let page = ctx.snapshot().config.page(status).or(refusal.page.as_ref().map(|page| &*page.0));
-        return (HTML, html::fill(page.unwrap_or(PAGE), &values).into_bytes());
-    }
     let mut body = Vec::with_capacity(192);
     for part in [r#"{"error":""#, error, r#"","message":"#] {
         body.extend_from_slice(part.as_bytes());
@@ -71,13 +61,4 @@ pub fn refusal(ctx: &RequestContext<'_>, status: u16, wait: u64) -> (&'static [u
     body.extend_from_slice(ctx.id().as_bytes());
     body.extend_from_slice(b"\"}\n");
     (JSON, body)
-}
-
-fn in_words(seconds: u64) -> String {
-    match seconds {
-        1 => "1 second".to_owned(),
-        ..=90 => format!("{seconds} seconds"),
-        91..=5400 => format!("{} minutes", seconds.div_ceil(60)),
-        _ => format!("{} hours", seconds.div_ceil(3600)),
-    }
 }

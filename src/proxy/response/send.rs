@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::head::{ResponseHead, Source};
 use super::selection::is_selective;
 use super::writer::ResponseWriter;
-use super::{filters, grpc, own};
+use super::{filters, grpc, own, security};
 use crate::cache::{CacheOutcome, Object};
 use crate::downstream::{BadRequest, Downstream, ResponseStart};
 use crate::engine::{Decision, Micros, seconds_up};
@@ -93,9 +93,12 @@ fn write_whole(
     writer: &mut ResponseWriter<'_, '_, impl Downstream>,
     status: u16,
     fields: &[Header<'_>],
-    body: Bytes,
+    mut body: Bytes,
     now: Micros,
 ) {
+    let gained = security::secure(writer.ctx, fields, &mut body);
+    let gained = gained.iter().map(|(name, value)| Header { name, value });
+    let fields = &fields.iter().copied().chain(gained).collect::<SmallVec<[_; 8]>>();
     let (length, has_body) = ((status != 204).then_some(body.len() as u64), !body.is_empty());
     writer.head(
         &ResponseHead { source: Source::Own, status, reason: "", fields, unfiltered: &[], length, has_body },
@@ -146,7 +149,7 @@ fn write_own(writer: &mut ResponseWriter<'_, '_, impl Downstream>, answer: Answe
     let (status, body) = match content {
         // A gRPC status travels in a 200 that ends with its head. The log keeps the HTTP status.
         _ if status >= 400 && grpc::is_call(writer.ctx) => {
-            log::answered(writer.ctx, status);
+            log::answered(writer.ctx, status, &[]);
             (message, pushback) =
                 (own::status_text(status, writer.ctx.id()), wait.saturating_mul(1000).min(i32::MAX as u64).to_string());
             put("Content-Type", b"application/grpc");

@@ -9,6 +9,7 @@ use super::selection::{Cutter, Selection};
 use super::{filters, vouch};
 use crate::downstream::{ClientError, Downstream, ResponseStart};
 use crate::engine::Micros;
+use crate::message::Header;
 use crate::proxy::context::{CacheRole, RequestContext};
 use crate::proxy::log;
 
@@ -50,7 +51,7 @@ impl<'w, 'a, D: Downstream> ResponseWriter<'w, 'a, D> {
             Some(CacheRole::Invalidates) if (200..400).contains(&head.status) => invalidate(self.ctx, head.fields),
             Some(CacheRole::Answers) => {
                 if let Some(selection) = Selection::of(self.ctx.request(), head) {
-                    selection.with_head(head, |selected| self.write_head(selected, now));
+                    selection.with_head(head, |selected| self.write_head(selected, head.fields, now));
                     if let (Body::All, Some(cutter)) = (&self.body, selection.into_cutter()) {
                         self.body = Body::Ranges(Box::new(cutter));
                     }
@@ -59,7 +60,7 @@ impl<'w, 'a, D: Downstream> ResponseWriter<'w, 'a, D> {
             }
             _ => {}
         }
-        self.write_head(head, now);
+        self.write_head(head, head.fields, now);
     }
 
     pub fn body(&mut self, data: Bytes) {
@@ -89,9 +90,9 @@ impl<'w, 'a, D: Downstream> ResponseWriter<'w, 'a, D> {
         if self.client.is_backlogged() { self.client.flush().await } else { Ok(()) }
     }
 
-    fn write_head(&mut self, head: &ResponseHead<'_>, now: Micros) {
+    fn write_head(&mut self, head: &ResponseHead<'_>, whole: &[Header<'_>], now: Micros) {
         if self.ctx.outcome().status.is_none() {
-            log::answered(self.ctx, head.status);
+            log::answered(self.ctx, head.status, whole);
         }
         if self.ctx.node().is_draining() {
             self.client.close_after_response();

@@ -21,7 +21,7 @@ const RETRY_AFTER: Micros = 3 * SECOND;
 /// An expired copy is not given out in place of a refusal once it is older than this.
 const MAX_STALENESS: Micros = 86_400 * SECOND;
 /// The requests on `long_lived` routes that one client may have open, and one API key.
-const MAX_LONG_LIVED: usize = 64;
+const MAX_LONG_LIVED: u32 = 64;
 const MAX_LONG_LIVED_OF_A_KEY: usize = 1024;
 
 /// Holds a client to its share of the node. Passes on its place for a request on a `long_lived` route, which takes
@@ -44,7 +44,11 @@ pub async fn admit_to_node<'a>(
     if !ctx.snapshot().route(route).long_lived || who.listed == Some(Listed::Allow) {
         return Continue(None);
     }
-    let most = if who.key.is_some() { MAX_LONG_LIVED_OF_A_KEY } else { MAX_LONG_LIVED };
+    let most = if who.key.is_some() {
+        MAX_LONG_LIVED_OF_A_KEY
+    } else {
+        ctx.node().engine.crowds.at(who.client, now).grow(MAX_LONG_LIVED) as usize
+    };
     match semaphores.long_lived.try_acquire(who.key.ok_or(who.client), most) {
         Some(permit) => Continue(Some(permit)),
         None => Break(turn_away(ctx, None)),
@@ -145,7 +149,7 @@ fn turn_away(ctx: &mut RequestContext<'_>, expired: Option<&Arc<Object>>) -> Ans
         count(ctx, ShieldOutcome::Stale);
         return Answer::Stored(object.clone());
     }
-    ctx.clear_cookie();
+    ctx.clear_cookies();
     let newcomer = ctx.standing().filter(|standing| acts && standing.rank.tier == Tier::Newcomer);
     let (decision, outcome, answer) = match newcomer.filter(|_| challenge::is_possible(ctx)) {
         Some(standing) => (Decision::Challenged, ShieldOutcome::Challenged, challenge::page(ctx, &standing, now)),

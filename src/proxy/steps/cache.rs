@@ -4,16 +4,34 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
 use super::admission;
+use super::destination::Destination;
 use crate::cache::{CacheKey, CacheOutcome, Freshness, Lookup, Object, Requester, Site, Turn};
 use crate::config::RouteCache;
 use crate::downstream::Downstream;
+use crate::engine::{Micros, Purpose};
 use crate::message::cookies::names_cookie;
-use crate::message::is_any_of;
+use crate::message::{field_lines, is_any_of};
 use crate::proxy::answer::{Answer, Step};
 use crate::proxy::context::{CacheRole, CacheState, RequestContext};
 use crate::proxy::origin::Origins;
 use crate::proxy::response::is_selective;
 use crate::telemetry::CacheResult;
+
+/// The first search for a request, and what it found.
+pub struct Search(Lookup, Option<(Arc<Object>, Freshness)>);
+
+/// Searches before the limits, where a hit costs less than a miss.
+pub fn peek(ctx: &mut RequestContext<'_>, destination: Destination) -> Option<Search> {
+    let Destination::Route(route) = destination else { return None };
+    let options = ctx.snapshot().route(route).cache_options().filter(|_| ctx.snapshot().policy.asks_the_cache)?;
+    let search = first_search(ctx, route, options, ctx.started())?;
+    if let Some((object, _)) = &search.1 {
+        let kind = field_lines(&object.fields).find(|field| field.name.eq_ignore_ascii_case("content-type"));
+        ctx.who_mut().cached =
+            Some(Purpose::of(ctx.request()).content_of_type(object.status, kind.map(|field| field.value)));
+    }
+    Some(search)
+}
 
 /// Passes on the search that found nothing to send, if the cache has a part in the request. That search
 /// holds the key's lock, if others are to wait for this request's response.
@@ -21,6 +39,7 @@ pub async fn look_up(
     ctx: &mut RequestContext<'_>,
     client: &mut impl Downstream,
     route: usize,
+    peeked: Option<Search>,
     origins: &Origins,
 ) -> Step<Option<Lookup>> {
     let (node, snapshot, request) = (ctx.node(), ctx.snapshot(), ctx.request());
@@ -34,16 +53,15 @@ pub async fn look_up(
         return Continue(None);
     }
     let Some(options) = snapshot.route(route).cache_options() else { return Continue(None) };
-    let requester = requester(ctx);
-    if bypasses(ctx, requester, options) {
+    let mut now = ctx.started() + ctx.verdict().hold;
+    // What it found before a leaky bucket held it may have been purged since.
+    let peeked = peeked.filter(|_| ctx.verdict().hold == 0);
+    let Some(Search(mut lookup, mut found)) = peeked.or_else(|| first_search(ctx, route, options, now)) else {
         ctx.set_cache(state);
         return Continue(None);
-    }
-
-    let mut now = ctx.started() + ctx.verdict().hold;
-    let mut lookup = Lookup::new(node.cache, key(ctx, route, options), requester, now);
+    };
     loop {
-        if let Some((object, freshness)) = lookup.search(request.headers, now) {
+        if let Some((object, freshness)) = found {
             let result = if freshness == Freshness::Fresh { CacheResult::Hit } else { CacheResult::Stale };
             tracing::debug!(result = result.into_str(), "found in the cache");
             ctx.set_cache(CacheState {
@@ -51,7 +69,7 @@ pub async fn look_up(
                 role: CacheRole::Answers,
                 collapsed: lookup.has_waited(),
             });
-            if freshness == Freshness::Refreshable && !requester.authorised && object.claim_refresh(now) {
+            if freshness == Freshness::Refreshable && !lookup.is_authorised() && object.claim_refresh(now) {
                 refresh(ctx, route, &lookup, &object, origins);
             }
             return Break(Answer::Stored(object));
@@ -77,7 +95,19 @@ pub async fn look_up(
                 now = node.clock.now();
             }
         }
+        found = lookup.search(request.headers, now);
     }
+}
+
+/// `None` if the request skips the cache.
+fn first_search(ctx: &RequestContext<'_>, route: usize, options: &RouteCache, now: Micros) -> Option<Search> {
+    let requester = requester(ctx);
+    if bypasses(ctx, requester, options) {
+        return None;
+    }
+    let mut lookup = Lookup::new(ctx.node().cache, key(ctx, route, options), requester, now);
+    let found = lookup.search(ctx.request().headers, now);
+    Some(Search(lookup, found))
 }
 
 fn requester(ctx: &RequestContext<'_>) -> Requester {

@@ -1,43 +1,34 @@
 //! The challenge page, and the answer to its solution.
 
-use crate::engine::shield::{
-    Kind, PUZZLES, RETURN_AFTER, Standing, claims_to_be_a_browser, from_challenge_page, is_page_request,
-};
-use crate::engine::{Cause, Micros, Request, SECOND};
+use crate::config::PageKind;
+use crate::engine::shield::{Kind, PUZZLES, RETURN_AFTER, Standing, from_challenge_page};
+use crate::engine::{Browser, Cause, Micros, Proof, Request, SECOND, seconds_up};
 use crate::html;
 use crate::message::cookies::TICKET_COOKIE;
 use crate::proxy::answer::Answer;
 use crate::proxy::context::RequestContext;
+use crate::proxy::page::words::{self, Phrase};
+use crate::proxy::page::{Page, tongue};
 use crate::proxy::referer;
 
 const PAGE: &str = include_str!("challenge.html");
-const NEEDS_COOKIES: &str =
-    "Getting in needs cookies just now. Allow cookies for this site and reload, or come back in a little while.";
-const BUSY: &str = "The site is very busy. Your browser is doing a short calculation to get you in.";
-const CHECKING: &str = "Your browser is doing a short calculation to get you in.";
-const NEEDS_SCRIPTS: &str =
-    "This page is open only to browsers that run JavaScript. Turn it on for this site and reload.";
-const MANY_NEWCOMERS: &str = "The site has many new visitors right now. This page will try again in a moment.";
+/// A browser that only waits for its address's budget asks again after this many seconds at the latest.
+const LONGEST_REFRESH: u64 = 60;
 
 /// What differs between challenges.
 struct Challenge<'a> {
     /// Empty for a browser that has only to wait.
     puzzle: (String, u32),
     /// Shown while the script works, and where it does not run.
-    working: &'a str,
+    working: Phrase,
     waiting: &'a str,
-    /// Whether asking again without a solution can get it in.
-    refreshes: bool,
+    /// The seconds after which asking again without a solution can get it in.
+    refresh: Option<u64>,
 }
 
 /// Whether this is a person's browser asking for a page, on a route that lets it be challenged.
 pub fn is_possible(ctx: &RequestContext<'_>) -> bool {
-    let request = ctx.request();
-    ctx.route().is_some_and(|route| route.challenge)
-        && ctx.who().bot.is_none()
-        && claims_to_be_a_browser(request)
-        && is_page_request(request)
-        && request.header(ctx.snapshot().config.api_keys.header.as_str()).is_none()
+    ctx.snapshot().policy.can_challenge(ctx.request(), ctx.who())
 }
 
 /// The shield's page. It solves a puzzle if it can run its script, and otherwise asks again until its turn comes.
@@ -46,18 +37,17 @@ pub fn page(ctx: &mut RequestContext<'_>, standing: &Standing, now: Micros) -> A
     let challenge = ctx.node().shield.challenge(&ctx.visitor(), standing, fastrand::u64(..), now);
     // It has come back from this page without its ticket, and would do so for ever.
     let drops_cookies = referer::is_own_url(request) && request.cookie(TICKET_COOKIE).is_none();
-    let in_line = format!(
-        "The site is very busy. You are number {} in line, and this page will let you in when it is your turn.",
-        challenge.place
-    );
-    let (puzzle, waiting) =
-        (challenge.puzzle.unwrap_or_default(), if drops_cookies { NEEDS_COOKIES } else { &in_line });
-    let answer = render(ctx, &Challenge { puzzle, working: BUSY, waiting, refreshes: !drops_cookies });
+    let waiting = &match drops_cookies {
+        true => tongue(ctx).say(words::NEEDS_COOKIES).to_owned(),
+        false => tongue(ctx).say_with(words::IN_LINE, &[&challenge.place.to_string()]),
+    };
+    let (puzzle, refresh) = (challenge.puzzle.unwrap_or_default(), (!drops_cookies).then_some(RETURN_AFTER / SECOND));
+    let answer = render(ctx, &Challenge { puzzle, working: words::SOLVING_WHILE_BUSY, waiting, refresh });
     ctx.set_cookie(Kind::Ticket, &referer::with_ticket(&challenge.ticket, request, &first_referer(request)));
     answer
 }
 
-/// The answer when a rule or a route's `newcomers` challenges. A program gets a 403 from the one, and from the
+/// The answer when a rule or a shared budget challenges. A program gets a 403 from the one, and from the
 /// other a 429, since for it waiting helps.
 pub fn by_policy(ctx: &RequestContext<'_>) -> Answer {
     let (request, by_rule) = (ctx.request(), ctx.verdict().cause == Some(Cause::Rule));
@@ -66,28 +56,41 @@ pub fn by_policy(ctx: &RequestContext<'_>) -> Answer {
         return if by_rule { Answer::Status(403) } else { Answer::Refusal };
     }
     let puzzle = ctx.node().shield.puzzle(&ctx.visitor(), fastrand::u64(..), ctx.started());
-    let waiting = if by_rule { NEEDS_SCRIPTS } else { MANY_NEWCOMERS };
-    render(ctx, &Challenge { puzzle, working: CHECKING, waiting, refreshes: !by_rule })
+    let (soonest, until_quota) =
+        (RETURN_AFTER / SECOND, seconds_up(ctx.verdict().retry_at.saturating_sub(ctx.started())));
+    let (working, waiting, refresh) = match ctx.verdict().cause {
+        Some(Cause::Rule) => (words::SOLVING, words::NEEDS_SCRIPTS, None),
+        Some(Cause::SharedAddress) => {
+            (words::SOLVING_IN_A_CROWD, words::WAITING_IN_A_CROWD, Some(until_quota.clamp(soonest, LONGEST_REFRESH)))
+        }
+        _ => (words::SOLVING, words::MANY_NEWCOMERS, Some(soonest)),
+    };
+    render(ctx, &Challenge { puzzle, working, waiting: tongue(ctx).say(waiting), refresh })
 }
 
 fn render(ctx: &RequestContext<'_>, challenge: &Challenge<'_>) -> Answer {
-    let (request, (puzzle, bits)) = (ctx.request(), &challenge.puzzle);
+    let (request, (puzzle, bits), tongue) = (ctx.request(), &challenge.puzzle, tongue(ctx));
     let values = [
-        ("refresh", if challenge.refreshes { "refresh" } else { "" }),
-        ("seconds", &(RETURN_AFTER / SECOND).to_string()),
+        ("refresh", if challenge.refresh.is_some() { "refresh" } else { "" }),
+        ("seconds", &challenge.refresh.unwrap_or(RETURN_AFTER / SECOND).to_string()),
         ("again", &own_url(ctx.head().target)),
         ("message", challenge.waiting),
-        ("working", challenge.working),
-        ("needs_cookies", NEEDS_COOKIES),
+        ("working", tongue.say(challenge.working)),
+        ("needs_cookies", tongue.say(words::NEEDS_COOKIES)),
         ("challenge", puzzle),
         ("bits", &bits.to_string()),
         ("puzzles", &PUZZLES.to_string()),
         ("client", &ctx.who().client.to_string()),
         ("pass", &from_challenge_page(request, "pass").filter(|_| puzzle.is_empty()).unwrap_or_default()),
         ("referer", &first_referer(request)),
-        ("request_id", ctx.id().as_str()),
     ];
-    Answer::Page { status: 503, html: html::fill(PAGE, &values) }
+    let page = Page {
+        status: 503,
+        headline: tongue.say(words::ONE_MOMENT),
+        content: &html::fill(PAGE, &values),
+        wait: challenge.refresh,
+    };
+    Answer::Page { status: page.status, html: page.render(ctx, PageKind::Challenge) }
 }
 
 /// Where the reader came from before any challenge.
@@ -104,8 +107,8 @@ fn own_url(target: &[u8]) -> String {
 }
 
 pub async fn redeem(ctx: &mut RequestContext<'_>) -> Answer {
-    let node = ctx.node();
-    let pass = match node.shield.redeem(&ctx.visitor(), ctx.started()) {
+    let (node, client, now) = (ctx.node(), ctx.who().client, ctx.started());
+    let token = match node.shield.redeem(&ctx.visitor(), node.engine.crowds.at(client, now), now) {
         Some(pass) if !node.shield_controller.is_pass_spent(pass).await => pass,
         _ => {
             node.metrics.shield_solutions.with_label_values(&["rejected"]).inc();
@@ -113,7 +116,12 @@ pub async fn redeem(ctx: &mut RequestContext<'_>) -> Answer {
         }
     };
     node.metrics.shield_solutions.with_label_values(&["accepted"]).inc();
-    let pass = node.shield.keys.load().sign(Kind::Pass, pass);
+    let keys = node.shield.keys.load();
+    let pass = keys.sign(Kind::Pass, token);
     ctx.set_cookie(Kind::Pass, &pass);
+    if ctx.snapshot().policy.tells_readers_apart {
+        ctx.set_cookie(Kind::Browser, &keys.sign(Kind::Browser, token));
+        node.engine.crowds.note(client, Browser { id: token.id, proof: Proof::Challenge }, now);
+    }
     Answer::Json { status: 200, json: serde_json::json!({"pass": pass}).to_string() + "\n" }
 }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use http::header::FORWARDED;
 
 use crate::downstream::{ConnectionInfo, RequestHead};
+use crate::engine::shield::Visitor;
 use crate::engine::{Policy, Request, Source, forwarded_parameter};
 use crate::message::is_valid_host;
 use crate::node::{ConfigSnapshot, Node};
 use crate::proxy::context::{Facts, PublicUrl, RequestContext};
 use crate::proxy::request_id::RequestId;
 
-/// Finds the client's address, its API key, its crawler claim and the routes that its path meets.
+/// Finds the client's address, its API key or its browser, its crawler claim and the routes that its path meets.
 pub fn identify<'a>(
     node: &'a Node,
     snapshot: &'a Arc<ConfigSnapshot>,
@@ -19,13 +20,17 @@ pub fn identify<'a>(
     head: &'a RequestHead<'a>,
     request: &'a Request<'a>,
 ) -> RequestContext<'a> {
-    let (started, who) = (node.clock.now(), snapshot.policy.identify(request));
+    let (started, mut who) = (node.clock.now(), snapshot.policy.identify(request));
     let is_from_proxy = who.source != Source::Peer;
     let mut url = PublicUrl { is_https: connection.secure, scheme_is_forwarded: false, forwarded_host: None };
     if is_from_proxy {
         believe_proxy(&mut url, &snapshot.policy, request);
     }
     let id = RequestId::of(request, is_from_proxy);
+    if snapshot.policy.tells_readers_apart && who.key.is_none() {
+        who.browser =
+            node.shield.browser(&Visitor { policy: &snapshot.policy, request, who: &who, ja4: None }, started);
+    }
     RequestContext::new(Facts { node, snapshot, connection, head, request, id, who, url, started })
 }
 

@@ -10,7 +10,7 @@ use super::destination::Destination;
 use super::{challenge, shield};
 use crate::config::BanAction;
 use crate::downstream::{ConnectionState, Downstream};
-use crate::engine::{Cause, Decision, SECOND};
+use crate::engine::{self, Cause, Decision, Micros, SECOND};
 use crate::node::OpenClaim;
 use crate::proxy::answer::{Answer, Step};
 use crate::proxy::context::RequestContext;
@@ -19,8 +19,12 @@ use crate::proxy::response::cors_origin;
 use crate::proxy::semaphore::{SemaphorePermit, Semaphores};
 use crate::telemetry::CloseReason;
 
-/// Requests that leaky buckets may hold at once. Further ones are shed.
+/// Requests that limits may hold at once. Further ones are shed.
 const MAX_PACED: usize = 16_384;
+/// The requests of one client that may wait for its assets in flight, for how long, and their least and greatest pause.
+const MAX_WAITING_ASSETS: u32 = 256;
+const MAX_ASSET_WAIT: Micros = 15 * SECOND;
+const ASSET_PAUSES: (Duration, Duration) = (Duration::from_millis(20), Duration::from_millis(250));
 
 pub async fn enforce(
     ctx: &mut RequestContext<'_>,
@@ -36,6 +40,9 @@ pub async fn enforce(
     let routes = is_free.then(|| std::mem::take(&mut ctx.who_mut().routes));
     ctx.who_mut().is_newcomer = shield::is_newcomer(ctx);
     *ctx.verdict_mut() = node.enforcer.decide(snapshot, request, ctx.who_mut(), claim, started).await;
+    if ctx.verdict().cause == Some(Cause::AssetsInFlight) {
+        Box::pin(wait_for_assets(ctx, client, semaphores)).await?;
+    }
     if let Some(routes) = routes {
         ctx.who_mut().routes = routes;
     }
@@ -61,6 +68,30 @@ pub async fn enforce(
     }
 }
 
+/// A page may ask for more images at once than its budget can hold, and each that is answered makes room for the next.
+async fn wait_for_assets(ctx: &mut RequestContext<'_>, client: &mut impl Downstream, semaphores: &Semaphores) -> Step {
+    let (node, snapshot, request, who) = (ctx.node(), ctx.snapshot(), ctx.request(), ctx.who());
+    let most = node.engine.crowds.at(who.client, ctx.started()).grow(MAX_WAITING_ASSETS) as usize;
+    let permits = (semaphores.paced.try_acquire(MAX_PACED))
+        .and_then(|of_node| Some((of_node, semaphores.waiting_assets.try_acquire(who.key.ok_or(who.client), most)?)));
+    let (mut pause, gives_up_at) = (ASSET_PAUSES.0, ctx.started() + MAX_ASSET_WAIT);
+    while ctx.verdict().cause == Some(Cause::AssetsInFlight) {
+        let now = node.clock.now();
+        if permits.is_none() || now >= gives_up_at {
+            let mut verdict = ctx.verdict().clone();
+            node.enforcer.give_final(snapshot, request, ctx.who(), &mut verdict, now);
+            *ctx.verdict_mut() = verdict;
+            break;
+        }
+        if client.unless_closed(sleep(pause.mul_f32(0.5 + fastrand::f32()))).await.is_err() {
+            return Break(Answer::Nothing);
+        }
+        pause = (pause * 2).min(ASSET_PAUSES.1);
+        *ctx.verdict_mut() = node.enforcer.decide(snapshot, request, ctx.who_mut(), None, node.clock.now()).await;
+    }
+    Continue(())
+}
+
 fn deny(ctx: &RequestContext<'_>, client: &mut impl Downstream) -> Answer {
     match ctx.verdict().cause {
         // A browser sends no key with its preflight.
@@ -83,10 +114,7 @@ fn deny(ctx: &RequestContext<'_>, client: &mut impl Downstream) -> Answer {
 
 /// Whether it is a CORS preflight from a script that may read this route's refusals.
 fn is_preflight(ctx: &RequestContext<'_>) -> bool {
-    let request = ctx.request();
-    request.method == "OPTIONS"
-        && request.header("access-control-request-method").is_some()
-        && cors_origin(ctx).is_some()
+    engine::is_preflight(ctx.request()) && cors_origin(ctx).is_some()
 }
 
 /// The permit of a request that a leaky bucket holds. One that finds none is shed.

@@ -17,8 +17,7 @@ pub fn choose(ctx: &mut RequestContext<'_>) -> Destination {
         _ if ctx.who().is_answered_by_rule() => Destination::Rule,
         Some(port) => Destination::Redirect(port),
         _ if ctx.snapshot().policy.asks_for_usage(request) => {
-            // It lies outside every route.
-            ctx.who_mut().routes.clear();
+            ctx.leave_routes();
             Destination::Usage
         }
         _ if is_solution(ctx) => Destination::Solution,

@@ -7,13 +7,13 @@ use http::header::{CACHE_CONTROL, CONTENT_TYPE, LOCATION};
 use http::{HeaderName, HeaderValue};
 
 use super::destination;
-use crate::config::Respond;
+use crate::config::{PageKind, Respond};
 use crate::engine::shield::{Kind, Visitor, has_fingerprint};
 use crate::engine::{BotStatus, Cause, Circumstances, Decision, Ending, Identity, Ruling, SECOND, Verdict};
 use crate::node::OpenClaim;
 use crate::proxy::answer::{Answer, Step, Written};
 use crate::proxy::context::RequestContext;
-use crate::proxy::response::operators_page;
+use crate::proxy::page::written;
 
 /// By then DNS is asked again.
 const RETRY_OPEN_CLAIM: u64 = 5 * SECOND;
@@ -88,12 +88,14 @@ pub fn answer(ctx: &RequestContext<'_>) -> Answer {
 fn response(ctx: &RequestContext<'_>, Respond { status, body, page, headers }: &Respond) -> Written {
     let page = || {
         let named = page.as_ref().map(|page| &*page.0);
-        named.or_else(|| ctx.snapshot().config.page(status.0).filter(|_| ctx.request().prefers_html()))
+        named.or_else(|| {
+            ctx.snapshot().config.pages.file(PageKind::Status(status.0)).filter(|_| ctx.request().prefers_html())
+        })
     };
     let (kind, body) = if let Some(body) = body {
         ("text/plain; charset=utf-8", body.value.clone())
     } else {
-        ("text/html; charset=utf-8", page().map(|page| operators_page(ctx, page, status.0)).unwrap_or_default())
+        ("text/html; charset=utf-8", page().map(|page| written(ctx, status.0, Some(page))).unwrap_or_default())
     };
     let mut fields: Vec<_> = headers.iter().map(|(name, value)| (name.value.clone(), value.clone())).collect();
     let content_type = (!body.is_empty()).then(|| (CONTENT_TYPE, HeaderValue::from_static(kind)));

@@ -1,8 +1,8 @@
 //! What the shield learns from a request.
 
 use crate::config::{Kernel, ShieldMode};
-use crate::engine::Sighting;
-use crate::engine::shield::{Kind, is_asset};
+use crate::engine::shield::Kind;
+use crate::engine::{Browser, Proof, Sighting, is_asset};
 use crate::proxy::context::RequestContext;
 
 /// Keeps a reader's address out of the kernel's bans, whatever becomes of this request.
@@ -31,12 +31,17 @@ pub fn observe(ctx: &mut RequestContext<'_>) {
     if ctx.connection().is_first_served() {
         ctx.node().engine.addresses.note(ctx.who().client, Sighting::Served, ctx.started());
     }
-    let mode = ctx.node().shield_controller.mode();
-    let needs_history = ctx.snapshot().policy.has_newcomer_budgets;
-    let new_id = || (mode.acts() || needs_history).then(|| fastrand::u64(..));
-    if (mode != ShieldMode::Disabled || needs_history)
-        && let Some(cookie) = ctx.node().shield.observe(&ctx.visitor(), new_id(), ctx.started())
+    let (node, policy, now) = (ctx.node(), &ctx.snapshot().policy, ctx.started());
+    let (mode, needs_cookies, mut browser) =
+        (node.shield_controller.mode(), policy.hands_out_cookies(), ctx.who().browser);
+    let new_id = (mode.acts() || needs_cookies).then(|| fastrand::u64(..));
+    if (mode != ShieldMode::Disabled || needs_cookies)
+        && let Some(cookie) = node.shield.observe(&ctx.visitor(), new_id, now)
     {
         ctx.set_cookie(Kind::Reader, &cookie);
+        browser = browser.or(new_id.map(|id| Browser { id, proof: Proof::FreeCookie }));
+    }
+    if let Some(browser) = browser.filter(|_| policy.tells_readers_apart) {
+        node.engine.crowds.note(ctx.who().client, browser, now);
     }
 }

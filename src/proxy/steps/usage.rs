@@ -1,11 +1,14 @@
 //! `api_keys.usage_path`: a key's own quota and use, for its holder.
 
+use crate::config::PageKind;
 use crate::html::{escape, fill};
 use crate::node::{KeyEntry, QuotaEntry};
 use crate::proxy::answer::Answer;
 use crate::proxy::context::RequestContext;
+use crate::proxy::page::words::{self, Tongue};
+use crate::proxy::page::{Page, tongue};
 
-const PAGE: &str = include_str!("usage.html");
+const FORM: &str = include_str!("usage.html");
 
 pub async fn answer(ctx: &RequestContext<'_>) -> Answer {
     let (snapshot, request) = (ctx.snapshot(), ctx.request());
@@ -22,29 +25,43 @@ pub async fn answer(ctx: &RequestContext<'_>) -> Answer {
             json: entry.map_or(missing, |entry| serde_json::json!(entry)).to_string() + "\n",
         };
     }
-    let content = match entry {
-        Some(entry) => table(&entry),
-        None if request.header(header).is_some() => "<p>That key is not known here.</p>".to_owned(),
-        None => "<p>Enter your key to see what is left of its quota.</p>".to_owned(),
+    let tongue = tongue(ctx);
+    let shown = match entry {
+        Some(entry) => quotas(&entry, tongue),
+        None => format!(
+            "<p>{}</p>",
+            tongue.say(if request.header(header).is_some() { words::UNKNOWN_KEY } else { words::ENTER_KEY })
+        ),
     };
-    Answer::Page { status, html: fill(PAGE, &[("header", header)]).replace("{{content}}", &content) }
+    let labels = [("key", words::KEY), ("show", words::SHOW), ("failed", words::UNCHECKED_KEY)]
+        .map(|(name, it)| (name, tongue.say(it)));
+    let form = fill(FORM, &[&labels[..], &[("header", header)]].concat());
+    let content = &format!("<div id=\"usage\" aria-live=\"polite\">{shown}</div>\n{form}");
+    Answer::Page {
+        status,
+        html: Page { status, headline: tongue.say(words::USAGE), content, wait: None }.render(ctx, PageKind::Usage),
+    }
 }
 
-fn table(entry: &KeyEntry) -> String {
-    let row = |QuotaEntry { limit, rate, capacity, remaining, .. }: &QuotaEntry| {
-        format!(
-            "<tr><td>{}<td>{}<td><meter max=\"{capacity}\" value=\"{remaining}\"></meter> {remaining} of {capacity}",
-            escape(limit),
-            escape(rate)
-        )
+fn quotas(entry: &KeyEntry, tongue: Tongue) -> String {
+    let item = |QuotaEntry { limit, rate, capacity, remaining, reset_seconds, dry_run, .. }: &QuotaEntry| {
+        let left = tongue.say_with(words::LEFT, &[&remaining.to_string(), &capacity.to_string()]);
+        let more = if *reset_seconds > 0 {
+            tongue.say_with(words::MORE_IN, &[&tongue.duration(*reset_seconds)])
+        } else {
+            String::new()
+        };
+        let state = match dry_run {
+            true => tongue.say(words::NOT_ENFORCED).to_owned(),
+            false => format!("<meter max=\"{capacity}\" value=\"{remaining}\"></meter>{left} {more}"),
+        };
+        format!("<dt>{} <small>{}</small><dd>{state}", escape(limit), escape(rate))
     };
-    let tier = entry.tier.as_deref().map(|tier| format!(", tier {}", escape(tier))).unwrap_or_default();
+    let tier = entry.tier.as_deref().map(|tier| format!(" ({})", escape(tier))).unwrap_or_default();
+    let used = tongue.say_with(words::KEY_USE, &[&entry.allowed.to_string(), &entry.refused.to_string()]);
     format!(
-        "<p><b>{}</b>{tier}. Since it started, this server has allowed {} of its requests and refused {}.</p>\n\
-         <table><tr><th>Limit<th>Rate<th>Left now{}</table><p></p>",
+        "<p><b>{}</b>{tier}. {used}</p>\n<dl>{}</dl>",
         escape(&entry.name),
-        entry.allowed,
-        entry.refused,
-        entry.quotas.iter().map(row).collect::<String>(),
+        entry.quotas.iter().map(item).collect::<String>()
     )
 }

@@ -104,9 +104,8 @@ fn a_reader_is_told_on_a_page_how_long_to_wait() {
 
     browser.open(&format!("http://{}/", node.listeners[0]));
 
-    let text = browser.evaluate("document.body.innerText").to_string();
-    assert!(text.contains("Too many requests") && text.contains("try again in 10 minutes"), "{text}");
-    browser.screenshot("refusal");
+    browser.until("/Too many requests[^]*try again by itself in 9:5/.test(document.body.innerText)");
+    assert!(node.get("/").header("Accept", "text/html").send().text().contains("try again in 10 minutes"));
 }
 
 #[test]

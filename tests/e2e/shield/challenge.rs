@@ -1,22 +1,13 @@
 //! The proof-of-work page and its solutions.
 
 use super::{Site, cookie_of, is_challenge, page, press};
-use crate::support::{Browser, Node, RedisServer};
+use crate::support::{Browser, Node, RedisServer, solution};
 
 const EASY: &str = "shield: {mode: always, challenge_bits: 8}";
 
 /// Fetches a challenge, and returns the target that redeems it.
 fn solve(node: &Node, from: &str) -> String {
-    let html = page(node, "/", from).send().text();
-    let challenge = &html.split_once("const challenge = \"").unwrap().1[..64];
-    let bytes = hex::decode(challenge).unwrap();
-    let solves = |puzzle: u32, nonce: u32| {
-        let input = [&bytes[..], &puzzle.to_be_bytes(), &nonce.to_be_bytes()].concat();
-        ring::digest::digest(&ring::digest::SHA256, &input).as_ref()[0] == 0
-    };
-    let nonces: Vec<_> =
-        (0..8).map(|puzzle| (0..u32::MAX).find(|nonce| solves(puzzle, *nonce)).unwrap().to_string()).collect();
-    format!("/.tanggul/pass?challenge={challenge}&nonces={}", nonces.join("."))
+    solution(&page(node, "/", from).send())
 }
 
 #[test]

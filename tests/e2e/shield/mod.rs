@@ -14,7 +14,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use crate::support::{Node, Origin, RedisServer, Reply, Request, Response};
+use crate::support::{Node, Origin, RedisServer, Reply, Request, Response, is_challenge};
 
 const ROUTES: &str = "routes: [{name: site, upstream: site, cache: true}]";
 
@@ -116,8 +116,4 @@ fn cookie_of(response: &Response) -> String {
 fn order(node: &Node, word: &str) {
     let output = node.command(&["shield", word]);
     assert!(output.status.success(), "{output:?}");
-}
-
-fn is_challenge(response: &Response) -> bool {
-    response.status == 503 && response.text().contains("const challenge")
 }

@@ -68,6 +68,13 @@ impl Browser {
         browser
     }
 
+    pub fn phone() -> Self {
+        let mut browser = Browser::start();
+        let screen = json!({"width": 360, "height": 640, "deviceScaleFactor": 1, "mobile": true});
+        browser.call("Emulation.setDeviceMetricsOverride", screen);
+        browser
+    }
+
     pub fn open(&mut self, url: &str) {
         self.call("Page.navigate", json!({"url": url}));
         self.until("document.readyState == 'complete'");

@@ -10,6 +10,7 @@ mod message;
 mod node;
 mod origin;
 mod process;
+mod reader;
 mod redis_server;
 pub mod tls;
 
@@ -22,4 +23,5 @@ pub use message::{Received, Response};
 pub use node::{Node, Via, tanggul};
 pub use origin::{Origin, Reply};
 pub use process::{Process, eventually, free_port, within};
+pub use reader::{Reader, is_challenge, solution};
 pub use redis_server::RedisServer;

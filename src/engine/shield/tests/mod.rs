@@ -92,7 +92,7 @@ impl Site {
 
     fn redeem(&self, client: u32, challenge: &str, nonces: &str, now: Micros) -> Option<Token> {
         self.with(client, &format!("/.tanggul/pass?challenge={challenge}&nonces={nonces}"), &[], |visitor| {
-            self.shield.redeem(visitor, now)
+            self.shield.redeem(visitor, Default::default(), now)
         })
     }
 }

@@ -61,7 +61,7 @@ fn a_client_that_waits_as_it_is_told_is_never_banned() {
 
 fn escalate(bans: &Bans, now: Micros) -> Ban {
     let rules = for_test("routes: [{upstream: site}]").bans;
-    bans.escalate(client(), &"quota".into(), false, &rules, now).unwrap()
+    bans.escalate(&client().into(), &"quota".into(), false, &rules, now).unwrap()
 }
 
 fn client() -> ipnet::IpNet {

@@ -99,7 +99,8 @@ impl Fleet {
                 self.nodes[node].limits.settle(&self.policy, *pending, Some(&self.store.call(&asks, self.now)), now)
             }
         };
-        let ban = self.nodes[node].conclude(&self.policy, &who, &mut verdict, now);
+        let request = Request::new(who.address, "GET", visit.1.as_bytes(), &[]).unwrap();
+        let ban = self.nodes[node].conclude(&self.policy, &request, &who, &mut verdict, now);
         self.spread(ban);
         verdict
     }

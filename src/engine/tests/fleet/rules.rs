@@ -87,8 +87,8 @@ fn a_dry_run_counts_refusals_but_refuses_and_bans_nobody() {
 
     assert_eq!(fleet.in_turn(40, SECOND), 40);
 
-    assert_eq!(fleet.get(0).refusals[..], [(0, Layer::Local)]);
-    assert_eq!(fleet.get(1).refusals[..], [(0, Layer::Global)]);
+    assert_eq!(fleet.get(0).refusals[..], [(0, Layer::Local, crate::engine::Share::Own)]);
+    assert_eq!(fleet.get(1).refusals[..], [(0, Layer::Global, crate::engine::Share::Own)]);
     assert_eq!(fleet.issued, []);
 }
 
@@ -131,7 +131,12 @@ fn only_counted_statuses_spend_but_requests_in_flight_hold_their_place() {
     assert_eq!(fleet.get(1).decision, Limited);
 
     for (verdict, status) in in_flight.iter_mut().zip([200, 401]) {
-        let refunds = fleet.nodes[0].limits.release(&fleet.policy, verdict, status, fleet.now);
+        let refunds = fleet.nodes[0].limits.release(
+            &fleet.policy,
+            verdict,
+            crate::engine::Answered::with_status(status),
+            fleet.now,
+        );
         fleet.store.call(&refunds, fleet.now);
     }
     fleet.now += SECOND;

@@ -8,6 +8,7 @@ mod matching;
 mod memory;
 mod paths;
 mod quotas;
+mod readers;
 mod redirects;
 mod rules;
 
@@ -18,8 +19,8 @@ use proptest::test_runner::{Config, RngSeed};
 
 use crate::config;
 use crate::engine::{
-    Ban, BotStatus, Circumstances, Decision, Engine, Identity, Micros, Policy, Progress, RedisState, Request, Ruling,
-    SECOND, Verdict, sha256,
+    Ban, BotStatus, Browser, Circumstances, Decision, Engine, Identity, Micros, Policy, Progress, RedisState, Request,
+    Ruling, SECOND, Verdict, sha256,
 };
 use crate::message::Header;
 
@@ -41,6 +42,7 @@ struct Visit<'s> {
     method: &'s str,
     target: Vec<u8>,
     headers: Vec<(&'s str, Vec<u8>)>,
+    browser: Option<Browser>,
 }
 
 impl Site {
@@ -76,6 +78,7 @@ impl Site {
             method: "GET",
             target: target.as_ref().into(),
             headers: Vec::new(),
+            browser: None,
         }
     }
 
@@ -103,7 +106,7 @@ impl<'s> Visit<'s> {
     fn with_request<R>(&self, action: impl FnOnce(&Request<'_>, Identity) -> R) -> Option<R> {
         let headers: Vec<Header<'_>> = self.headers.iter().map(|(name, value)| Header { name, value }).collect();
         let request = Request::new(self.peer.parse().unwrap(), self.method, &self.target, &headers)?;
-        Some(action(&request, self.site.policy.identify(&request)))
+        Some(action(&request, Identity { browser: self.browser, ..self.site.policy.identify(&request) }))
     }
 
     fn who(&self) -> Identity {
@@ -152,7 +155,7 @@ impl<'s> Visit<'s> {
             let Progress::Done(mut verdict) = engine.decide(policy, request, &who, RedisState::Alone, now) else {
                 panic!("a lone node has nobody to ask")
             };
-            let ban = engine.conclude(policy, &who, &mut verdict, now);
+            let ban = engine.conclude(policy, request, &who, &mut verdict, now);
             (verdict, ban)
         });
         judged.unwrap()
