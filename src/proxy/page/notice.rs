@@ -29,7 +29,6 @@ pub fn refusal(ctx: &RequestContext<'_>, status: u16, wait: u64) -> String {
         (Decision::Shed, _) => words::BUSY,
         (Decision::Banned, Some(Cause::Operator)) => words::BANNED_BY_HAND,
         (Decision::Banned, Some(Cause::RouteBan)) => words::BANNED_FROM_ROUTE,
-        (Decision::Banned, Some(Cause::Rule)) => words::BANNED_BY_RULE,
         (Decision::Banned, _) => words::BANNED,
         _ => words::LIMITED,
     };

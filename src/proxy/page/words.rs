@@ -69,20 +69,10 @@ pub const LIMITED: Notice = (
     ),
 );
 pub const BANNED: Notice = (
-    Phrase(
-        "Too many requests: this address is paused for a while",
-        "Terlalu banyak permintaan: akses dijeda sementara",
-    ),
-    Phrase(
-        "Requests kept coming after this site had asked for a break. Reloading will not shorten the wait.",
-        "Permintaan terus masuk setelah situs ini meminta jeda. Memuat ulang tidak akan mempersingkat waktu tunggu.",
-    ),
-);
-pub const BANNED_BY_RULE: Notice = (
     Phrase("Your access is paused for a while", "Akses Anda dijeda sementara"),
     Phrase(
-        "A request from your browser or your network looked like an attack on this site.",
-        "Sebuah permintaan dari peramban atau jaringan Anda terlihat seperti serangan terhadap situs ini.",
+        "Requests from your browser or your network came too often, or looked like an attack. Reloading will not shorten the wait.",
+        "Permintaan dari peramban atau jaringan Anda terlalu sering, atau terlihat seperti serangan. Memuat ulang tidak akan mempersingkat waktu tunggu.",
     ),
 );
 pub const BANNED_FROM_ROUTE: Notice = (
