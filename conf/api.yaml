@@ -15,7 +15,8 @@ admin:
   address: "${TANGGUL_ADMIN:-127.0.0.1:9480}"
   token: "${TANGGUL_ADMIN_TOKEN:-}"
 
-# One JSON line for each request; "-" is standard output.
+# One JSON line for each request; "-" is standard output, which the systemd unit discards: there, write
+# /var/log/tanggul/access.log.
 access_log: {path: "-"}
 
 upstreams:

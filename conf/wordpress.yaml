@@ -15,7 +15,8 @@ admin:
   address: "${TANGGUL_ADMIN:-127.0.0.1:9480}"
   token: "${TANGGUL_ADMIN_TOKEN:-}"
 
-# One JSON line for each request; "-" is standard output.
+# One JSON line for each request; "-" is standard output, which the systemd unit discards: there, write
+# /var/log/tanggul/access.log.
 access_log: {path: "-"}
 
 upstreams:
@@ -144,14 +145,24 @@ routes:
 
   # Or from the body of a GET, which gets a 413.
   - name: api_reads
-    match: {paths: &api [/wp-json, /*/wp-json], methods: [GET], headers: {content-type: "*"}}
+    match: {paths: &api [/wp-json, /*/wp-json], methods: [GET], headers: &signed {content-type: "*", authorization: "*"}}
     upstream: site
     limits: [editing, api_login]
     max_body_size: 0
   - name: api_reads_query
-    match: {query: &api_query ["rest_route=/*"], methods: [GET], headers: {content-type: "*"}}
+    match: {query: &api_query ["rest_route=/*"], methods: [GET], headers: *signed}
     upstream: site
     limits: [editing, api_login]
+    max_body_size: 0
+  - name: browser_reads
+    match: {paths: *api, methods: [GET], headers: {content-type: "*"}}
+    upstream: site
+    limits: [editing]
+    max_body_size: 0
+  - name: browser_reads_query
+    match: {query: *api_query, methods: [GET], headers: {content-type: "*"}}
+    upstream: site
+    limits: [editing]
     max_body_size: 0
 
   - name: api_clients
@@ -165,13 +176,16 @@ routes:
   - {name: api, match: {paths: *api}, upstream: site, limits: [editing]}
   - {name: api_query, match: {query: *api_query}, upstream: site, limits: [editing]}
   - name: dashboard
-    match: {exact: [/wp-admin, /wp-admin/*.php, /wp-admin/*/*.php, /*/wp-admin, /*/wp-admin/*.php]}
+    match:
+      exact: [/wp-admin, /wp-admin/*.php, /wp-admin/*/*.php, /*/wp-admin, /*/wp-admin/*.php]
+      # Where no such file is, WordPress takes these for forms.
+      not: [{paths: [/index.php]}, {exact: [/*/wp-admin], methods: [POST]}]
     upstream: site
     limits: [editing]
 
   # Any other POST can hold a search in its body, which Tanggul does not read.
   - name: forms
-    match: {methods: [POST], not: {exact: [/wp-cron.php, /*/wp-cron.php]}}
+    match: {methods: [POST], not: {exact: [/wp-cron.php]}}
     upstream: site
     limits: *searching
 
@@ -206,7 +220,9 @@ routes:
     limits: [general, articles, assets, traffic]
 
   - name: home
-    match: {exact: [/], not: {query: [p, page_id, paged, cat, tag, m, author, name, pagename, attachment_id]}}
+    match:
+      exact: [/]
+      not: {query: [p, page_id, paged, cat, category_name, tag, m, year, author, author_name, name, pagename, attachment_id, feed]}
     upstream: site
     limits: *pages
     # WordPress gives its pages no lifetime, so a change shows after a minute.

@@ -193,3 +193,106 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: node1, database: asn}
             exp_annotations: {summary: "The asn database on node1 is over 90 days old"}
+
+  - name: an origin that answers 500 to everything, but not to a few
+    interval: 15s
+    input_series:
+      - {series: 'tanggul_upstream_responses_total{upstream="site", class="2xx"}', values: 0+100x20 2000x20}
+      - {series: 'tanggul_upstream_responses_total{upstream="site", class="5xx"}', values: 0+5x20 200+100x20}
+      - {series: 'tanggul_upstream_errors_total{upstream="site"}', values: 0x41}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: TanggulOriginFailing}
+      - eval_time: 7m
+        alertname: TanggulOriginFailing
+        exp_alerts:
+          - exp_labels: {severity: critical, upstream: site}
+            exp_annotations: {summary: "Over a quarter of the attempts on site end in an error or a 5xx"}
+
+  - name: every server hangs, but not just one
+    interval: 1m
+    input_series:
+      - {series: 'tanggul_upstream_hung_seconds{instance="node1", upstream="site", server="a"}', values: 0+60x10}
+      - {series: 'tanggul_upstream_hung_seconds{instance="node1", upstream="site", server="b"}', values: 0x5 60+60x4}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: TanggulOriginHung}
+      - eval_time: 7m
+        alertname: TanggulOriginHung
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: node1, upstream: site}
+            exp_annotations: {summary: "site takes requests from node1, and answers none"}
+
+  - name: an origin that turns slow
+    interval: 15s
+    input_series:
+      - {series: 'tanggul_upstream_duration_seconds_bucket{upstream="site", le="2.5"}', values: 0+10x20 200x20}
+      - {series: 'tanggul_upstream_duration_seconds_bucket{upstream="site", le="5"}', values: 0+10x41}
+      - {series: 'tanggul_upstream_duration_seconds_bucket{upstream="site", le="+Inf"}', values: 0+10x41}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: TanggulOriginSlow}
+      - eval_time: 10m
+        alertname: TanggulOriginSlow
+        exp_alerts:
+          - exp_labels: {severity: warning, upstream: site}
+            exp_annotations: {summary: "One answer in ten from site takes over 2.5 s to begin"}
+
+  - name: one server that stays aside
+    interval: 1m
+    input_series:
+      - {series: 'tanggul_upstream_healthy{instance="node1", upstream="site", server="a"}', values: 0x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: TanggulOriginServerDown}
+      - eval_time: 6m
+        alertname: TanggulOriginServerDown
+        exp_alerts:
+          - exp_labels: {severity: warning, upstream: site, server: a}
+            exp_annotations: {summary: "a in site is set aside"}
+
+  - name: crawler checks with no verdict, but not false claims
+    interval: 1m
+    input_series:
+      - {series: 'tanggul_bot_verifications_total{instance="node1", result="failed"}', values: 0+10x20 200x30}
+      - {series: 'tanggul_bot_verifications_total{instance="node1", result="unknown"}', values: 0x20 10+10x30}
+    alert_rule_test:
+      - {eval_time: 20m, alertname: TanggulCrawlerChecksFailing}
+      - eval_time: 45m
+        alertname: TanggulCrawlerChecksFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node1}
+            exp_annotations: {summary: "DNS gives node1 no verdict on most crawlers, so real ones are limited"}
+
+  - name: configurations that differ for longer than a rollout
+    interval: 1m
+    input_series:
+      - {series: 'tanggul_config_info{instance="node1", digest="a"}', values: 1x20}
+      - {series: 'tanggul_config_info{instance="node2", digest="b"}', values: 1x20}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: TanggulConfigsDiffer}
+      - eval_time: 11m
+        alertname: TanggulConfigsDiffer
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "The nodes run different configurations; tanggul status --fleet lists them"}
+
+  - name: a full disk
+    interval: 1m
+    input_series:
+      - {series: 'tanggul_state_unsaved{instance="node1"}', values: 0x2 1x5}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: TanggulStateUnsaved}
+      - eval_time: 5m
+        alertname: TanggulStateUnsaved
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node1}
+            exp_annotations: {summary: "node1 cannot write to state_dir"}
+
+  - name: a full table of bans
+    interval: 1m
+    input_series:
+      - {series: 'tanggul_bans_dropped_total{instance="node1"}', values: 0x2 9x5}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: TanggulBansDropped}
+      - eval_time: 5m
+        alertname: TanggulBansDropped
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node1}
+            exp_annotations: {summary: "The table of bans on node1 is full; raise bans.max_tracked"}

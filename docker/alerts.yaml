@@ -15,6 +15,64 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.instance }} has no healthy server in {{ $labels.upstream }}"}
 
+      - alert: TanggulOriginFailing
+        expr: |
+          (
+            sum by (upstream) (increase(tanggul_upstream_responses_total{class="5xx"}[1m]))
+              + sum by (upstream) (increase(tanggul_upstream_errors_total[1m])) > 2
+          ) / (
+            sum by (upstream) (increase(tanggul_upstream_responses_total[1m]))
+              + sum by (upstream) (increase(tanggul_upstream_errors_total[1m]))
+          ) > 0.25
+        for: 30s
+        labels: {severity: critical}
+        annotations: {summary: "Over a quarter of the attempts on {{ $labels.upstream }} end in an error or a 5xx"}
+
+      - alert: TanggulOriginHung
+        expr: min by (instance, upstream) (tanggul_upstream_hung_seconds) > 15
+        for: 30s
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.upstream }} takes requests from {{ $labels.instance }}, and answers none"}
+
+      - alert: TanggulOriginSlow
+        expr: |
+          histogram_quantile(0.9, sum by (upstream, le) (rate(tanggul_upstream_duration_seconds_bucket[1m]))) > 2.5
+        for: 3m
+        labels: {severity: warning}
+        annotations: {summary: "One answer in ten from {{ $labels.upstream }} takes over 2.5 s to begin"}
+
+      - alert: TanggulOriginServerDown
+        expr: min by (upstream, server) (tanggul_upstream_healthy) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.server }} in {{ $labels.upstream }} is set aside"}
+
+      - alert: TanggulCrawlerChecksFailing
+        expr: |
+          sum by (instance) (increase(tanggul_bot_verifications_total{result="unknown"}[10m]))
+            / sum by (instance) (increase(tanggul_bot_verifications_total[10m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "DNS gives {{ $labels.instance }} no verdict on most crawlers, so real ones are limited"}
+
+      # With several fleets in one Prometheus, count by the label that tells them apart.
+      - alert: TanggulConfigsDiffer
+        expr: count(count by (digest) (tanggul_config_info)) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "The nodes run different configurations; tanggul status --fleet lists them"}
+
+      - alert: TanggulStateUnsaved
+        expr: tanggul_state_unsaved == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} cannot write to state_dir"}
+
+      - alert: TanggulBansDropped
+        expr: increase(tanggul_bans_dropped_total[10m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "The table of bans on {{ $labels.instance }} is full; raise bans.max_tracked"}
+
       - alert: TanggulOriginErrors
         expr: sum by (upstream) (rate(tanggul_upstream_errors_total[5m])) > 1
         for: 5m

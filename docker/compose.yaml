@@ -4,7 +4,13 @@
 
 name: tanggul
 
+# Docker keeps all that a container prints, unless it is told otherwise.
+x-logging: &logging
+  driver: local
+  options: {max-size: 50m, max-file: "5"}
+
 x-node: &node
+  logging: *logging
   build: {context: .., dockerfile: docker/Dockerfile}
   environment:
     TANGGUL_ADMIN_TOKEN: "${TANGGUL_ADMIN_TOKEN:-}"
@@ -27,19 +33,23 @@ services:
     volumes: ["./tanggul.yaml:/etc/tanggul/tanggul.yaml:ro", "node2:/var/lib/tanggul"]
 
   redis:
+    logging: *logging
     image: redis:7-alpine
     command: [redis-server, --save, ""]
 
   origin:
+    logging: *logging
     image: nginx:stable-alpine
     volumes: ["./origin.conf:/etc/nginx/conf.d/default.conf:ro"]
 
   prometheus:
+    logging: *logging
     image: prom/prometheus:v3.5.0
     ports: ["127.0.0.1:9090:9090"]
     volumes: ["./prometheus.yaml:/etc/prometheus/prometheus.yml:ro", "./alerts.yaml:/etc/prometheus/alerts.yaml:ro"]
 
   grafana:
+    logging: *logging
     image: grafana/grafana:12.1.0
     ports: ["127.0.0.1:3001:3000"]
     depends_on: [prometheus]

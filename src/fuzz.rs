@@ -10,7 +10,7 @@ use crate::engine::shield::{Keys, Shield, Visitor, claims_to_be_a_browser, is_pa
 use crate::engine::{Circumstances, Engine, Policy, RedisState, Request, SECOND};
 use crate::listener::{Scanner, parse_proxy_header};
 use crate::proxy::read_response;
-use crate::replay::Logged;
+use crate::replay::{LogFormat, Parser};
 
 const NOW: u64 = 1_800_000_000 * SECOND;
 const SETTINGS: &str = "listeners: [80]\nupstreams: {site: localhost}\nbots: {verify: google}\nmax_tracked_keys: 64\n\
@@ -41,7 +41,9 @@ pub fn feed(input: &[u8]) {
             drop(parse(&text).map(|config| Policy::new(&config)))
         }
         b'2' => drop((Rate::parse(&text), config::duration(&text), config::network(&text))),
-        b'3' => drop(Logged::parse(bytes)),
+        b'3' => {
+            drop((Parser::default().parse(bytes), LogFormat::parse(&text).map(|it| Parser::new(Some(it)).parse(bytes))))
+        }
         b'4' => drop((read_hello(bytes).fingerprint(), read_hello(bytes).ticket())),
         b'5' => drop(Purge::parse(&text, false)),
         b'6' => drop(response(bytes.into())),
@@ -72,7 +74,7 @@ fn connection(bytes: &[u8]) -> Option<()> {
         engine.decide(policy, &request, &who, RedisState::Alone, NOW);
         let visitor = Visitor { policy, request: &request, who: &who, ja4: None };
         shield.challenge(&visitor, &shield.rank(&visitor, NOW), 0, NOW);
-        shield.redeem(&visitor, NOW);
+        shield.redeem(&visitor, Default::default(), NOW);
         CacheKey::new(&request, Site { is_proxied: true, ..Site::default() }, config.routes.last()?.cache_options())
             .vary(&["cookie".to_owned(), "accept-encoding".to_owned()], &head.headers);
     }

@@ -22,11 +22,14 @@ pub fn check(request: &RequestHeader, token: Option<&str>, on_loopback: bool) ->
         if !bool::from(sha256(given.unwrap_or_default().as_bytes()).ct_eq(&sha256(token.as_bytes()))) {
             let refusal = failure(
                 401,
-                "the admin token is missing or wrong: set TANGGUL_ADMIN_TOKEN, or give it to a browser as the password",
+                "the admin token is missing or wrong: set TANGGUL_ADMIN_TOKEN to the `admin.token` of the node",
             );
-            return Err(refusal
-                .with("WWW-Authenticate", "Basic realm=\"Tanggul\", charset=\"UTF-8\"")
-                .with("WWW-Authenticate", "Bearer"));
+            // A browser would answer the first with a prompt of its own, over the dashboard's form.
+            let refusal = match header("x-requested-with") {
+                None => refusal.with("WWW-Authenticate", "Basic realm=\"Tanggul\", charset=\"UTF-8\""),
+                Some(_) => refusal,
+            };
+            return Err(refusal.with("WWW-Authenticate", "Bearer"));
         }
         if is_bearer {
             return Ok(());
@@ -49,6 +52,11 @@ pub fn check(request: &RequestHeader, token: Option<&str>, on_loopback: bool) ->
     } else {
         Err(failure(403, "the API takes no request from another site's page"))
     }
+}
+
+/// Whether a person has opened the address in a browser.
+pub fn wants_page(request: &RequestHeader) -> bool {
+    request.headers.get("accept").is_some_and(|accept| accept.as_bytes().starts_with(b"text/html"))
 }
 
 fn password(scheme: &str, credentials: &str) -> Option<String> {

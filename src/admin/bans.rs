@@ -1,10 +1,12 @@
 //! `/api/v1/bans`.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use super::{failure, json};
+use super::{Query, aside, failure, json, reach};
 use crate::config::{Period, network};
-use crate::engine::{Ban, SECOND, network_label, seconds_up, timestamp};
+use crate::engine::{Ban, SECOND, network_label};
 use crate::node::Node;
 use crate::plain_http::Response;
 
@@ -19,10 +21,19 @@ pub struct BanEntry {
     /// What it covers, if that is less than the whole of `client` on the whole site.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scope: Option<String>,
+    /// With a `scope`: what stands for it in a lift of this ban alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
     pub expires_at: jiff::Timestamp,
 }
 
 impl BanEntry {
+    pub(super) fn of(ban: Ban, node: &Node) -> Self {
+        let (client, reason, scope) = (network_label(ban.address()), ban.reason.to_string(), ban.scope());
+        let id = scope.is_some().then(|| ban.client.to_string());
+        BanEntry { client, reason, step: ban.step, scope, id, expires_at: node.clock.timestamp(ban.until, SECOND) }
+    }
+
     /// Its reason and its scope.
     pub fn cause(&self) -> String {
         self.scope.as_ref().map_or(self.reason.clone(), |scope| format!("{} ({scope})", self.reason))
@@ -38,25 +49,26 @@ pub struct BanRequest {
     pub reason: Option<String>,
 }
 
-impl From<Ban> for BanEntry {
-    fn from(ban: Ban) -> Self {
-        let expires_at = timestamp(seconds_up(ban.until).saturating_mul(SECOND));
-        let (client, reason) = (network_label(ban.address()), ban.reason.to_string());
-        BanEntry { client, reason, step: ban.step, scope: ban.scope(), expires_at }
-    }
-}
-
 /// Those that last longest come first.
-pub fn list(node: &Node, query: &str) -> Result<Response, Response> {
-    let limit = form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == "limit");
-    let limit = limit.map_or(Ok(usize::MAX), |(_, limit)| limit.parse());
-    let limit = limit.map_err(|_| failure(400, "`limit` is not a whole number"))?;
-    let mut bans = node.engine.bans.in_force(node.clock.now());
+pub fn list(node: &Node, query: &Query) -> Result<Response, Response> {
+    let (limit, now) = (query.number("limit")?.map_or(usize::MAX, |limit| limit as usize), node.clock.now());
+    let mut bans = match query.text("within").as_str() {
+        "" => node.engine.bans.in_force(now),
+        net => node.engine.bans.in_force_within(client(node, net)?, now),
+    };
+    let search = query.text("search");
+    if !search.is_empty() {
+        let net = network(&search).ok();
+        bans.retain(|ban| match (net, ban.address()) {
+            (Some(net), banned) => net.contains(&banned) || banned.contains(&net),
+            (None, banned) => network_label(banned).contains(&search) || ban.reason.to_lowercase().contains(&search),
+        });
+    }
     bans.sort_by_key(|ban| (std::cmp::Reverse(ban.until), ban.client));
-    Ok(json(200, &bans.into_iter().take(limit).map(BanEntry::from).collect::<Vec<_>>()))
+    Ok(json(200, &bans.into_iter().take(limit).map(|ban| BanEntry::of(ban, node)).collect::<Vec<_>>()))
 }
 
-pub fn add(node: &Node, order: &BanRequest) -> Result<Response, Response> {
+pub async fn add(node: &Node, order: &BanRequest) -> Result<Response, Response> {
     let (client, length) = (client(node, &order.client)?, Period::parse(order.length.trim())?);
     if client.prefix_len() == 0 {
         return Err(failure(400, "that would ban every client"));
@@ -65,22 +77,45 @@ pub fn add(node: &Node, order: &BanRequest) -> Result<Response, Response> {
     let ban = node
         .bans
         .ban(client, *length, &reason)
-        .ok_or_else(|| failure(507, "the table of bans is full: raise `bans.max_tracked`"))?;
-    Ok(json(201, &BanEntry::from(ban)))
+        .ok_or_else(|| failure(507, "the table of bans is full of operators' own: raise `bans.max_tracked`"))?;
+    let spread = node.bans.publish(std::slice::from_ref(&ban)).await;
+    Ok(reach::report(node, spread, 201, &BanEntry::of(ban, node)).await)
 }
 
-pub fn remove(node: &Node, text: &str) -> Result<Response, Response> {
-    let net = client(node, text)?;
-    let (lifted, now) = (node.bans.lift(net), node.clock.now());
-    let wider = node.engine.bans.around(net, now).filter(|ban| now < ban.until);
+/// Lifts every ban within a network, or `only` the one on just that.
+pub async fn remove(node: &Arc<Node>, text: &str, query: &Query) -> Result<Response, Response> {
+    let (net, only, now) = (client(node, text)?, query.text("only") == "true", node.clock.now());
+    let lift = move |node: &Node| {
+        let bans = match only {
+            true => node.engine.bans.get(net, now).into_iter().filter(|ban| now < ban.until).collect(),
+            false => node.engine.bans.in_force_within(net, now),
+        };
+        let shown = bans.first().filter(|_| only).map_or(net, Ban::address);
+        (shown, (!bans.is_empty()).then(|| node.bans.lift(shown, bans)))
+    };
+    let (net, lifted) = aside(node, lift).await?;
+    let wider = node.engine.bans.around(net, node.clock.now()).filter(|ban| node.clock.now() < ban.until);
     let wider: Vec<String> = wider.map(|ban| network_label(ban.client)).collect();
     match (lifted, wider.first()) {
-        (0, None) => Err(failure(404, &format!("{} is not banned", network_label(net)))),
-        (0, Some(wider)) => {
+        (None, None) => Err(failure(404, &format!("{} is not banned", network_label(net)))),
+        (None, Some(wider)) => {
             Err(failure(409, &format!("{} is banned as part of {wider}: remove that", network_label(net))))
         }
-        _ => Ok(json(200, &serde_json::json!({"lifted": lifted, "still_covered_by": wider}))),
+        (Some((lifts, undo)), _) => {
+            let mut outcome = serde_json::json!({"lifted": lifts.len(), "still_covered_by": wider});
+            if query.text("undo") == "true" {
+                outcome["undo"] = undo.into();
+            }
+            Ok(reach::report(node, node.bans.publish(&lifts).await, 200, &outcome).await)
+        }
     }
+}
+
+pub async fn undo(node: &Arc<Node>, id: &str) -> Result<Response, Response> {
+    let id = id.parse().ok();
+    let bans = aside(node, move |node| node.bans.undo(id?)).await?;
+    let bans = bans.ok_or_else(|| failure(404, "this node knows no such lift: it has been undone, or is too old"))?;
+    Ok(reach::report(node, node.bans.publish(&bans).await, 200, &serde_json::json!({"restored": bans.len()})).await)
 }
 
 /// A single IPv6 address stands for the client that it belongs to.

@@ -2,20 +2,31 @@
 
 mod access;
 mod bans;
+mod calls;
 mod clients;
 mod dashboard;
+mod fleet;
+mod keys;
+mod overview;
 mod purge;
+mod question;
+mod reach;
+mod refusals;
 mod rules;
 mod scrape;
 mod shield;
 mod status;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use bans::{BanEntry, BanRequest};
-pub use clients::{ClientEntry, RefusalEntry};
+pub use clients::ClientEntry;
+pub use fleet::{FleetReload, FleetStatus};
+pub use keys::KeyChange;
 use pingora::http::RequestHeader;
 pub use purge::{PurgeRequest, Purged};
+pub use refusals::RefusalEntry;
 pub use rules::{RuleChange, RuleEntry, RuleRequest};
 use serde::Serialize;
 pub use shield::{ShieldRequest, ShieldState};
@@ -28,7 +39,8 @@ use crate::plain_http::{self, Response};
 pub async fn serve(node: Arc<Node>, listener: TcpListener) {
     let on_loopback = listener.local_addr().is_ok_and(|address| address.ip().to_canonical().is_loopback());
     let watched = node.clone();
-    plain_http::serve(
+    let answering = calls::keep_answering(node.clone());
+    let serving = plain_http::serve(
         listener,
         move || !watched.is_draining(),
         move |request, body| {
@@ -40,8 +52,8 @@ pub async fn serve(node: Arc<Node>, listener: TcpListener) {
                     .with("X-Content-Type-Options", "nosniff")
             }
         },
-    )
-    .await;
+    );
+    tokio::join!(serving, answering);
 }
 
 async fn answer(node: &Arc<Node>, request: &RequestHeader, body: &[u8], on_loopback: bool) -> Response {
@@ -55,10 +67,17 @@ async fn answer(node: &Arc<Node>, request: &RequestHeader, body: &[u8], on_loopb
         ("GET", "/healthz") => Response::text(200, "ok\n"),
         ("GET", "/readyz") if node.is_draining() => Response::text(503, "draining\n"),
         ("GET", "/readyz") => Response::text(200, "ready\n"),
+        ("GET", path) if let Some(file) = path.strip_prefix("/assets").and_then(dashboard::asset) => file,
         (_, path) => {
             let (route, file) = (path.strip_prefix("/api/v1/"), dashboard::file(path).filter(|_| method == "GET"));
             match (route, file, access::check(request, node.snapshot().config.admin.token(), on_loopback)) {
                 (None, None, _) => failure(404, "there is no such page"),
+                // The page holds no secret, and asks for the token itself.
+                (None, Some(page), Err(refusal))
+                    if refusal.status == 401 && path == "/" && access::wants_page(request) =>
+                {
+                    Response { status: 401, ..page }.with("WWW-Authenticate", "Bearer")
+                }
                 (_, _, Err(refusal)) => refusal,
                 (Some(route), ..) => {
                     let query = request.uri.query().unwrap_or_default();
@@ -72,14 +91,21 @@ async fn answer(node: &Arc<Node>, request: &RequestHeader, body: &[u8], on_loopb
 
 async fn api(node: &Arc<Node>, method: &str, (path, query): (&str, &str), body: &[u8]) -> Result<Response, Response> {
     let path = &*percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+    let query = Query::parse(query);
     match (method, path.split_once('/').unwrap_or((path, ""))) {
-        ("GET", ("status", "")) => aside(node, "", |node, _| Ok(json(200, &status::status(node)))).await,
+        ("GET", ("status", "")) => aside(node, |node| json(200, &status::status(node))).await,
+        ("GET", ("fleet", "")) => Ok(json(200, &fleet::status(node).await)),
+        ("POST", ("fleet", "reload")) => fleet::reload(node).await,
+        ("GET", ("overview", "")) => overview::of_fleet(node, &query.text("search")).await,
+        ("GET", ("history", "")) => Ok(json(200, &overview::history(node, query.number("since")?))),
         ("POST", ("reload", "")) => status::reload(node).await,
         ("GET", ("clients", "")) => Ok(json(200, &clients::top(node))),
         ("GET", ("clients", client)) => clients::client(node, client).await,
-        ("GET", ("keys", "")) => Ok(json(200, &clients::keys(node).await)),
-        ("GET", ("requests", id)) => clients::refusal(node, id),
-        ("GET", ("bans", "")) => aside(node, query, bans::list).await,
+        ("GET", ("keys", "")) => Ok(json(200, &keys::list(node).await)),
+        ("POST", ("keys", rest)) if let Some(name) = rest.strip_suffix("/revoke") => keys::revoke(node, name).await,
+        ("POST", ("keys", rest)) if let Some(name) = rest.strip_suffix("/restore") => keys::restore(node, name).await,
+        ("GET", ("requests", id)) => refusals::in_fleet(node, id.trim()).await,
+        ("GET", ("bans", "")) => aside(node, move |node| bans::list(node, &query)).await?,
         ("GET", ("rules", "")) => Ok(json(200, &rules::list(node))),
         ("POST", ("rules", "")) => rules::add(node, parse(body)?).await,
         ("DELETE", ("rules", name)) => rules::remove(node, name).await,
@@ -87,22 +113,38 @@ async fn api(node: &Arc<Node>, method: &str, (path, query): (&str, &str), body: 
         ("POST", ("shield", "")) => shield::set(node, &parse(body)?).await,
         ("POST", ("shield", "rotate")) => shield::rotate(node).await,
         ("POST", ("purge", "")) => purge::purge(node, &parse(body)?).await,
-        ("POST", ("bans", "")) => bans::add(node, &parse(body)?),
-        ("DELETE", ("bans", client)) => aside(node, client, bans::remove).await,
+        ("POST", ("bans", "")) => bans::add(node, &parse(body)?).await,
+        ("POST", ("bans", rest)) if let Some(id) = rest.strip_prefix("undo/") => bans::undo(node, id).await,
+        ("DELETE", ("bans", client)) => bans::remove(node, client, &query).await,
         _ => Err(failure(404, "the API has no such route for this method")),
     }
 }
 
 /// Off the control thread, for what passes over every ban: a flood can leave very many.
-async fn aside(
+async fn aside<T: Send + 'static>(
     node: &Arc<Node>,
-    argument: &str,
-    work: fn(&Node, &str) -> Result<Response, Response>,
-) -> Result<Response, Response> {
-    let (node, argument) = (node.clone(), argument.to_owned());
-    tokio::task::spawn_blocking(move || work(&node, &argument))
-        .await
-        .map_err(|error| failure(500, &error.to_string()))?
+    work: impl FnOnce(&Node) -> T + Send + 'static,
+) -> Result<T, Response> {
+    let node = node.clone();
+    tokio::task::spawn_blocking(move || work(&node)).await.map_err(|error| failure(500, &error.to_string()))
+}
+
+struct Query(HashMap<String, String>);
+
+impl Query {
+    fn parse(query: &str) -> Self {
+        Query(form_urlencoded::parse(query.as_bytes()).into_owned().collect())
+    }
+
+    /// Trimmed, and in lower case.
+    fn text(&self, name: &str) -> String {
+        self.0.get(name).map(|text| text.trim().to_lowercase()).unwrap_or_default()
+    }
+
+    fn number(&self, name: &str) -> Result<Option<u64>, Response> {
+        let number = self.0.get(name).map(|text| text.parse()).transpose();
+        number.map_err(|_| failure(400, &format!("`{name}` is not a whole number")))
+    }
 }
 
 fn parse<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Response> {

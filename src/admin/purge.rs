@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{failure, json};
+use super::reach;
 use crate::cache::Purge;
-use crate::node::Node;
+use crate::node::{Node, Spread};
 use crate::plain_http::Response;
 
 #[derive(Serialize, Deserialize)]
@@ -27,10 +27,6 @@ pub struct Purged {
 
 pub async fn purge(node: &Arc<Node>, order: &PurgeRequest) -> Result<Response, Response> {
     let purge = Purge::parse(&order.url, order.prefix)?;
-    match node.purger.purge(&purge).await {
-        Ok(fleet) => Ok(json(200, &Purged { purged: purge.to_string(), fleet })),
-        Err(cause) => {
-            Err(failure(503, &format!("purged on this node only, since the fleet could not be told: {cause}")))
-        }
-    }
+    let spread = node.purger.purge(&purge).await;
+    reach::require(node, spread, 200, &Purged { purged: purge.to_string(), fleet: spread == Spread::Fleet }).await
 }

@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
-use super::{failure, json};
+use super::{failure, reach};
 use crate::config::{Name, Period};
-use crate::engine::{SECOND, seconds_up, timestamp};
+use crate::engine::SECOND;
 use crate::node::{AddError, Node, Spread};
 use crate::plain_http::Response;
-use crate::state::rules::{RuleRecord, RuleSignature};
+use crate::state::book::{OrderRecord, RuleSignature};
 
 #[derive(Serialize, Deserialize)]
 pub struct RuleRequest {
@@ -48,7 +48,7 @@ pub struct RuleChange {
 
 /// In the order in which they are tried.
 pub fn list(node: &Node) -> Vec<RuleEntry> {
-    node.emergency_rules.book().in_force(node.clock.now()).map(|(record, _)| entry(node, record.clone())).collect()
+    node.emergency_rules.book.copy().in_force(node.clock.now()).map(|(record, _)| entry(node, record.clone())).collect()
 }
 
 pub async fn add(node: &Node, order: RuleRequest) -> Result<Response, Response> {
@@ -70,30 +70,24 @@ pub async fn add(node: &Node, order: RuleRequest) -> Result<Response, Response> 
         };
         failure(status, &error.to_string())
     })?;
-    changed(node, 201, Some(entry(node, record)), warnings.to_string(), spread)
+    changed(node, 201, Some(entry(node, record)), warnings.to_string(), spread).await
 }
 
 pub async fn remove(node: &Node, name: &str) -> Result<Response, Response> {
     let unknown = || failure(404, "no emergency rule has that name; a rule in the file goes with a reload");
-    changed(node, 200, None, String::new(), node.emergency_rules.remove(name.trim()).await.ok_or_else(unknown)?)
+    changed(node, 200, None, String::new(), node.emergency_rules.remove(name.trim()).await.ok_or_else(unknown)?).await
 }
 
-fn changed(
+async fn changed(
     node: &Node,
     status: u16,
     added: Option<RuleEntry>,
     warnings: String,
     spread: Spread,
 ) -> Result<Response, Response> {
-    if spread == Spread::Pending {
-        return Err(failure(
-            503,
-            "done on this node only, since Redis is out of reach; the others follow when it is back",
-        ));
-    }
     let fleet = spread == Spread::Fleet;
     let stored = fleet || node.reloader.started_with.state_dir.is_some();
-    Ok(json(status, &RuleChange { added, warnings, fleet, stored }))
+    reach::require(node, spread, status, &RuleChange { added, warnings, fleet, stored }).await
 }
 
 fn signature(node: &Node, id: &str) -> Result<RuleSignature, Response> {
@@ -104,13 +98,13 @@ fn signature(node: &Node, id: &str) -> Result<RuleSignature, Response> {
     Ok(RuleSignature { description: found.description.clone(), fingerprint: found.fingerprint() })
 }
 
-fn entry(node: &Node, record: RuleRecord) -> RuleEntry {
+fn entry(node: &Node, record: OrderRecord) -> RuleEntry {
     let error = node.emergency_rules.fault(&record.name);
     RuleEntry {
         matches: if error.is_some() { 0 } else { node.metrics.rule_matches.with_label_values(&[&record.name]).get() },
         rule: record.rule.unwrap_or_default(),
         signature: record.signature.map(|signature| signature.description),
-        expires_at: timestamp(seconds_up(record.until).saturating_mul(SECOND)),
+        expires_at: node.clock.timestamp(record.until, SECOND),
         name: record.name,
         error,
     }

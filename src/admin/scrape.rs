@@ -3,6 +3,7 @@
 use strum::VariantArray;
 
 use crate::config::{Config, ShieldMode};
+use crate::engine::SECOND;
 use crate::networks::Latest;
 use crate::node::Node;
 
@@ -21,15 +22,23 @@ pub fn scrape(node: &Node) -> String {
             .with_label_values(&[loaded.files.cert.path.display().to_string()])
             .set(loaded.certificate.not_after);
     }
-    for gauges in
-        [&metrics.upstream_healthy, &metrics.origin_budget, &metrics.origin_in_flight, &metrics.origin_waiting]
-    {
+    for gauges in [
+        &metrics.upstream_healthy,
+        &metrics.upstream_hung,
+        &metrics.upstream_backlog,
+        &metrics.config_info,
+        &metrics.origin_budget,
+        &metrics.origin_in_flight,
+        &metrics.origin_waiting,
+    ] {
         gauges.reset();
     }
     for pool in &snapshot.pools {
         for server in &pool.servers {
-            let well = server.is_well(now);
-            metrics.upstream_healthy.with_label_values(&[pool.name.as_str(), &server.url.to_string()]).set(well.into());
+            let labels = [pool.name.as_str(), &server.url.to_string()];
+            metrics.upstream_healthy.with_label_values(&labels).set(server.is_well(now).into());
+            metrics.upstream_hung.with_label_values(&labels).set((server.hung_for() / SECOND) as i64);
+            metrics.upstream_backlog.with_label_values(&labels[..1]).add(server.backlog().into());
         }
     }
     for (pool, state) in snapshot.pools.iter().zip(node.budget_states(&snapshot)) {
@@ -38,6 +47,13 @@ pub fn scrape(node: &Node) -> String {
         metrics.origin_in_flight.with_label_values(&name).set(state.in_flight as i64);
         metrics.origin_waiting.with_label_values(&name).set(state.waiting as i64);
     }
+    metrics.config_info.with_label_values(&[&snapshot.config.digest]).set(1);
+    let members = node.fleet().map(|fleet| fleet.members()).unwrap_or_default();
+    let live = members.iter().filter(|member| member.is_live()).count();
+    metrics.fleet_nodes.with_label_values(&["live"]).set(live as i64 + 1);
+    metrics.fleet_nodes.with_label_values(&["silent"]).set((members.len() - live) as i64);
+    metrics.bans_dropped.inc_by(node.engine.bans.dropped().saturating_sub(metrics.bans_dropped.get()));
+    metrics.state_unsaved.set(node.bans.journal.as_ref().is_some_and(|journal| journal.is_failing()).into());
     lists(node, &snapshot.config);
     metrics.shield_signatures.set(node.shield.signatures().len() as i64);
     for mode in ShieldMode::VARIANTS.iter().copied() {

@@ -2,9 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{failure, json};
+use super::{failure, json, reach};
 use crate::config::ShieldMode;
-use crate::engine::timestamp;
 use crate::node::Node;
 use crate::plain_http::Response;
 
@@ -40,7 +39,7 @@ pub fn state(node: &Node) -> ShieldState {
         description: signature.description.clone(),
         share_of_excess: signature.share_of_excess,
         share_of_usual: signature.share_of_usual,
-        expires_at: timestamp(signature.until),
+        expires_at: node.clock.timestamp(signature.until, 1),
     });
     ShieldState {
         mode: node.shield_controller.mode().into_str().to_owned(),
@@ -50,10 +49,8 @@ pub fn state(node: &Node) -> ShieldState {
 }
 
 pub async fn set(node: &Node, order: &ShieldRequest) -> Result<Response, Response> {
-    match node.shield_controller.order(ShieldMode::parse(order.mode.trim())?).await {
-        Some(false) => Err(failure(503, "set on this node only, since Redis is out of reach")),
-        _ => Ok(json(200, &state(node))),
-    }
+    let spread = node.orders.set_shield(ShieldMode::parse(order.mode.trim())?).await;
+    reach::require(node, spread, 200, &state(node)).await
 }
 
 pub async fn rotate(node: &Node) -> Result<Response, Response> {

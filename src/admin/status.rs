@@ -7,7 +7,7 @@ use strum::VariantArray;
 
 use super::shield::{self, ShieldState};
 use super::{failure, json};
-use crate::engine::{Decision, RedisState, SECOND, timestamp};
+use crate::engine::{Decision, SECOND, timestamp};
 use crate::node::{ConfigSnapshot, Node};
 use crate::plain_http::Response;
 use crate::telemetry::CacheResult;
@@ -15,7 +15,11 @@ use crate::telemetry::CacheResult;
 /// Counts are since the node started.
 #[derive(Serialize, Deserialize)]
 pub struct Status {
+    #[serde(default)]
+    pub name: String,
     pub version: String,
+    #[serde(default)]
+    pub config_digest: String,
     pub uptime_seconds: u64,
     /// `None` for the built-in policy.
     pub config: Option<String>,
@@ -29,7 +33,7 @@ pub struct Status {
     pub emergency_rules: i64,
     pub tarpit_held: i64,
     pub tracked_keys: usize,
-    /// `up`, `down` or `none`.
+    /// `up`, `down` or `none`. A cluster is down while any primary is.
     pub redis: String,
     pub shield: ShieldState,
     pub cache: CacheStatus,
@@ -58,6 +62,12 @@ pub struct UpstreamStatus {
     pub in_flight: usize,
     pub waiting: usize,
     pub errors: u64,
+    /// By class of status.
+    #[serde(default)]
+    pub responses: BTreeMap<String, u64>,
+    /// The time that its answers took to begin, and how many were timed.
+    #[serde(default)]
+    pub latency: (f64, u64),
     pub servers: Vec<ServerStatus>,
 }
 
@@ -65,9 +75,12 @@ pub struct UpstreamStatus {
 pub struct ServerStatus {
     pub url: String,
     pub healthy: bool,
+    /// Requests that it has yet to answer.
+    #[serde(default)]
+    pub backlog: u32,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct ReloadOutcome {
     /// As `tanggul check` prints them.
     pub warnings: String,
@@ -78,10 +91,12 @@ pub fn status(node: &Node) -> Status {
     let (snapshot, metrics, now) = (node.snapshot(), &node.metrics, node.clock.now());
     let routes = routes(&snapshot);
     Status {
+        name: node.presence.name.clone(),
+        config_digest: snapshot.config.digest.clone(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         uptime_seconds: node.clock.uptime().as_secs(),
         config: node.reloader.config_path.as_ref().map(|path| path.display().to_string()),
-        loaded_at: timestamp(snapshot.loaded_at / SECOND * SECOND),
+        loaded_at: timestamp(node.clock.wall(snapshot.loaded_at) / SECOND * SECOND),
         draining: node.is_draining(),
         connections: metrics.connections_open.get(),
         decisions: metrics.totals().map(|(decision, count)| (decision.into_str().to_owned(), count)).into(),
@@ -90,12 +105,7 @@ pub fn status(node: &Node) -> Status {
         emergency_rules: metrics.emergency_rules.get(),
         tarpit_held: metrics.tarpit_held.get(),
         tracked_keys: node.engine.limits.tracked_keys(),
-        redis: match node.redis_state() {
-            RedisState::Alone => "none",
-            RedisState::Up => "up",
-            RedisState::Down => "down",
-        }
-        .to_owned(),
+        redis: redis(node).to_owned(),
         shield: shield::state(node),
         cache: CacheStatus {
             bytes: node.cache.bytes(),
@@ -110,12 +120,22 @@ pub fn status(node: &Node) -> Status {
     }
 }
 
+pub fn redis(node: &Node) -> &'static str {
+    node.fleet().map_or("none", |fleet| if fleet.is_whole() { "up" } else { "down" })
+}
+
 pub async fn reload(node: &Node) -> Result<Response, Response> {
-    let reloaded = node.reloader.reload().await.map_err(|report| {
-        failure(422, &format!("the running configuration stays:\n{}", report.to_string().trim_end()))
-    })?;
+    Ok(json(200, &reload_outcome(node).await.map_err(|error| failure(422, &error))?))
+}
+
+/// The error is for the operator.
+pub async fn reload_outcome(node: &Node) -> Result<ReloadOutcome, String> {
+    let reloaded = node.reloader.reload().await;
+    let reloaded =
+        reloaded.map_err(|report| format!("the running configuration stays:\n{}", report.to_string().trim_end()))?;
+    node.presence.announce().await;
     let needs_restart = reloaded.needs_restart.into_iter().map(str::to_owned).collect();
-    Ok(json(200, &ReloadOutcome { warnings: reloaded.warnings.to_string(), needs_restart }))
+    Ok(ReloadOutcome { warnings: reloaded.warnings.to_string(), needs_restart })
 }
 
 fn routes(snapshot: &ConfigSnapshot) -> Vec<RouteStatus> {
@@ -141,10 +161,16 @@ fn upstreams(node: &Node, snapshot: &ConfigSnapshot, now: u64) -> Vec<UpstreamSt
             in_flight: budget.in_flight,
             waiting: budget.waiting,
             errors: pool.errors.get(),
+            responses: pool.responses.by_class(),
+            latency: (pool.duration.get_sample_sum(), pool.duration.get_sample_count()),
             servers: pool
                 .servers
                 .iter()
-                .map(|server| ServerStatus { url: server.url.to_string(), healthy: server.is_well(now) })
+                .map(|server| ServerStatus {
+                    url: server.url.to_string(),
+                    healthy: server.is_well(now),
+                    backlog: server.backlog(),
+                })
                 .collect(),
         };
     snapshot.pools.iter().zip(node.budget_states(snapshot)).map(upstream).collect()

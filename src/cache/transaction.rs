@@ -148,7 +148,13 @@ impl CacheTransaction {
         let (now, status) = (self.cache.clock.now(), head.status.as_u16());
         let (asked, watch) = self.asked.take().ok_or(NoCacheReason::InternalError)?;
         let length = head.headers.get(CONTENT_LENGTH).and_then(|length| decimal(length.as_bytes())).unwrap_or(0);
-        let policy = CachePolicy::of(status, &head.headers, self.requester, options, asked.min(now), now);
+        // The origin's dates are compared with the system's clock.
+        let drift = self.cache.clock.drift();
+        let [asked_at, at] = [asked.min(now), now].map(|at| at.saturating_add_signed(drift));
+        let policy = CachePolicy::of(status, &head.headers, self.requester, options, asked_at, at).map(|policy| {
+            let [born, fresh_until] = [policy.born, policy.fresh_until].map(|at| at.saturating_sub_signed(drift));
+            CachePolicy { born, fresh_until, ..policy }
+        });
         let Some(policy) = policy.filter(|_| length <= self.cache.max_object as u64) else {
             // A failure, or an answer to credentials, says nothing of what others will get.
             if status < 500 && !self.requester.authorised {

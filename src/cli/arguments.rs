@@ -8,6 +8,7 @@ use clap::{ArgGroup, Args, Parser, Subcommand};
 use serde_json::Value as Json;
 
 use crate::config::{BuiltIn, Fault, Name, Origin, ServerUrl, duration, listen_address, yaml_to_json};
+use crate::replay::LogFormat;
 
 /// An edge proxy that keeps a site up under abuse.
 #[derive(Parser)]
@@ -50,7 +51,7 @@ pub enum Command {
     },
     /// Print the JSON Schema of the configuration file
     Schema,
-    /// Make API keys
+    /// Make and revoke API keys
     #[command(subcommand)]
     Key(KeyCommand),
     /// Show which rules, route, limits, tier and key a request would meet, and why
@@ -58,9 +59,21 @@ pub enum Command {
     /// Run access logs through a policy, and report whom it would have refused
     Replay(Replay),
     /// Show how a running node is doing
-    Status(Admin),
+    Status {
+        /// List every node, with its version, its configuration's digest and its state
+        #[arg(long)]
+        fleet: bool,
+        #[command(flatten)]
+        admin: Admin,
+    },
     /// Make a running node read its file again, and show any errors
-    Reload(Admin),
+    Reload {
+        /// Make every node read its own file, and show each result
+        #[arg(long)]
+        fleet: bool,
+        #[command(flatten)]
+        admin: Admin,
+    },
     /// Show what a client has left of each limit
     Quota {
         /// An address, or the name of an API key
@@ -68,7 +81,7 @@ pub enum Command {
         #[command(flatten)]
         admin: Admin,
     },
-    /// Show why a recent request was refused
+    /// Show why a recent request was refused, on any node
     Why {
         /// From the refusal's body or its X-Request-Id header
         request_id: String,
@@ -154,9 +167,12 @@ pub struct Replay {
     /// The configuration file
     #[arg(short, long, value_name = "FILE")]
     pub config: PathBuf,
-    /// Common, combined or Tanggul logs, plain or gzip. `-` is standard input
+    /// Logs of nginx, Apache, Caddy, Traefik, HAProxy, AWS or Tanggul, plain or gzip. `-` is standard input
     #[arg(value_name = "LOG", default_value = "-")]
     pub logs: Vec<PathBuf>,
+    /// The logs' nginx `log_format`, if that is not `combined`
+    #[arg(long, value_name = "NGINX_LOG_FORMAT", value_parser = explained(LogFormat::parse))]
+    pub format: Option<LogFormat>,
     /// Also run a second configuration, and show what it changes
     #[arg(long, value_name = "FILE")]
     pub against: Option<PathBuf>,
@@ -184,6 +200,18 @@ pub enum KeyCommand {
         /// The tier whose limits it gets
         #[arg(long, value_parser = explained(Name::parse))]
         tier: Option<Name>,
+    },
+    /// Make the listed keys of this name count as unlisted, across the fleet
+    Revoke {
+        name: String,
+        #[command(flatten)]
+        admin: Admin,
+    },
+    /// Undo a revocation
+    Restore {
+        name: String,
+        #[command(flatten)]
+        admin: Admin,
     },
 }
 

@@ -20,7 +20,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 
 impl Admin {
-    /// Makes a call and prints its answer: as JSON, or as `for_people` puts it.
+    /// Makes a call and prints its answer: as JSON, or as `for_people` puts it. An order that some node may lack is
+    /// a failure.
     pub fn show<T: DeserializeOwned>(
         &self,
         method: &str,
@@ -35,10 +36,12 @@ impl Admin {
         if status >= 400 {
             return Err(Failure::Refused(answer["error"].as_str().unwrap_or("the node refused").to_owned()));
         }
-        if !self.json {
+        let partial = answer["partial"].as_str().map(str::to_owned);
+        // Only a list of each node's result is still true then.
+        if !self.json && (partial.is_none() || answer["nodes"].is_array()) {
             say(&for_people(serde_json::from_value(answer).map_err(Failure::UnknownAnswer)?));
         }
-        Ok(())
+        partial.map_or(Ok(()), |partial| Err(Failure::Refused(partial)))
     }
 
     fn call(&self, method: &str, path: &str, body: Option<Json>) -> Result<(u16, Json), Failure> {

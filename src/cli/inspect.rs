@@ -55,13 +55,14 @@ pub fn status(admin: &Admin) -> Result<(), Failure> {
                     server.url.clone(),
                     if server.healthy { "up" } else { "DOWN" }.to_owned(),
                     budget.clone(),
+                    server.backlog.to_string(),
                 ]
             })
         });
         let mut parts = vec![
             summary,
             table(["ROUTE", "ALLOWED", "LIMITED", "BANNED", "DENIED", "CHALLENGED", "SHED"], routes),
-            table(["UPSTREAM", "SERVER", "HEALTH", "BUDGET"], servers),
+            table(["UPSTREAM", "SERVER", "HEALTH", "BUDGET", "BACKLOG"], servers),
         ];
         if !shield.signatures.is_empty() {
             let percent = |share: f64| format!("{:.1}%", share * 100.0);
@@ -97,6 +98,10 @@ pub fn quota(admin: &Admin, client: &str) -> Result<(), Failure> {
         let mut facts = vec![("Client", entry.client)];
         facts.extend(whereabouts(entry.geo));
         facts.extend(entry.tier.map(|tier| ("Tier", tier)));
+        if let Some(used) = entry.used {
+            facts.push(("Requests", format!("{} allowed, {} refused", used.allowed, used.refused)));
+            facts.extend(used.revoked.then(|| ("Revoked", "yes".to_owned())));
+        }
         facts.extend(entry.listed.map(|list| ("Listed", format!("on access.{list}"))));
         facts.extend(
             entry
@@ -123,6 +128,7 @@ pub fn why(admin: &Admin, id: &str) -> Result<(), Failure> {
         let key = entry.api_key.map(|name| format!(", with the key of {name}")).unwrap_or_default();
         let client = [
             ("Request", entry.request),
+            ("Node", entry.node),
             ("Time", entry.time.to_string()),
             ("Client", format!("{}{key}", entry.client)),
         ];

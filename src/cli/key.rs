@@ -1,9 +1,12 @@
-//! `tanggul key new`.
+//! `tanggul key`.
 
 use ring::rand::{SecureRandom, SystemRandom};
 
+use super::arguments::Admin;
+use super::client::segment;
 use super::failure::Failure;
-use crate::config::{Name, VERIFIED_BOT};
+use crate::admin::KeyChange;
+use crate::config::{Name, VERIFIED_BOT, printable};
 use crate::engine::sha256;
 use crate::state::StateError;
 
@@ -22,6 +25,18 @@ pub fn new(name: &Name, tier: Option<&Name>) -> Result<String, Failure> {
         as_yaml(name),
         hex::encode(sha256(key.as_bytes())),
     ))
+}
+
+/// `verb` is `revoke` or `restore`.
+pub fn change(admin: &Admin, name: &str, verb: &str) -> Result<(), Failure> {
+    admin.show("POST", &format!("keys/{}/{verb}", segment(name)), None, |change: KeyChange| {
+        let (name, reach) = (printable(&change.name), if change.fleet { "across the fleet" } else { "on this node" });
+        match (change.revoked, change.stored) {
+            (false, _) => format!("The key of {name} works again {reach}."),
+            (true, true) => format!("The key of {name} is revoked {reach}. Take it out of the configuration too."),
+            (true, false) => format!("The key of {name} is revoked {reach}. With no `state_dir`, a restart ends that."),
+        }
+    })
 }
 
 /// In quotes, unless it reads as text without them.

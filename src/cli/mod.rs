@@ -5,6 +5,7 @@ mod bans;
 mod client;
 mod explain;
 mod failure;
+mod fleet;
 mod inspect;
 mod key;
 mod replay;
@@ -68,8 +69,10 @@ fn dispatch(command: Command) -> Result<(), Failure> {
         }
         Command::Explain(arguments) => say(&explain::explain(&load_for_trial(&arguments.config)?, &arguments)?),
         Command::Replay(arguments) => replay::run(&arguments)?,
-        Command::Status(admin) => inspect::status(&admin)?,
-        Command::Reload(admin) => inspect::reload(&admin)?,
+        Command::Status { fleet: true, admin } => fleet::status(&admin)?,
+        Command::Status { admin, .. } => inspect::status(&admin)?,
+        Command::Reload { fleet: true, admin } => fleet::reload(&admin)?,
+        Command::Reload { admin, .. } => inspect::reload(&admin)?,
         Command::Quota { client, admin } => inspect::quota(&admin, &client)?,
         Command::Why { request_id, admin } => inspect::why(&admin, &request_id)?,
         Command::Completions { shell } => {
@@ -79,6 +82,8 @@ fn dispatch(command: Command) -> Result<(), Failure> {
         }
         Command::Schema => say(&format!("{:#}", config::schema())),
         Command::Key(KeyCommand::New { name, tier }) => say(&key::new(&name, tier.as_ref())?),
+        Command::Key(KeyCommand::Revoke { name, admin }) => key::change(&admin, &name, "revoke")?,
+        Command::Key(KeyCommand::Restore { name, admin }) => key::change(&admin, &name, "restore")?,
         Command::Purge { url, prefix, admin } => {
             admin.show("POST", "purge", serde_json::to_value(PurgeRequest { url, prefix }).ok(), |done: Purged| {
                 format!(
@@ -96,7 +101,7 @@ fn dispatch(command: Command) -> Result<(), Failure> {
         Command::Shield { mode, admin } => {
             admin.show("POST", "shield", serde_json::to_value(ShieldRequest { mode }).ok(), |state: ShieldState| {
                 format!(
-                    "The shield is set to {}, until the file's mode changes or a node restarts with no `state_dir`.",
+                    "The shield is set to {}, until the next order or until the file's mode changes.",
                     config::printable(&state.mode)
                 )
             })?;

@@ -34,12 +34,21 @@ pub fn run(arguments: &Replay) -> Result<(), Failure> {
         "{spinner} {bytes} read"
     };
     progress.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()));
-    let logs: Vec<Log> = arguments.logs.iter().map(|path| open(path, &progress)).collect::<Result<_, _>>()?;
+    let logs: Vec<Log> = arguments
+        .logs
+        .iter()
+        .map(|path| open(path, &progress).map(|log| log.with_format(arguments.format.clone())))
+        .collect::<Result<_, _>>()?;
     let options = Options { window: arguments.window, host: &arguments.host, trust_crawlers: arguments.trust_crawlers };
     let report = replay::replay(&config, against.as_ref(), logs, &options);
     progress.finish_and_clear();
     say(&if arguments.json { serde_json::to_string_pretty(&report).unwrap_or_default() } else { for_people(&report) });
-    Ok(())
+    match report.requests == 0 && report.trouble.unreadable > 0 {
+        true => Err(Failure::Usage(
+            "no line could be read; for a format of your own, give nginx's `log_format` with --format",
+        )),
+        false => Ok(()),
+    }
 }
 
 fn open(path: &Path, progress: &ProgressBar) -> Result<Log, Failure> {

@@ -8,6 +8,7 @@ mod check;
 mod clients;
 mod crawlers;
 mod diagnostic;
+mod digest;
 mod files;
 mod limits;
 mod lint;
@@ -86,6 +87,7 @@ pub fn parse(name: &str, text: &str, folder: &Path, environment: Environment<'_>
         if reader.report.error_count() == 0 {
             lint::lint(&config, reader);
         }
+        config.digest = digest::of(&tree, &config, reader);
         Some(config)
     });
     match config {

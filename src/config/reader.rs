@@ -114,7 +114,7 @@ impl Reader<'_> {
     }
 
     /// Replaces `${NAME}` and `${NAME:-default}`. `$${` stands for a literal `${`.
-    fn expand(&self, text: &str) -> Result<String, Fault> {
+    pub fn expand(&self, text: &str) -> Result<String, Fault> {
         let mut out = String::new();
         let mut rest = text;
         while let Some((before, after)) = rest.split_once("${") {

@@ -73,6 +73,10 @@ section! {
         /// Puts readers first when the origin is under pressure.
         shield: Shield = "{}",
     }
+    derived {
+        /// The same on nodes with the same policy.
+        digest: String,
+    }
 
     pub struct AccessLog or path {
         /// A file, or "-" for standard output.

@@ -200,11 +200,13 @@ macro_rules! section {
         pub struct $name:ident $(or $shorthand:ident)? {
             $($(#[doc = $field_doc:literal])+ $field:ident: $type:ty $(= $default:literal)?,)+
         }
+        $(derived { $(#[doc = $derived_doc:literal])+ $derived:ident: $derived_type:ty, })?
     )+) => {$(
         $(#[doc = $doc])*
         #[derive(Clone, Debug, PartialEq)]
         pub struct $name {
             $($(#[doc = $field_doc])+ pub $field: $type,)+
+            $($(#[doc = $derived_doc])+ pub $derived: $derived_type,)?
         }
 
         impl $crate::config::value::Value for $name {
@@ -216,7 +218,7 @@ macro_rules! section {
                     stringify!($field).trim_start_matches("r#"),
                     None$(.or(Some($default)))?,
                 );)+
-                Some($name { $($field: $field?),+ })
+                Some($name { $($field: $field?,)+ $($derived: Default::default())? })
             }
 
             fn schema() -> serde_json::Value {

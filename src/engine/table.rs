@@ -90,6 +90,16 @@ impl<V: Entry> Table<V> {
         }
     }
 
+    /// Drops every entry that is not wanted.
+    pub fn retain(&self, mut is_wanted: impl FnMut(&V) -> bool) {
+        for shard in &self.shards {
+            let mut shard = shard.0.lock();
+            shard.entries.retain(|(_, value)| is_wanted(value));
+            shard.weight = shard.entries.iter().map(|(_, value)| value.weight()).sum();
+            shard.reindex();
+        }
+    }
+
     /// The places that are taken.
     pub fn weight(&self) -> usize {
         self.shards.iter().map(|shard| shard.0.lock().weight).sum()
@@ -152,6 +162,10 @@ impl<V: Entry> Shard<V> {
         }
         let len = self.entries.len();
         self.entries.reserve_exact((len / 4).max(8).min(capacity.saturating_sub(len)));
+        self.reindex();
+    }
+
+    fn reindex(&mut self) {
         self.index.clear();
         for (at, (key, _)) in self.entries.iter().enumerate() {
             self.index.insert_unique(*key, at as u32, |at| self.entries[*at as usize].0);

@@ -38,7 +38,7 @@ pub async fn run(fleet: Arc<Fleet>, mut queue: mpsc::Receiver<Batch>) {
             }
             next = queue.try_recv().ok();
         }
-        let Some(link) = fleet.link().filter(|_| !batches.is_empty()) else { continue };
+        let Some(link) = fleet.link.borrow().clone().filter(|_| !batches.is_empty()) else { continue };
         let fleet = fleet.clone();
         tokio::spawn(async move {
             send(&fleet, &link, batches).await;
@@ -49,7 +49,7 @@ pub async fn run(fleet: Arc<Fleet>, mut queue: mpsc::Receiver<Batch>) {
 
 async fn send(fleet: &Fleet, link: &Link, batches: Vec<Batch>) {
     // The keys of one call must share a slot on a cluster.
-    let lane_of = |ask: &RedisCharge| if matches!(link, Link::Cluster(_)) { ask.digest } else { Digest::default() };
+    let lane_of = |ask: &RedisCharge| if matches!(link, Link::Single(_)) { Digest::default() } else { ask.digest };
     let mut calls: AHashMap<Digest, Call> = AHashMap::new();
     for asks in batches.iter().flat_map(|batch| &batch.requests) {
         for (at, lane) in asks.iter().map(lane_of).enumerate() {
@@ -58,10 +58,11 @@ async fn send(fleet: &Fleet, link: &Link, batches: Vec<Batch>) {
             }
         }
     }
+    calls.retain(|lane, _| !fleet.breaker.has_lost(|| hex::encode(lane)));
     fleet.metrics.redis_calls.inc_by(calls.len() as u64);
     let replies = join_all(calls.into_iter().map(|(lane, call)| async move {
         let reply = within(fleet.timeout, call.send(link, &fleet.charge)).await;
-        reply.map(|answers| (lane, answers.into_iter())).map_err(|error| fleet.breaker.trip(lane, &error)).ok()
+        reply.map(|answers| (lane, answers.into_iter())).map_err(|error| fleet.breaker.note_failure(&error)).ok()
     }));
     let mut replies: AHashMap<Digest, _> = replies.await.into_iter().flatten().collect();
 

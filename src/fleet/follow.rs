@@ -8,17 +8,18 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use redis::RedisResult;
 use redis::streams::{StreamId, StreamRangeReply, StreamReadReply};
-use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 
-use super::link::{Dialer, Link, within};
-use super::publish::{BANS_IN_A_CALL, Notice, PATIENCE, Standing, shift_ban, shift_tally};
-use super::{Fleet, FleetEvent, purges, shield};
+use super::dialer::Dialer;
+use super::link::{Link, within};
+use super::publish::{BANS_IN_A_CALL, Notice, PATIENCE, Standing, end_of, json, shift_tally, time_of};
+use super::{Call, Fleet, FleetEvent, calls, purges, shield};
 use crate::cache::Purge;
 use crate::config::ShieldMode;
-use crate::engine::Ban;
+use crate::engine::{Ban, Micros};
 
 const BLOCK: Duration = Duration::from_secs(1);
+const ENTRIES_IN_A_READ: usize = 100;
 const RETRY: Duration = Duration::from_millis(200);
 /// A smaller difference between the clocks is the round trip's noise.
 const MIN_SKEW: u64 = 100_000;
@@ -54,56 +55,65 @@ pub async fn run(fleet: Arc<Fleet>, mut dialer: Dialer, events: mpsc::Sender<Fle
 }
 
 struct Follower<'a> {
-    fleet: &'a Fleet,
+    fleet: &'a Arc<Fleet>,
     link: Link,
     events: &'a mpsc::Sender<FleetEvent>,
     read: &'a Mutex<Option<Bookmark>>,
 }
 
-/// The last notice, purge and report that were read, and when the streams last were. It outlives a connection.
+/// The streams, in the order in which they are read.
+const STREAMS: [&str; 5] = ["bans:feed", "notices", purges::STREAM, shield::REPORTS, calls::STREAM];
+const BANS: usize = 0;
+const NOTICES: usize = 1;
+const PURGES: usize = 2;
+const REPORTS: usize = 3;
+const CALLS: usize = 4;
+
+/// The last entry that was read of each stream, when they last were, and from which Redis. It outlives a connection.
 #[derive(Clone)]
 struct Bookmark {
-    notice: String,
-    purge: String,
-    report: String,
+    cursors: [String; STREAMS.len()],
     at: Instant,
+    epoch: String,
 }
 
 impl Follower<'_> {
     /// Returns when it must catch up again.
     async fn follow(&self) -> RedisResult<()> {
-        let streams =
-            ["bans:feed", "notices", purges::STREAM, shield::REPORTS].map(|name| self.fleet.keys.shared(name));
+        let streams = STREAMS.map(|name| self.fleet.keys.shared(name));
         // The cursors come first, so that nothing falls between the snapshot and the stream.
-        let Bookmark { notice, purge, report, .. } = self.resume(&streams[1], &streams[2]).await?;
-        let mut cursors = [self.end_of(&streams[0]).await?, notice, purge, report];
+        let mut cursors = self.resume(&streams).await?;
         let mut standing = self.catch_up().await?;
         self.fleet.caught_up.notify_one();
         let mut checked = Instant::now();
         loop {
             let mut read = redis::cmd("XREAD");
-            read.arg("COUNT")
-                .arg(100)
-                .arg("BLOCK")
-                .arg(BLOCK.as_millis() as u64)
-                .arg("STREAMS")
-                .arg(&streams)
-                .arg(&cursors);
+            read.arg("COUNT").arg(ENTRIES_IN_A_READ).arg("BLOCK").arg(BLOCK.as_millis() as u64);
+            read.arg("STREAMS").arg(&streams).arg(&cursors);
             let reply: Option<StreamReadReply> = within(BLOCK + PATIENCE, self.link.run(&read)).await?;
+            let mut is_behind = false;
             for stream in reply.unwrap_or_default().keys {
                 let Some(index) = streams.iter().position(|name| *name == stream.key) else { continue };
+                // A call may ask whether an order has arrived, so it waits until all before it has.
+                if index == CALLS && is_behind {
+                    break;
+                }
+                is_behind |= stream.ids.len() == ENTRIES_IN_A_READ;
                 for entry in stream.ids {
                     match index {
-                        0 if !self.take_bans(&entry, &mut standing).await => return Ok(()),
-                        1 => self.take_notice(&entry).await,
-                        2 => self.take_purge(&entry).await,
-                        3 => self.take_report(&entry).await,
+                        BANS if !self.take_bans(&entry, &mut standing).await => return Ok(()),
+                        NOTICES => self.take_notice(&entry).await,
+                        PURGES => self.take_purge(&entry).await,
+                        REPORTS => self.take_report(&entry).await,
+                        CALLS => self.take_call(&entry).await,
                         _ => {}
                     }
                     cursors[index] = entry.id;
                 }
             }
-            self.mark(cursors[1].clone(), cursors[2].clone(), cursors[3].clone());
+            if let Some(bookmark) = &mut *self.read.lock() {
+                (bookmark.cursors, bookmark.at) = (cursors.clone(), Instant::now());
+            }
             if checked.elapsed() >= BLOCK / 2 {
                 let epoch: Option<String> =
                     self.ask(redis::cmd("HGET").arg(self.fleet.keys.shared("bans")).arg("#epoch")).await?;
@@ -162,7 +172,7 @@ impl Follower<'_> {
     }
 
     async fn take_ban(&self, ban: Ban) {
-        let ban = shift_ban(ban, -self.fleet.skew.load(Relaxed));
+        let ban = ban.shifted(-self.fleet.skew.load(Relaxed));
         if self.fleet.engine.bans.merge(&ban, self.fleet.clock.now()) {
             let _ = self.events.send(FleetEvent::Ban(ban)).await;
         }
@@ -198,46 +208,53 @@ impl Follower<'_> {
     }
 
     async fn take_report(&self, entry: &StreamId) {
-        // An entry's id starts with its time in milliseconds, on Redis's clock.
-        let millis = entry.id.split('-').next().and_then(|millis| millis.parse::<u64>().ok());
-        if let Some(((node, report), millis)) = json(entry).filter(|(sender, _)| *sender != self.fleet.id).zip(millis) {
-            let sent = millis.saturating_mul(1000).saturating_add_signed(-self.fleet.skew.load(Relaxed));
-            let _ = self.events.send(FleetEvent::Report { node, report, sent }).await;
+        if let Some((node, report)) = json(entry).filter(|(sender, _)| *sender != self.fleet.id) {
+            let _ = self.events.send(FleetEvent::Report { node, report, sent: self.time_of(entry) }).await;
         }
+    }
+
+    async fn take_call(&self, entry: &StreamId) {
+        let age = self.fleet.clock.now().saturating_sub(self.time_of(entry));
+        if let Some((_, call)) = json::<(u64, Call)>(entry).filter(|(_, call)| call.awaits(self.fleet.id, age)) {
+            let _ = self.events.send(FleetEvent::Call(call)).await;
+        }
+    }
+
+    /// On this node's clock.
+    fn time_of(&self, entry: &StreamId) -> Micros {
+        time_of(&entry.id).saturating_add_signed(-self.fleet.skew.load(Relaxed))
     }
 
     /// Where to read on from. A node that may have missed some purges purges everything.
-    async fn resume(&self, notices: &str, purges: &str) -> RedisResult<Bookmark> {
-        let Some(last) = self.read.lock().clone() else {
+    async fn resume(&self, streams: &[String; STREAMS.len()]) -> RedisResult<[String; STREAMS.len()]> {
+        let (epoch, last) = (self.fleet.store_bans(&self.link, &[]).await?.epoch, self.read.lock().clone());
+        let mut cursors = last.as_ref().map_or(STREAMS.map(|_| "0-0".to_owned()), |last| last.cursors.clone());
+        cursors[BANS] = end_of(&self.link, &streams[BANS]).await?;
+        match last {
             // A node that starts learns its readers from the reports that Redis still has.
-            return Ok(self.mark(self.end_of(notices).await?, self.end_of(purges).await?, "0-0".to_owned()));
-        };
-        let mut unread = redis::cmd("XREVRANGE");
-        unread.arg(purges).arg("+").arg(&last.purge).arg("COUNT").arg(purges::KEPT);
-        let unread: StreamRangeReply = self.ask(&unread).await?;
-        if unread.ids.len() < purges::KEPT && last.at.elapsed() < Duration::from_millis(purges::KEPT_FOR_MS) {
-            return Ok(last);
+            None => {
+                for index in [NOTICES, PURGES] {
+                    cursors[index] = end_of(&self.link, &streams[index]).await?;
+                }
+            }
+            Some(last) => {
+                let mut unread = redis::cmd("XREVRANGE");
+                unread.arg(&streams[PURGES]).arg("+").arg(&cursors[PURGES]).arg("COUNT").arg(purges::KEPT);
+                let unread: StreamRangeReply = self.ask(&unread).await?;
+                if unread.ids.len() == purges::KEPT || last.at.elapsed() >= Duration::from_millis(purges::KEPT_FOR_MS) {
+                    cursors[PURGES] = end_of(&self.link, &streams[PURGES]).await?;
+                    let _ = self.events.send(FleetEvent::Purge(Purge::everything())).await;
+                }
+                if epoch != last.epoch {
+                    tokio::spawn(purges::recover(self.fleet.clone(), self.events.clone(), last.at.elapsed()));
+                }
+            }
         }
-        let end = self.end_of(purges).await?;
-        let _ = self.events.send(FleetEvent::Purge(Purge::everything())).await;
-        Ok(self.mark(last.notice, end, last.report))
-    }
-
-    fn mark(&self, notice: String, purge: String, report: String) -> Bookmark {
-        self.read.lock().insert(Bookmark { notice, purge, report, at: Instant::now() }).clone()
-    }
-
-    async fn end_of(&self, stream: &str) -> RedisResult<String> {
-        let last: StreamRangeReply =
-            self.ask(redis::cmd("XREVRANGE").arg(stream).arg("+").arg("-").arg("COUNT").arg(1)).await?;
-        Ok(last.ids.into_iter().next().map_or_else(|| "0-0".to_owned(), |entry| entry.id))
+        *self.read.lock() = Some(Bookmark { cursors: cursors.clone(), at: Instant::now(), epoch });
+        Ok(cursors)
     }
 
     async fn ask<T: redis::FromRedisValue>(&self, command: &redis::Cmd) -> RedisResult<T> {
         within(PATIENCE, self.link.run(command)).await
     }
-}
-
-fn json<T: DeserializeOwned>(entry: &StreamId) -> Option<T> {
-    serde_json::from_slice(&entry.get::<Vec<u8>>("json")?).ok()
 }

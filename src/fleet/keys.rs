@@ -3,6 +3,8 @@
 use crate::engine::{Digest, RedisCharge};
 
 const VERSION: &str = "v1";
+/// The hash tag of what the whole fleet reads.
+pub const SHARED_TAG: &str = "fleet";
 
 pub struct Keys(String);
 
@@ -25,6 +27,6 @@ impl Keys {
 
     /// What the whole fleet reads. These lie in one slot.
     pub fn shared(&self, name: &str) -> String {
-        format!("{}:{{fleet}}:{name}", self.0)
+        format!("{}:{{{SHARED_TAG}}}:{name}", self.0)
     }
 }

@@ -4,18 +4,26 @@
 //! answers in time, and does not take its own load for an outage.
 
 mod batcher;
+mod books;
 mod breaker;
+mod calls;
+mod connector;
+mod dialer;
 mod follow;
 mod gather;
+mod key_use;
 mod keys;
 mod link;
 mod publish;
 mod purges;
-mod rules;
+mod roster;
 mod script;
+mod sentinels;
+mod shard;
 mod shield;
 #[cfg(test)]
 mod tests;
+mod watcher;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
@@ -26,9 +34,12 @@ use thread_local::ThreadLocal;
 use tokio::sync::{Notify, mpsc, watch};
 
 use self::batcher::Batch;
-use self::link::{Dialer, Link, Lua};
+pub use self::books::Revision;
+pub use self::calls::Call;
+use self::dialer::Dialer;
+use self::link::{Link, Lua};
 pub use self::publish::Notice;
-pub use self::rules::Revision;
+pub use self::roster::{Announcement, Member, NodeState};
 use crate::clock::Clock;
 use crate::config::Redis;
 use crate::engine::{Ban, Engine, RedisCharge, RedisState, Tally};
@@ -58,6 +69,8 @@ pub enum FleetEvent {
     },
     ShieldMode(crate::config::ShieldMode),
     SecretsRotated,
+    /// It comes after every event that its caller had sent before.
+    Call(Call),
 }
 
 pub struct Fleet {
@@ -70,10 +83,11 @@ pub struct Fleet {
     skew: AtomicI64,
     keys: keys::Keys,
     timeout: Duration,
-    max_bans: usize,
     charge: Lua,
     store_bans: Lua,
     add_notice: Lua,
+    roster: roster::Roster,
+    own_purges: purges::OwnPurges,
     link: watch::Sender<Option<Link>>,
     breaker: breaker::Breaker,
     gatherings: ThreadLocal<gather::Gathering>,
@@ -87,7 +101,6 @@ pub struct Fleet {
 impl Fleet {
     pub async fn join(
         config: &Redis,
-        max_bans: usize,
         engine: Arc<Engine>,
         metrics: Arc<Metrics>,
         clock: Clock,
@@ -103,6 +116,8 @@ impl Fleet {
             charge: Lua::new(script::SOURCE),
             store_bans: Lua::new(include_str!("bans.lua")),
             add_notice: Lua::new(include_str!("notice.lua")),
+            roster: Default::default(),
+            own_purges: Default::default(),
             link: watch::Sender::new(None),
             breaker: breaker::Breaker::new(metrics.redis_up.clone()),
             gatherings: ThreadLocal::new(),
@@ -112,13 +127,14 @@ impl Fleet {
             engine,
             metrics,
             clock,
-            max_bans,
             batches,
             bans,
         });
-        tokio::spawn(breaker::run(fleet.clone(), Dialer::new(config)));
+        let dialer = Dialer::new(config);
         tokio::spawn(batcher::run(fleet.clone(), batch_queue));
-        tokio::spawn(follow::run(fleet.clone(), Dialer::new(config), events));
+        tokio::spawn(follow::run(fleet.clone(), dialer.sibling(), events));
+        tokio::spawn(watcher::run(fleet.clone(), dialer));
+        tokio::spawn(purges::keep_announced(fleet.clone()));
         tokio::spawn(publish::bans(fleet.clone(), ban_queue));
         tokio::spawn(publish::violations(fleet.clone()));
         tokio::spawn(fleet.clone().keep_reporting());
@@ -128,6 +144,16 @@ impl Fleet {
 
     pub fn state(&self) -> RedisState {
         if self.breaker.is_up() { RedisState::Up } else { RedisState::Down }
+    }
+
+    /// False also while only part of a cluster is down.
+    pub fn is_whole(&self) -> bool {
+        self.breaker.is_whole()
+    }
+
+    /// Reads the fleet's bans and Redis's clock anew.
+    pub fn catch_up(&self) {
+        self.out_of_step.notify_one();
     }
 
     /// Sends refunds, with nobody waiting for them.
@@ -153,8 +179,13 @@ impl Fleet {
         tokio::time::sleep(self.timeout.min(REPORT_EVERY)).await;
     }
 
+    /// For the keys that the whole fleet reads.
     fn link(&self) -> Option<Link> {
-        self.link.borrow().clone().filter(|_| self.breaker.is_up())
+        self.link.borrow().clone().filter(|_| !self.breaker.has_lost(|| keys::SHARED_TAG.to_owned()))
+    }
+
+    fn link_or_error(&self) -> redis::RedisResult<Link> {
+        Ok(self.link().ok_or((redis::ErrorKind::Io, "Redis is unavailable"))?)
     }
 
     async fn keep_reporting(self: Arc<Self>) {

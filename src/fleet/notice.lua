@@ -3,5 +3,6 @@
 -- KEYS  the stream
 -- ARGV  the notice as JSON, about how many to keep, the stream's lifetime in milliseconds
 
-redis.call('XADD', KEYS[1], 'MAXLEN', '~', ARGV[2], '*', 'json', ARGV[1])
-return redis.call('PEXPIRE', KEYS[1], ARGV[3])
+local id = redis.call('XADD', KEYS[1], 'MAXLEN', '~', ARGV[2], '*', 'json', ARGV[1])
+redis.call('PEXPIRE', KEYS[1], ARGV[3])
+return id

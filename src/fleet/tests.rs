@@ -16,8 +16,9 @@ use std::cell::Cell;
 use tokio::runtime::Runtime;
 
 use self::redis_server::RedisServer;
+use super::dialer::Dialer;
 use super::keys::Keys;
-use super::link::{Dialer, Link, Lua};
+use super::link::{Link, Lua};
 use super::script::{Call, SOURCE};
 use crate::config::for_test;
 use crate::engine::{Meter, Micros, Mode, Policy, Reading, RedisCharge, SECOND};

@@ -1,25 +1,23 @@
 //! Rules that an operator adds to a running fleet, for a time.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::Value as Json;
 
+use super::book::{LOOK_EVERY, SharedBook, Spread};
 use super::services::Services;
 use super::shield::ShieldController;
 use super::snapshot::ConfigSnapshot;
 use crate::config::{self, Name, Report};
 use crate::engine::{Rule, RuleSet, micros};
-use crate::fleet::Revision;
-use crate::state::rules::{RuleBook, RuleRecord, RuleSignature};
+use crate::state::book::{BookKind, OrderBook, OrderRecord, RuleSignature};
 
 const MAX_RULES: usize = 256;
 const MAX_RULE_BYTES: usize = 16 << 10;
 const MAX_LENGTH: Duration = Duration::from_secs(30 * 86_400);
-const LOOK_EVERY: Duration = Duration::from_millis(400);
 
 #[derive(Debug, thiserror::Error)]
 pub enum AddError {
@@ -35,27 +33,14 @@ pub enum AddError {
     TooMany,
 }
 
-/// How far a change has come.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Spread {
-    /// There is no fleet.
-    Node,
-    Fleet,
-    /// It reaches the fleet when Redis is back.
-    Pending,
-}
-
 pub struct EmergencyRules {
     services: Services,
     shield_controller: Arc<ShieldController>,
-    folder: Option<PathBuf>,
-    book: Mutex<RuleBook>,
+    pub book: SharedBook,
     /// Held while rules are compiled, so that no older set can replace a newer one.
     installing: Mutex<()>,
     /// By name, why a rule cannot be used with this node's configuration.
     faults: Mutex<BTreeMap<String, String>>,
-    /// The fleet's revision as last seen, or `None` while this node has something to tell it.
-    revision: tokio::sync::Mutex<Option<Revision>>,
 }
 
 impl EmergencyRules {
@@ -63,21 +48,15 @@ impl EmergencyRules {
     pub(super) async fn start(
         services: Services,
         shield_controller: Arc<ShieldController>,
-        inherited: Option<RuleBook>,
+        inherited: Option<OrderBook>,
     ) -> Arc<Self> {
-        let folder = services.snapshot().config.state_dir.clone();
-        let saved = folder.as_deref().and_then(RuleBook::open);
-        let (book, installing, faults, revision) = Default::default();
-        let rules =
-            Arc::new(EmergencyRules { services, shield_controller, folder, book, installing, faults, revision });
-        rules.take_in(saved.into_iter().chain(inherited).flat_map(|book| book.rules).collect()).await;
+        let book = SharedBook::open(services.clone(), BookKind::Rules, inherited);
+        let (installing, faults) = Default::default();
+        let rules = Arc::new(EmergencyRules { services, shield_controller, book, installing, faults });
+        rules.reinstall().await;
         let _ = tokio::time::timeout(LOOK_EVERY, rules.exchange(false)).await;
         tokio::spawn(rules.clone().keep_in_step());
         rules
-    }
-
-    pub fn book(&self) -> RuleBook {
-        self.book.lock().clone()
     }
 
     /// Why a rule that another node has added cannot be used with this node's configuration.
@@ -92,9 +71,9 @@ impl EmergencyRules {
         rule: Json,
         signature: Option<RuleSignature>,
         length: Duration,
-    ) -> Result<(RuleRecord, Report, Spread), AddError> {
+    ) -> Result<(OrderRecord, Report, Spread), AddError> {
         let (snapshot, now, text) = (self.services.snapshot(), self.services.clock.now(), rule.to_string());
-        let others = self.book.lock().in_force(now).filter(|(record, _)| record.name != name.as_str()).count();
+        let others = self.book.copy().in_force(now).filter(|(record, _)| record.name != name.as_str()).count();
         let refusals = [
             (text.len() > MAX_RULE_BYTES, AddError::TooLarge),
             (length > MAX_LENGTH, AddError::TooLong),
@@ -106,15 +85,15 @@ impl EmergencyRules {
         }
         let (_, warnings) = config::parse_rule(&text, &snapshot.config).map_err(AddError::Invalid)?;
         tracing::info!(target: "tanggul::audit", "operator added the rule {name} for {}", humantime::format_duration(length));
-        let record = self.book.lock().decree(name.as_str(), Some(rule), now + micros(length), now);
-        let record = RuleRecord { signature, ..record };
+        let record = self.book.copy().decree(name.as_str(), Some(rule), now + micros(length), now);
+        let record = OrderRecord { signature, ..record };
         self.take_in(vec![record.clone()]).await;
         Ok((record, warnings, self.exchange(true).await))
     }
 
     /// `None` if no such rule is in force.
     pub async fn remove(self: &Arc<Self>, name: &str) -> Option<Spread> {
-        let (book, now) = (self.book(), self.services.clock.now());
+        let (book, now) = (self.book.copy(), self.services.clock.now());
         book.in_force(now).find(|(record, _)| record.name == name)?;
         tracing::info!(target: "tanggul::audit", "operator removed the rule {name}");
         self.take_in(vec![book.decree(name, None, now, now)]).await;
@@ -144,22 +123,12 @@ impl EmergencyRules {
         }
     }
 
-    async fn exchange(self: &Arc<Self>, has_news: bool) -> Spread {
-        let Some(fleet) = &self.services.fleet else { return Spread::Node };
-        let mut seen = self.revision.lock().await;
-        if has_news {
-            *seen = None;
-        } else if seen.is_some() && fleet.rules_revision().await.is_none_or(|revision| Some(revision) == *seen) {
-            return Spread::Fleet;
-        }
-        let Some((revision, records)) = fleet.exchange_rules(self.book().rules).await else { return Spread::Pending };
-        *seen = Some(revision);
-        self.take_in(records).await;
-        Spread::Fleet
+    pub(super) async fn exchange(self: &Arc<Self>, has_news: bool) -> Spread {
+        self.book.exchange(has_news, self.reinstall()).await
     }
 
-    async fn take_in(self: &Arc<Self>, records: Vec<RuleRecord>) {
-        if self.book.lock().merge(records, self.services.clock.now()) {
+    async fn take_in(self: &Arc<Self>, records: Vec<OrderRecord>) {
+        if self.book.merge(records) {
             self.reinstall().await;
         }
     }
@@ -170,9 +139,7 @@ impl EmergencyRules {
         let _ = tokio::task::spawn_blocking(move || {
             let _installing = rules.installing.lock();
             rules.install(&rules.services.snapshot());
-            if let Some(Err(error)) = rules.folder.as_ref().map(|folder| rules.book().save(folder)) {
-                tracing::error!("cannot save the emergency rules in `state_dir`: {error}");
-            }
+            rules.book.save();
         })
         .await;
         // A challenge that one node sets may be solved at another.
@@ -180,7 +147,7 @@ impl EmergencyRules {
     }
 
     fn install(&self, snapshot: &ConfigSnapshot) {
-        let (book, config, metrics) = (self.book(), &snapshot.config, &self.services.metrics);
+        let (book, config, metrics) = (self.book.copy(), &snapshot.config, &self.services.metrics);
         let (mut usable, mut faults) = (Vec::new(), BTreeMap::new());
         for (record, json) in book.in_force(self.services.clock.now()) {
             let name = Name::parse(&record.name).map_err(Report::of);
@@ -189,7 +156,7 @@ impl EmergencyRules {
                 Err(report) => drop(faults.insert(record.name.clone(), report.to_string())),
             }
         }
-        let compile = |(name, rule, record): &(Name, config::Rule, &RuleRecord)| {
+        let compile = |(name, rule, record): &(Name, config::Rule, &OrderRecord)| {
             let fingerprint = record.signature.as_ref().map(|signature| signature.fingerprint);
             Rule::new(name.clone(), rule, config).for_emergency(record.until, fingerprint)
         };

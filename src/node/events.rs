@@ -10,7 +10,7 @@ use super::services::Services;
 use super::shield::ShieldController;
 use super::shield_keeper::ShieldKeeper;
 use crate::engine::shield::Shield;
-use crate::fleet::FleetEvent;
+use crate::fleet::{Call, FleetEvent};
 
 pub struct EventHandler {
     pub services: Services,
@@ -19,6 +19,7 @@ pub struct EventHandler {
     pub shield_controller: Arc<ShieldController>,
     pub shield_keeper: Arc<ShieldKeeper>,
     pub purger: Purger,
+    pub calls: mpsc::Sender<Call>,
 }
 
 impl EventHandler {
@@ -34,6 +35,7 @@ impl EventHandler {
                     tracing::info!(target: "tanggul::audit", "an operator on another node set the shield to {}", mode.into_str());
                     self.shield_controller.set_mode(mode).await;
                 }
+                FleetEvent::Call(call) => drop(self.calls.try_send(call)),
                 FleetEvent::Purge(purge) => self.purger.purge_here(purge).await,
                 FleetEvent::Violations(tallies) => {
                     let policy = &self.services.snapshot().policy;

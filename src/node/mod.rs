@@ -2,6 +2,7 @@
 
 mod auditor;
 mod bans;
+mod book;
 mod budget;
 mod certificates;
 mod crawlers;
@@ -12,6 +13,8 @@ mod events;
 mod files;
 mod kernel_bans;
 mod key_use;
+mod orders;
+mod presence;
 mod purge;
 mod quotas;
 mod reload;
@@ -19,6 +22,7 @@ mod services;
 mod shield;
 mod shield_keeper;
 mod snapshot;
+mod timekeeper;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -29,15 +33,19 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use self::bans::BanManager;
+pub use self::book::Spread;
 pub use self::budget::{BudgetState, OriginBudget, Permit, PermitHandle};
 pub use self::crawlers::OpenClaim;
 use self::downloads::Downloads;
+pub use self::emergency::AddError;
 use self::emergency::EmergencyRules;
-pub use self::emergency::{AddError, Spread};
 use self::enforcer::Enforcer;
 use self::events::EventHandler;
 use self::files::FileWatcher;
 use self::kernel_bans::KernelBans;
+pub use self::orders::RevokeError;
+use self::orders::StandingOrders;
+use self::presence::Presence;
 use self::purge::Purger;
 use self::quotas::QuotaReader;
 pub use self::quotas::{KeyEntry, QuotaEntry};
@@ -46,23 +54,25 @@ use self::services::Services;
 use self::shield::ShieldController;
 use self::shield_keeper::ShieldKeeper;
 pub use self::snapshot::ConfigSnapshot;
+use self::timekeeper::Timekeeper;
 use crate::cache::{Cache, SetupError};
 use crate::clock::Clock;
 use crate::config::{CertificateError, Config, ShieldMode};
 use crate::downstream::{Account, Resources};
 use crate::engine::shield::{Keys, Shield};
-use crate::engine::{Engine, Policy, RedisState};
-use crate::fleet::Fleet;
+use crate::engine::{Engine, Policy};
+use crate::fleet::{Call, Fleet, NodeState};
 use crate::state::StateError;
+use crate::state::book::OrderBook;
 use crate::state::journal::Journal;
-use crate::state::rules::RuleBook;
 use crate::state::secrets::Secrets;
 use crate::state::shield::ShieldState;
-use crate::telemetry::{Metrics, OpenError, Recent, TopClients};
+use crate::telemetry::{Metrics, OpenError, Recent, Top};
 use crate::tls::Certificates;
 
 /// Beyond a whole table of bans, which a starting node takes in before it reads any event.
 const MAX_QUEUED_EVENTS: usize = 256;
+const MAX_QUEUED_CALLS: usize = 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -84,7 +94,8 @@ pub struct Inherited {
     /// As a journal.
     pub bans: Vec<u8>,
     pub shield: Option<ShieldState>,
-    pub rules: Option<RuleBook>,
+    pub rules: Option<OrderBook>,
+    pub orders: Option<OrderBook>,
 }
 
 /// The parts of a node, put together. Each has one job, and a file of its own.
@@ -100,6 +111,10 @@ pub struct Node {
     pub enforcer: Enforcer,
     pub bans: Arc<BanManager>,
     pub emergency_rules: Arc<EmergencyRules>,
+    pub orders: Arc<StandingOrders>,
+    pub presence: Arc<Presence>,
+    /// What other nodes ask of this one.
+    pub calls: tokio::sync::Mutex<mpsc::Receiver<Call>>,
     pub downloads: Arc<Downloads>,
     pub files: Arc<FileWatcher>,
     pub kernel_bans: KernelBans,
@@ -107,7 +122,7 @@ pub struct Node {
     pub purger: Purger,
     pub reloader: Reloader,
     pub recent: Recent,
-    pub top_clients: TopClients,
+    pub top: Top,
     services: Services,
     draining: AtomicBool,
 }
@@ -115,9 +130,10 @@ pub struct Node {
 impl Node {
     /// Call it on the control runtime.
     pub async fn start(
+        name: String,
         config: Config,
         config_path: Option<PathBuf>,
-        Inherited { bans, shield: learned, rules }: Inherited,
+        Inherited { bans, shield: learned, rules, orders }: Inherited,
         metrics: Arc<Metrics>,
         resources: Resources,
     ) -> Result<Arc<Self>, StartError> {
@@ -138,11 +154,9 @@ impl Node {
             (None, Some(inherited)) => inherited,
             (None, None) => Secrets::generate()?,
         };
-        let (events, inbox) = mpsc::channel(MAX_QUEUED_EVENTS + config.bans.max_tracked.get());
+        let (events, inbox) = mpsc::channel(MAX_QUEUED_EVENTS + engine.bans.most());
         let fleet = match &config.redis {
-            Some(redis) => Some(
-                Fleet::join(redis, config.bans.max_tracked.get(), engine.clone(), metrics.clone(), clock, events).await,
-            ),
+            Some(redis) => Some(Fleet::join(redis, engine.clone(), metrics.clone(), clock, events).await),
             None => None,
         };
         for result in ["applied", "failed"] {
@@ -167,10 +181,22 @@ impl Node {
         let shield_controller = ShieldController::start(services.clone(), shield.clone(), secrets, mode).await;
         let shield_keeper = ShieldKeeper::start(services.clone(), shield.clone(), shield_controller.clone());
         let emergency_rules = EmergencyRules::start(services.clone(), shield_controller.clone(), rules).await;
+        let orders = StandingOrders::start(services.clone(), shield_controller.clone(), orders).await;
+        let presence = Presence::start(services.clone(), shield_controller.clone(), name).await;
+        let quotas = QuotaReader { services: services.clone() };
+        tokio::spawn(quotas.clone().keep_reporting());
         tokio::spawn(downloads.clone().keep_fresh(services.clone()));
         tokio::spawn(files.clone().keep_watching(services.clone()));
         let bans = Arc::new(BanManager::new(services.clone(), journal));
         let purger = Purger { services: services.clone(), cache };
+        let timekeeper = Timekeeper {
+            services: services.clone(),
+            bans: bans.clone(),
+            shield_controller: shield_controller.clone(),
+            emergency_rules: emergency_rules.clone(),
+        };
+        tokio::spawn(timekeeper.run());
+        let (caller, calls) = mpsc::channel(MAX_QUEUED_CALLS);
         let events = EventHandler {
             services: services.clone(),
             bans: bans.clone(),
@@ -178,12 +204,14 @@ impl Node {
             shield_controller: shield_controller.clone(),
             shield_keeper: shield_keeper.clone(),
             purger: purger.clone(),
+            calls: caller,
         };
         tokio::spawn(events.run(inbox));
         let reloader = Reloader {
             services: services.clone(),
             shield_controller: shield_controller.clone(),
             emergency_rules: emergency_rules.clone(),
+            orders: orders.clone(),
             downloads: downloads.clone(),
             one_at_a_time: Default::default(),
             config_path,
@@ -199,9 +227,9 @@ impl Node {
             account,
             kernel_bans: KernelBans::new(services.clone()),
             enforcer: Enforcer::new(services.clone(), bans.clone()),
-            quotas: QuotaReader { services: services.clone() },
+            calls: calls.into(),
             recent: Recent::new(),
-            top_clients: TopClients::default(),
+            top: Top::default(),
             draining: AtomicBool::new(false),
             clock,
             metrics,
@@ -212,6 +240,9 @@ impl Node {
             shield_keeper,
             bans,
             emergency_rules,
+            orders,
+            presence,
+            quotas,
             downloads,
             files,
             purger,
@@ -235,8 +266,14 @@ impl Node {
         snapshot.budgets.iter().map(|budget| budget.state(is_watched)).collect()
     }
 
-    pub fn redis_state(&self) -> RedisState {
-        self.services.redis_state()
+    pub fn fleet(&self) -> Option<&Fleet> {
+        self.services.fleet.as_deref()
+    }
+
+    /// Takes in the orders that it would otherwise find at its next look. False if it could not.
+    pub async fn catch_up_on_orders(&self) -> bool {
+        let (rules, orders) = tokio::join!(self.emergency_rules.exchange(false), self.orders.exchange(false));
+        rules != Spread::Pending && orders != Spread::Pending
     }
 
     pub fn is_draining(&self) -> bool {
@@ -249,6 +286,8 @@ impl Node {
 
     /// Writes out what is still queued.
     pub async fn stop(&self) {
+        self.presence.set_state(NodeState::Stopped).await;
+        self.quotas.report_key_use().await;
         if let Some(fleet) = &self.services.fleet {
             fleet.leave().await;
         }

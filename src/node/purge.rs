@@ -1,5 +1,6 @@
 //! Purges, on this node and in the fleet.
 
+use super::book::Spread;
 use super::services::Services;
 use crate::cache::{Cache, Purge};
 
@@ -10,12 +11,12 @@ pub struct Purger {
 }
 
 impl Purger {
-    /// Purges here, and then in the fleet. False if there is no fleet.
-    pub async fn purge(&self, purge: &Purge) -> redis::RedisResult<bool> {
+    /// Purges here, and then in the fleet.
+    pub async fn purge(&self, purge: &Purge) -> Spread {
         tracing::info!(target: "tanggul::audit", "operator purged {purge}");
         self.purge_here(purge.clone()).await;
-        let Some(fleet) = &self.services.fleet else { return Ok(false) };
-        fleet.announce_purge(purge).await.map(|()| true)
+        let Some(fleet) = &self.services.fleet else { return Spread::Node };
+        Spread::of(fleet.announce_purge(purge).await)
     }
 
     pub(super) async fn purge_here(&self, purge: Purge) {

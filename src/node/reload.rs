@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::certificates;
 use super::downloads::Downloads;
 use super::emergency::EmergencyRules;
+use super::orders::StandingOrders;
 use super::services::Services;
 use super::shield::ShieldController;
 use super::snapshot::ConfigSnapshot;
@@ -25,6 +26,7 @@ pub struct Reloader {
     pub(super) services: Services,
     pub(super) shield_controller: Arc<ShieldController>,
     pub(super) emergency_rules: Arc<EmergencyRules>,
+    pub(super) orders: Arc<StandingOrders>,
     pub(super) downloads: Arc<Downloads>,
     pub(super) one_at_a_time: tokio::sync::Mutex<()>,
     /// `None` for the built-in policy.
@@ -87,9 +89,12 @@ impl Reloader {
             }
         }
         self.shield_controller.apply_settings(&snapshot);
+        self.orders.mark_revoked(&snapshot);
         self.emergency_rules.swap_in(snapshot.clone()).await;
+        // Again, for a key that was revoked meanwhile.
+        self.orders.mark_revoked(&snapshot);
         if snapshot.config.shield.mode != old.config.shield.mode {
-            self.shield_controller.set_mode(snapshot.config.shield.mode).await;
+            self.orders.end_shield_order(snapshot.config.shield.mode).await;
         }
         for pool in old.pools.iter().filter(|pool| !snapshot.pools.iter().any(|kept| Arc::ptr_eq(pool, kept))) {
             pool.retire();

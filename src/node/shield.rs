@@ -84,14 +84,6 @@ impl ShieldController {
         self.ordered.notified().await;
     }
 
-    /// An operator's order, which stands until the next or until the file's mode changes. Returns
-    /// whether the other nodes were told, or `None` if there is no fleet.
-    pub async fn order(&self, mode: ShieldMode) -> Option<bool> {
-        tracing::info!(target: "tanggul::audit", "operator set the shield to {}", mode.into_str());
-        self.set_mode(mode).await;
-        Some(self.services.fleet.as_ref()?.tell_fleet(&Notice::ShieldMode(mode.into_str().to_owned())).await)
-    }
-
     /// Signs with a new secret from now on. Cookies signed with the one before it still count.
     pub async fn rotate_secret(&self) -> Result<(), RotateError> {
         if !self.services.snapshot().config.shield.secrets.is_empty() {
@@ -144,7 +136,7 @@ impl ShieldController {
             [] => Keys::new(&self.secrets.lock().secrets),
             configured => Keys::new(configured.iter().map(|secret| &secret.0)),
         };
-        self.shield.keys.store(Arc::new(keys));
+        self.shield.keys.store(Arc::new(keys.with_drift(self.services.clock.drift())));
     }
 
     pub(super) async fn agree_on_secrets(&self) {
@@ -163,6 +155,10 @@ impl ShieldController {
     async fn keep_secrets_agreed(self: Arc<Self>) {
         loop {
             tokio::time::sleep(AGREE_EVERY).await;
+            // The disk may have been full at the start.
+            if let Some(folder) = self.state_dir.as_ref().filter(|folder| !Secrets::is_saved(folder)) {
+                let _ = self.secrets().save(folder);
+            }
             self.agree_on_secrets().await;
         }
     }

@@ -14,7 +14,7 @@ use crate::config::{Config, Route, RouteCache};
 use crate::dns::Resolver;
 use crate::engine::shield::Target;
 use crate::engine::{BotStatus, Micros, Policy};
-use crate::telemetry::{AccessLog, LimitMetrics, Metrics, OpenError, RouteMetrics};
+use crate::telemetry::{AccessLog, LimitMetrics, Metrics, OpenError, RouteMetrics, Traffic};
 use crate::upstream::Pool;
 
 /// The `route` label of requests that no route takes. No route can have this name.
@@ -152,6 +152,15 @@ impl ConfigSnapshot {
         if let Some(proxy) = name.and_then(|name| self.config.proxy_within(name)) {
             tracing::warn!("the list {list} covers the trusted proxy {proxy}, which is let in all the same");
         }
+    }
+
+    /// Over its routes, since the node started.
+    pub fn traffic(&self) -> Traffic<u64> {
+        let mut sums = Traffic::default();
+        for route in &self.route_metrics {
+            sums.iter_mut().zip(route.counts()).for_each(|(sum, count)| *sum += count);
+        }
+        sums
     }
 
     pub fn route_metrics(&self, route: Option<usize>) -> &RouteMetrics {

@@ -9,6 +9,7 @@ use crate::downstream::{ConnectionInfo, Holder, RequestHead};
 use crate::engine::shield::{Kind, Standing, Visitor};
 use crate::engine::{Decision, Identity, KeyHolder, Listed, Micros, Request, SECOND, Source, Verdict};
 use crate::node::{ConfigSnapshot, Node};
+use crate::upstream::Endpoint;
 
 pub struct RequestContext<'a> {
     facts: Facts<'a>,
@@ -61,6 +62,9 @@ pub enum CacheRole {
     Answers,
 }
 
+/// The server of the last attempt on an origin, when that began, and when it was answered or failed.
+pub type OriginNote = parking_lot::Mutex<Option<(Arc<Endpoint>, Micros, Option<Micros>)>>;
+
 /// How the request went, for the log.
 #[derive(Default)]
 pub struct Outcome {
@@ -68,6 +72,7 @@ pub struct Outcome {
     pub bytes: usize,
     pub error: Option<&'static str>,
     pub reached_origin: bool,
+    pub origin: Option<Arc<OriginNote>>,
     pub is_counted: bool,
     /// Set where that spares a look at the clock.
     pub ended: Option<Micros>,

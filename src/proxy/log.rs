@@ -5,9 +5,9 @@ use std::ops::{Deref, DerefMut};
 use smallvec::SmallVec;
 
 use super::context::RequestContext;
-use crate::engine::{Answered, Answerer, Decision, Ending, Micros, timestamp};
+use crate::engine::{Answered, Answerer, Cause, Decision, Ending, Micros, timestamp};
 use crate::message::Header;
-use crate::telemetry::{Record, Refusal, RequestFields, summary};
+use crate::telemetry::{Record, Refusal, RequestFields, Sample, summary};
 
 /// Logged when the connection ended before an answer began, as nginx does.
 const NO_ANSWER: u16 = 499;
@@ -45,6 +45,7 @@ pub fn answered(ctx: &mut RequestContext<'_>, status: u16, fields: &[Header<'_>]
     count_cache_result(ctx);
     ctx.outcome_mut().status = Some(status);
     let (node, snapshot) = (ctx.node(), ctx.snapshot());
+    snapshot.route_metrics(ctx.who().route()).responses.count(status);
     let by = match ctx.cache().and_then(|cache| cache.outcome.age) {
         _ if ctx.outcome().reached_origin => Answerer::Origin,
         Some(_) => Answerer::Cache,
@@ -61,6 +62,8 @@ pub fn count_decision(ctx: &mut RequestContext<'_>) {
     let (snapshot, who, verdict) = (ctx.snapshot(), ctx.who(), ctx.verdict());
     let policy = &snapshot.policy;
     snapshot.route_metrics(who.route()).count(verdict.decision).inc();
+    let sample = || Sample { client: who.client, geo: who.geo, request: ctx.request(), refusal: reason(ctx) };
+    ctx.node().top.note(ctx.started(), sample);
     if let Some(key) = who.key.filter(|_| who.route().is_some()) {
         snapshot.key_use[key].count(verdict.decision == Decision::Allowed);
     }
@@ -90,6 +93,26 @@ pub fn count_decision(ctx: &mut RequestContext<'_>) {
     }
 }
 
+/// What turned the request away, in a few words that hold nothing of the client's.
+fn reason(ctx: &RequestContext<'_>) -> Option<String> {
+    let verdict = Some(ctx.verdict()).filter(|verdict| verdict.decision != Decision::Allowed)?;
+    let by = match (verdict.cause, verdict.decision) {
+        (Some(Cause::Rule | Cause::OpenClaim), _) => {
+            format!("rule {}", ctx.who().foremost_rule().map_or("", |it| it.as_str()))
+        }
+        (Some(Cause::NoKey), _) => "no listed key".to_owned(),
+        (Some(Cause::Newcomers), _) => "newcomers".to_owned(),
+        (Some(Cause::SharedAddress), _) => "shared address".to_owned(),
+        (Some(Cause::Operator), _) => "by an operator".to_owned(),
+        (_, Decision::Banned) => "automatically".to_owned(),
+        (_, Decision::Denied) => "deny list".to_owned(),
+        _ if let Some(limit) = verdict.refused_by(&ctx.snapshot().policy) => format!("limit {}", limit.name),
+        _ if let Some(standing) = ctx.standing() => format!("shield, class {}", standing.rank.class.into_str()),
+        _ => "no room".to_owned(),
+    };
+    Some(format!("{}: {by}", verdict.decision.into_str()))
+}
+
 fn count_cache_result(ctx: &RequestContext<'_>) {
     if let Some(cache) = ctx.cache() {
         ctx.node().metrics.cache(cache.outcome.result).inc();
@@ -102,8 +125,11 @@ fn write_line(ctx: &RequestContext<'_>, duration: Micros) {
     let refusals = verdict.refusals.iter().map(|(limit, ..)| &policy.limits[*limit]);
     let dry_limits = refusals.filter(|limit| limit.dry_run).map(|limit| limit.name.as_str());
     let dry_rules = who.matched_rules().iter().filter(|rule| rule.dry_run);
+    let attempt = outcome.origin.as_ref().and_then(|note| note.lock().clone());
+    let waited =
+        attempt.as_ref().map(|(_, began, ended)| ended.unwrap_or(ctx.started() + duration).saturating_sub(*began));
     log.write(&Record {
-        time: timestamp(ctx.started() - ctx.started() % 1000),
+        time: timestamp(ctx.node().clock.wall(ctx.started()) / 1000 * 1000),
         request_id: ctx.id().as_str(),
         client: who.address,
         geo: who.geo,
@@ -120,6 +146,8 @@ fn write_line(ctx: &RequestContext<'_>, duration: Micros) {
         status: outcome.status.unwrap_or(NO_ANSWER),
         bytes: outcome.bytes,
         duration_ms: duration as f64 / 1000.0,
+        upstream_server: attempt.map(|(endpoint, ..)| endpoint.address.to_string()),
+        upstream_ms: waited.map(|waited| waited as f64 / 1000.0),
         error: outcome.error,
     });
 }

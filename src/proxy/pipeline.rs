@@ -74,7 +74,7 @@ impl Proxy {
     pub async fn reject(&self, bad: BadRequest, client: &mut impl Downstream) {
         tracing::debug!(?bad, "not a request");
         self.node.metrics.closed(bad.reason()).inc();
-        response::reject(client, bad, self.node.clock.now());
+        response::reject(client, bad, self.node.clock.wall(self.node.clock.now()));
         let _ = client.flush().await;
     }
 

@@ -6,6 +6,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use flate2::bufread::MultiGzDecoder;
 use serde::Serialize;
 
+use super::formats::{LogFormat, Parser};
 use super::line::Logged;
 use crate::config::printable;
 use crate::engine::{Micros, SECOND};
@@ -25,6 +26,7 @@ const OTHER_COMPRESSION: [(&[u8], &str); 3] =
 pub struct Log {
     name: String,
     lines: Box<dyn BufRead>,
+    parser: Parser,
     number: u64,
     recent: [Micros; RECENT],
     /// The earliest of `recent`, so that a wild date does not carry the window off with it.
@@ -63,7 +65,11 @@ impl Log {
             [0x1f] | [0x1f, 0x8b, ..] => Box::new(BufReader::with_capacity(READ_BUFFER, MultiGzDecoder::new(input))),
             _ => Box::new(input),
         };
-        Ok(Log { name: printable(&name), lines, number: 0, recent: [0; RECENT], reached: 0 })
+        Ok(Log { name: printable(&name), lines, parser: Parser::default(), number: 0, recent: [0; RECENT], reached: 0 })
+    }
+
+    pub fn with_format(self, format: Option<LogFormat>) -> Self {
+        Log { parser: Parser::new(format), ..self }
     }
 
     /// Takes in the time of a line, and returns the latest of the recent ones.
@@ -87,10 +93,10 @@ impl Log {
                 self.lines.skip_until(b'\n')?;
             }
             let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
-            match if too_long { Err("it is longer than 64 KiB") } else { Logged::parse(text) } {
-                Ok(logged) => return Ok(Some(logged)),
-                Err(_) if text.is_empty() => {}
-                Err(why) => {
+            match if too_long { Some(Err("it is longer than 64 KiB")) } else { self.parser.parse(text) } {
+                Some(Ok(logged)) => return Ok(Some(logged)),
+                None => {}
+                Some(Err(why)) => {
                     trouble.unreadable += 1;
                     if trouble.unreadable_examples.len() < MAX_EXAMPLES {
                         let text = printable(&String::from_utf8_lossy(&text[..text.len().min(200)]));

@@ -1,5 +1,6 @@
 //! Runs access logs through the engine of live traffic, in the logs' own time and with no network.
 
+mod formats;
 mod input;
 mod line;
 mod report;
@@ -11,9 +12,10 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-pub use input::Log;
+pub use formats::LogFormat;
 #[cfg(feature = "fuzz")]
-pub use line::Logged;
+pub use formats::Parser;
+pub use input::Log;
 use report::{Change, Comparison};
 pub use report::{ClientRow, Outcome, Report};
 use run::Run;

@@ -6,6 +6,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 
+use super::formats::Parser;
 use super::input::{Log, Trouble, in_order};
 use super::line::{Field, Logged};
 use crate::engine::{SECOND, timestamp};
@@ -40,7 +41,7 @@ const YEAR: i64 = 365 * 86_400;
 
 #[track_caller]
 fn parsed(line: &str) -> Logged {
-    Logged::parse(line.as_bytes()).unwrap_or_else(|why| panic!("{why}: {line}"))
+    Parser::default().parse(line.as_bytes()).unwrap().unwrap_or_else(|why| panic!("{why}: {line}"))
 }
 
 fn text(logged: &Logged, field: Field) -> String {
@@ -133,7 +134,7 @@ fn an_unreadable_line_is_told_what_it_lacks() {
         ("Agent", "\r", "carriage return"),
         ("192", "{192", "JSON"),
     ] {
-        let error = Logged::parse(COMBINED.replace(good, bad).as_bytes()).unwrap_err();
+        let error = Parser::default().parse(COMBINED.replace(good, bad).as_bytes()).unwrap().unwrap_err();
         assert!(error.contains(why), "{bad:?}: {error}");
     }
 }

@@ -14,6 +14,8 @@ pub enum ServerError {
     /// What was being done, and what the system said.
     #[error("cannot {0}: {1}")]
     System(&'static str, io::Error),
+    #[error("the process that took over has died ({0}), so this one ends too, to be restarted")]
+    SuccessorDied(std::process::ExitStatus),
     #[error(transparent)]
     Metrics(#[from] prometheus::Error),
     #[error(transparent)]

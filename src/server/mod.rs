@@ -64,7 +64,16 @@ pub fn run(config: Config, config_path: Option<PathBuf>, ready: impl FnOnce(&Add
             .map(|own| (std::mem::take(&mut own.listeners), std::mem::take(&mut own.state)))
             .unwrap_or_default();
         let listeners = bind_all(&config, listeners)?;
-        let node = Node::start(config, config_path, inherited, metrics, resources).await?;
+        let admin = listeners.last().and_then(|(_, admin)| admin.local_addr().ok());
+        let node = Node::start(
+            system::node_name(admin.map_or(0, |admin| admin.port())),
+            config,
+            config_path,
+            inherited,
+            metrics,
+            resources,
+        )
+        .await?;
         let (running, addresses) = Running::start(node.clone(), listeners).map_err(cannot("start serving"))?;
         system::notify(&format!("MAINPID={}\nREADY=1", std::process::id()));
         inheritance
@@ -72,8 +81,7 @@ pub fn run(config: Config, config_path: Option<PathBuf>, ready: impl FnOnce(&Add
             .transpose()
             .map_err(cannot("take over from the running process"))?;
         ready(&addresses);
-        running.until_stopped(signals).await;
-        Ok(())
+        running.until_stopped(signals).await
     });
     control.shutdown_background();
     log.finish();

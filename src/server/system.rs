@@ -33,6 +33,11 @@ fn cgroup_memory() -> Option<u64> {
         .min()
 }
 
+/// The host's name, and the port that tells the nodes of one host apart.
+pub fn node_name(admin_port: u16) -> String {
+    format!("{}:{admin_port}", rustix::system::uname().nodename().to_string_lossy())
+}
+
 /// Sets up TLS for the process. Pingora panics on a trust store that it cannot read, so that is
 /// tried here first.
 pub fn prepare_tls() -> Result<(), ServerError> {

@@ -9,8 +9,8 @@ use std::mem::MaybeUninit;
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::process::Command;
-use std::sync::Arc;
+use std::process::{Command, ExitStatus};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use rustix::net::{
@@ -20,8 +20,8 @@ use rustix::net::{
 use serde::{Deserialize, Serialize};
 
 use crate::node::{Inherited, Node};
+use crate::state::book::OrderBook;
 use crate::state::journal;
-use crate::state::rules::RuleBook;
 use crate::state::shield::ShieldState;
 
 const VARIABLE: &str = "TANGGUL_UPGRADING";
@@ -38,12 +38,13 @@ const MAX_LISTENERS: usize = 253;
 /// A listener, by its address as configured.
 pub type Bound = (SocketAddr, TcpListener);
 
-/// The rules travel in the shield's line, where a release that knows none ignores them.
+/// Rules and orders travel in the shield's line, where a release that knows none ignores them.
 #[derive(Serialize, Deserialize)]
 struct WithRules {
     #[serde(flatten, skip_deserializing)]
     shield: Option<ShieldState>,
-    emergency_rules: Option<RuleBook>,
+    emergency_rules: Option<OrderBook>,
+    orders: Option<OrderBook>,
 }
 
 /// The new process's end.
@@ -57,6 +58,8 @@ pub struct Inheritance {
 pub struct Successor {
     pub id: u32,
     channel: UnixStream,
+    /// How it ended, once it has.
+    exit: Arc<OnceLock<ExitStatus>>,
 }
 
 impl Inheritance {
@@ -84,7 +87,9 @@ impl Inheritance {
         if contents == WITH_SHIELD {
             let mut line = Vec::new();
             channel.read_until(b'\n', &mut line)?;
-            state.rules = serde_json::from_slice::<WithRules>(&line).ok().and_then(|line| line.emergency_rules);
+            if let Ok(WithRules { emergency_rules, orders, .. }) = serde_json::from_slice(&line) {
+                (state.rules, state.orders) = (emergency_rules, orders);
+            }
             state.shield =
                 ShieldState::parse(&line).inspect_err(|error| tracing::warn!("the shield learns anew: {error}")).ok();
         }
@@ -112,14 +117,24 @@ impl Successor {
         let program = arguments.next().ok_or(io::ErrorKind::NotFound)?;
         let mut child =
             Command::new(program).args(arguments).env(VARIABLE, WITH_SHIELD).stdin(OwnedFd::from(theirs)).spawn()?;
-        let mut successor = Successor { id: child.id(), channel };
+        let mut successor = Successor { id: child.id(), channel, exit: Arc::default() };
         if let Err(error) = successor.hand_over(listeners, node) {
             // A moment for it to say why, if it is ending by itself.
             std::thread::sleep(Duration::from_millis(200));
             let _ = child.kill();
             return Err(io::Error::other(format!("the new process did not start ({}; {error})", child.wait()?)));
         }
+        let exit = successor.exit.clone();
+        let reap = move || child.wait().map(|status| exit.set(status));
+        if let Err(error) = std::thread::Builder::new().name("successor".to_owned()).spawn(reap) {
+            tracing::warn!("cannot watch the new process: {error}");
+        }
         Ok(successor)
+    }
+
+    /// Its status, if it has crashed or been killed.
+    pub fn death(&self) -> Option<ExitStatus> {
+        self.exit.get().copied().filter(|status| !status.success())
     }
 
     fn hand_over(&mut self, listeners: &[Bound], node: &Node) -> io::Result<()> {
@@ -133,12 +148,15 @@ impl Successor {
         }
         sendmsg(&self.channel, &[IoSlice::new(&[VERSION])], &mut ancillary, SendFlags::NOSIGNAL)?;
         let mut bans = Vec::new();
-        journal::write(&mut bans, &node.engine.bans.records(node.clock.now()))?;
+        journal::write(&mut bans, &node.engine.bans, node.clock)?;
         let addresses: Vec<SocketAddr> = listeners.iter().map(|(address, _)| *address).collect();
         writeln!(self.channel, "{}", serde_json::to_string(&(addresses, bans.len()))?)?;
         self.channel.write_all(&bans)?;
-        let (shield, emergency_rules) = (Some(node.shield_keeper.hand_over()), Some(node.emergency_rules.book()));
-        let mut line = serde_json::to_vec(&WithRules { shield, emergency_rules })?;
+        let mut line = serde_json::to_vec(&WithRules {
+            shield: Some(node.shield_keeper.hand_over()),
+            emergency_rules: Some(node.emergency_rules.book.export()),
+            orders: Some(node.orders.book.export()),
+        })?;
         line.push(b'\n');
         self.channel.write_all(&line)?;
         self.channel.read_exact(&mut [0; READY.len()])?;
@@ -148,6 +166,6 @@ impl Successor {
 
     /// Sends the bans again, for those that were issued since the hand-over.
     pub fn update(&self, node: &Node) {
-        let _ = journal::write(BufWriter::new(&self.channel), &node.engine.bans.records(node.clock.now()));
+        let _ = journal::write(BufWriter::new(&self.channel), &node.engine.bans, node.clock);
     }
 }

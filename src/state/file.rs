@@ -7,14 +7,19 @@ use std::path::Path;
 
 /// Only its owner can read it. Returns it, open at its end.
 pub fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<File> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
     let draft = path.with_added_extension("new");
     let file = File::options().create(true).write(true).truncate(true).mode(0o600).open(&draft)?;
     let mut out = BufWriter::new(file);
-    write(&mut out)?;
-    let file = out.into_inner()?;
-    file.sync_data()?;
-    fs::rename(draft, path)?;
-    Ok(file)
+    let finish = || {
+        write(&mut out)?;
+        let file = out.into_inner()?;
+        file.sync_data()?;
+        fs::rename(&draft, path)?;
+        Ok(file)
+    };
+    // On a full disk, half a draft would hold the little room that is left.
+    finish().inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
 /// `None` if there is no such file. One that cannot be read is set aside, and `loss` says what follows from that.

@@ -37,6 +37,7 @@ struct Header {
 pub struct Journal {
     queue: SyncSender<Command>,
     behind: Arc<AtomicBool>,
+    failing: Arc<AtomicBool>,
 }
 
 enum Command {
@@ -44,6 +45,7 @@ enum Command {
     /// Write what is queued, reply, and leave the file alone from then on.
     Release(SyncSender<()>),
     Resume,
+    CatchUp,
 }
 
 impl Journal {
@@ -51,7 +53,6 @@ impl Journal {
     pub fn open(folder: &Path, engine: Arc<Engine>, clock: Clock) -> Result<Self, StateError> {
         let path = folder.join(FILE_NAME);
         let cannot = |error: io::Error| StateError::File(path.clone(), error);
-        fs::create_dir_all(folder).map_err(cannot)?;
         let damaged = match File::open(&path) {
             Ok(file) => read(BufReader::new(file), &engine.bans, clock.now()).map_err(cannot)?,
             Err(error) if error.kind() == io::ErrorKind::NotFound => 0,
@@ -59,26 +60,48 @@ impl Journal {
         };
         if damaged > 0 {
             let aside = path.with_extension(format!("jsonl.damaged-{}", clock.now() / SECOND));
-            fs::copy(&path, &aside).map_err(cannot)?;
+            let _ = fs::copy(&path, &aside);
             tracing::error!(
                 "{} is damaged ({damaged} unreadable lines): its readable bans are kept, and it is set aside as {}",
                 path.display(),
                 aside.display()
             );
         }
-        let behind = Arc::new(AtomicBool::new(false));
-        let mut writer =
-            Writer { path: path.clone(), engine, clock, file: None, released: false, room: 0, behind: behind.clone() };
-        writer.rewrite().map_err(cannot)?;
+        if let dropped @ 1.. = engine.bans.dropped() {
+            tracing::error!("{dropped} ban(s) in {} do not fit the table: raise `bans.max_tracked`", path.display());
+        }
+        let (behind, failing) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(false)));
+        let mut writer = Writer {
+            path: path.clone(),
+            engine,
+            clock,
+            file: None,
+            released: false,
+            room: 0,
+            behind: behind.clone(),
+            failing: failing.clone(),
+        };
+        let written = writer.rewrite();
+        writer.note(written);
         let (queue, commands) = sync_channel(MAX_QUEUED);
         std::thread::Builder::new().name("journal".to_owned()).spawn(move || writer.run(&commands)).map_err(cannot)?;
-        Ok(Journal { queue, behind })
+        Ok(Journal { queue, behind, failing })
     }
 
     pub fn append(&self, ban: Ban) {
         if self.queue.try_send(Command::Append(ban)).is_err() {
             self.behind.store(true, Relaxed);
         }
+    }
+
+    /// Has the whole file written anew.
+    pub fn rewrite(&self) {
+        self.behind.store(true, Relaxed);
+        let _ = self.queue.try_send(Command::CatchUp);
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.failing.load(Relaxed)
     }
 
     /// Waits briefly for what is queued. The file is then another process's, until `resume`.
@@ -122,11 +145,13 @@ pub fn read(mut input: impl BufRead, bans: &Bans, now: Micros) -> io::Result<usi
     Ok(damaged)
 }
 
-/// Writes a whole journal.
-pub fn write(mut output: impl Write, records: &[Ban]) -> io::Result<()> {
+/// Writes a whole journal, with the times of the system's clock. Returns how many records it has.
+pub fn write(mut output: impl Write, bans: &Bans, clock: Clock) -> io::Result<usize> {
+    let records = bans.records(clock.now());
+    let count = records.len();
     write_line(&mut output, &Header { format: FORMAT.to_owned(), version: VERSION })?;
-    records.iter().try_for_each(|ban| write_line(&mut output, ban))?;
-    output.flush()
+    records.into_iter().try_for_each(|ban| write_line(&mut output, &ban.shifted(clock.drift())))?;
+    output.flush().map(|()| count)
 }
 
 fn write_line(output: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
@@ -144,17 +169,19 @@ struct Writer {
     released: bool,
     room: usize,
     behind: Arc<AtomicBool>,
+    failing: Arc<AtomicBool>,
 }
 
 impl Writer {
     fn run(mut self, commands: &Receiver<Command>) {
-        let (mut failing, mut tried) = (false, Instant::now());
+        let mut tried = Instant::now();
         loop {
+            let failing = self.failing.load(Relaxed);
             let result = match commands.recv_timeout(RETRY) {
                 // While the disk fails, the table is written whole now and then instead.
                 Ok(Command::Append(_)) if failing && tried.elapsed() < RETRY => continue,
                 Ok(Command::Append(_)) if failing => self.catch_up(),
-                Ok(Command::Append(ban)) => self.append(&ban),
+                Ok(Command::Append(ban)) => self.append(ban),
                 Ok(Command::Release(done)) => {
                     let result = self.catch_up().and_then(|()| self.file.as_ref().map_or(Ok(()), File::sync_data));
                     (self.file, self.released) = (None, true);
@@ -165,25 +192,29 @@ impl Writer {
                     self.released = false;
                     self.rewrite()
                 }
-                Err(RecvTimeoutError::Timeout) => self.catch_up(),
+                Ok(Command::CatchUp) | Err(RecvTimeoutError::Timeout) => self.catch_up(),
                 Err(RecvTimeoutError::Disconnected) => return,
             };
-            if let Err(error) = &result {
-                self.behind.store(true, Relaxed);
-                if !failing {
-                    tracing::error!(
-                        "cannot write {}, so new bans would not outlive a restart: {error}",
-                        self.path.display()
-                    );
-                }
-            }
-            (failing, tried) = (result.is_err(), Instant::now());
+            self.note(result);
+            tried = Instant::now();
         }
     }
 
-    fn append(&mut self, ban: &Ban) -> io::Result<()> {
+    fn note(&self, result: io::Result<()>) {
+        let (was_failing, path) = (self.failing.swap(result.is_err(), Relaxed), self.path.display());
+        self.behind.fetch_or(result.is_err(), Relaxed);
+        match result {
+            Err(error) if !was_failing => {
+                tracing::warn!("cannot write {path}, so new bans would not outlive a restart: {error}")
+            }
+            Ok(()) if was_failing && !self.released => tracing::info!("{path} is written again"),
+            _ => {}
+        }
+    }
+
+    fn append(&mut self, ban: Ban) -> io::Result<()> {
         let Some(file) = &mut self.file else { return Ok(()) };
-        write_line(file, ban)?;
+        write_line(file, &ban.shifted(self.clock.drift()))?;
         self.room = self.room.saturating_sub(1);
         if self.room == 0 { self.rewrite() } else { self.catch_up() }
     }
@@ -193,9 +224,9 @@ impl Writer {
     }
 
     fn rewrite(&mut self) -> io::Result<()> {
-        let records = self.engine.bans.records(self.clock.now());
-        let file = file::replace(&self.path, |out| write(out, &records))?;
-        (self.file, self.room) = (Some(file), records.len() + SLACK);
+        let mut records = 0;
+        let file = file::replace(&self.path, |out| write(out, &self.engine.bans, self.clock).map(|it| records = it))?;
+        (self.file, self.room) = (Some(file), records + SLACK);
         Ok(())
     }
 }

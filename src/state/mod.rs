@@ -1,10 +1,10 @@
 //! What a node keeps in `state_dir`.
 
+pub mod book;
 mod error;
 mod file;
 pub mod journal;
 pub mod lists;
-pub mod rules;
 pub mod secrets;
 pub mod shield;
 

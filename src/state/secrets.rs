@@ -39,6 +39,7 @@ impl Secrets {
     }
 
     /// The ones in `folder`, or new ones that are saved there. An unreadable file is set aside.
+    /// A disk that takes no writes is only warned of.
     pub fn open(folder: &Path) -> Result<Self, StateError> {
         let path = folder.join(FILE_NAME);
         let cannot = |error: io::Error| StateError::File(path.clone(), error);
@@ -46,7 +47,7 @@ impl Secrets {
             Ok(Some(secrets)) => return Ok(secrets),
             Ok(None) => {
                 let aside = path.with_extension("json.damaged");
-                fs::rename(&path, &aside).map_err(cannot)?;
+                let _ = fs::rename(&path, &aside);
                 tracing::error!(
                     "{} is unreadable and is set aside as {}; readers get new cookies",
                     path.display(),
@@ -57,7 +58,17 @@ impl Secrets {
             Err(error) => return Err(cannot(error)),
         }
         let secrets = Secrets::generate()?;
-        secrets.save(folder).map(|()| secrets).map_err(cannot)
+        if let Err(error) = secrets.save(folder) {
+            tracing::warn!(
+                "cannot write {}, so readers would get new cookies after a restart: {error}",
+                path.display()
+            );
+        }
+        Ok(secrets)
+    }
+
+    pub fn is_saved(folder: &Path) -> bool {
+        folder.join(FILE_NAME).exists()
     }
 
     pub fn save(&self, folder: &Path) -> io::Result<()> {

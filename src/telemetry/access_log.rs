@@ -33,6 +33,8 @@ pub struct RequestFields<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     query: Option<String>,
     user_agent: Cow<'a, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    referer: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -68,6 +70,11 @@ pub struct Record<'a> {
     pub status: u16,
     pub bytes: usize,
     pub duration_ms: f64,
+    /// Of the last attempt on an origin.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upstream_server: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upstream_ms: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<&'static str>,
 }
@@ -85,8 +92,17 @@ impl<'a> RequestFields<'a> {
             path: text(&request.path, 1024),
             query: request.query.map(names),
             user_agent: text(request.header("user-agent").unwrap_or_default(), 512),
+            referer: request.header("referer").map(|referer| without_secrets(&text(referer, 1024))),
         }
     }
+}
+
+/// A URL without its query, its fragment, or a user and password.
+fn without_secrets(url: &str) -> String {
+    let url = url.split(['?', '#']).next().unwrap_or_default();
+    let Some((scheme, rest)) = url.split_once("//") else { return url.to_owned() };
+    let host = rest.split('/').next().and_then(|authority| authority.rfind('@')).map_or(0, |at| at + 1);
+    [scheme, "//", &rest[host..]].concat()
 }
 
 impl AccessLog {
@@ -94,8 +110,7 @@ impl AccessLog {
         let dropped = metrics.log_lines_dropped.with_label_values(&["access"]);
         let lines = match path.to_str() {
             Some("-") => Lines::start("access-log", io::stdout(), dropped),
-            _ => append(path)
-                .and_then(|file| Lines::start("access-log", Rotating { path: path.to_owned(), file }, dropped)),
+            _ => Rotating::open(path).and_then(|file| Lines::start("access-log", file, dropped)),
         };
         let lines = lines.map_err(|error| OpenError(path.to_owned(), error))?;
         Ok(AccessLog { path: path.to_owned(), lines })
@@ -132,18 +147,48 @@ impl serde_json::ser::Formatter for AsciiOnly {
 /// A file that is opened anew when its path no longer leads to it, so rotation needs no signal.
 struct Rotating {
     path: PathBuf,
-    file: File,
+    file: Option<File>,
+    is_failing: bool,
+}
+
+impl Rotating {
+    /// A path that is wrong is an error. A disk that takes no writes may yet do so.
+    fn open(path: &Path) -> io::Result<Self> {
+        use io::ErrorKind::{PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+        let mut log = Rotating { path: path.to_owned(), file: None, is_failing: false };
+        match append(path) {
+            Ok(file) => log.file = Some(file),
+            Err(error)
+                if matches!(error.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem | PermissionDenied) =>
+            {
+                log.note(Some(&error))
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(log)
+    }
+
+    fn note(&mut self, error: Option<&io::Error>) {
+        let path = self.path.display();
+        match (error, std::mem::replace(&mut self.is_failing, error.is_some())) {
+            (Some(error), false) => {
+                tracing::warn!("cannot write the access log {path}, so its lines are lost: {error}")
+            }
+            (None, true) => tracing::info!("the access log {path} is written again"),
+            _ => {}
+        }
+    }
 }
 
 impl Write for Rotating {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let identity = |metadata: std::fs::Metadata| (metadata.dev(), metadata.ino());
-        if std::fs::metadata(&self.path).map(identity).ok() != self.file.metadata().map(identity).ok()
-            && let Ok(file) = append(&self.path)
-        {
-            self.file = file;
+        let identity = |metadata: io::Result<std::fs::Metadata>| metadata.ok().map(|it| (it.dev(), it.ino()));
+        if self.file.as_ref().is_none_or(|file| identity(std::fs::metadata(&self.path)) != identity(file.metadata())) {
+            self.file = append(&self.path).ok().or(self.file.take());
         }
-        self.file.write(bytes)
+        let written = self.file.as_ref().ok_or(io::ErrorKind::NotFound.into()).and_then(|mut file| file.write(bytes));
+        self.note(written.as_ref().err());
+        written
     }
 
     fn flush(&mut self) -> io::Result<()> {

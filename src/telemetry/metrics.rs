@@ -1,6 +1,7 @@
 //! The Prometheus metrics. Every label value comes from the configuration or from this file.
 
 use prometheus::core::Collector;
+use prometheus::process_collector::ProcessCollector;
 use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
     TextEncoder,
@@ -11,6 +12,8 @@ use crate::engine::{Decision, Layer};
 use strum::{IntoStaticStr, VariantArray};
 
 const DURATION_BUCKETS: &[f64] = &[0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
+const UPSTREAM_BUCKETS: &[f64] = &[0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0];
+const STATUS_CLASSES: [&str; 4] = ["2xx", "3xx", "4xx", "5xx"];
 
 /// What the cache did for a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, VariantArray)]
@@ -70,6 +73,15 @@ pub struct Metrics {
     registry: Registry,
     requests: IntCounterVec,
     request_duration: HistogramVec,
+    responses: IntCounterVec,
+    upstream_responses: IntCounterVec,
+    pub upstream_duration: HistogramVec,
+    pub upstream_backlog: IntGaugeVec,
+    pub upstream_hung: IntGaugeVec,
+    pub config_info: IntGaugeVec,
+    pub fleet_nodes: IntGaugeVec,
+    pub state_unsaved: IntGauge,
+    pub bans_dropped: IntCounter,
     limit_refusals: IntCounterVec,
     closed: Vec<IntCounter>,
     cache_requests: Vec<IntCounter>,
@@ -122,7 +134,11 @@ pub struct Metrics {
 pub struct RouteMetrics {
     requests: [IntCounter; Decision::VARIANTS.len()],
     duration: Histogram,
+    pub responses: StatusCounters,
 }
+
+/// One for each class of status.
+pub struct StatusCounters([IntCounter; STATUS_CLASSES.len()]);
 
 pub struct LimitMetrics([IntCounter; 2]);
 
@@ -136,6 +152,7 @@ impl Metrics {
             registry.register(Box::new(collector.clone())).map(|()| collector)
         }
         let registry = Registry::new();
+        registry.register(Box::new(ProcessCollector::for_self()))?;
         let opts = |name: &str, help: &str| Opts::new(name, help).namespace("tanggul");
         let counter = |name, help| add(&registry, IntCounter::with_opts(opts(name, help)));
         let counters = |name, help, labels: &[&str]| add(&registry, IntCounterVec::new(opts(name, help), labels));
@@ -160,6 +177,8 @@ impl Metrics {
             "request_duration_seconds",
             "Time from a request's headers to the end of its answer.",
         ));
+        let latency =
+            HistogramOpts::from(opts("upstream_duration_seconds", "Time that an origin took to begin its answer."));
         let closed = counters(
             "defence_total",
             "Connections closed and requests ended by the connection defences.",
@@ -200,6 +219,30 @@ impl Metrics {
                 &registry,
                 HistogramVec::new(duration.buckets(DURATION_BUCKETS.to_vec()), &["route"]),
             )?,
+            responses: counters("responses_total", "Answers to clients, by class of status.", &["route", "class"])?,
+            upstream_responses: counters(
+                "upstream_responses_total",
+                "An origin's answers, by class of status.",
+                &["upstream", "class"],
+            )?,
+            upstream_duration: add(
+                &registry,
+                HistogramVec::new(latency.buckets(UPSTREAM_BUCKETS.to_vec()), &["upstream"]),
+            )?,
+            upstream_backlog: gauges("upstream_backlog", "Requests that an origin has yet to answer.", &["upstream"])?,
+            upstream_hung: gauges(
+                "upstream_hung_seconds",
+                "How long a server that hangs has answered nothing.",
+                &["upstream", "server"],
+            )?,
+            config_info: gauges(
+                "config_info",
+                "Always 1; the label is the digest of the policy in force.",
+                &["digest"],
+            )?,
+            fleet_nodes: gauges("fleet_nodes", "The nodes that this one knows of, with itself.", &["state"])?,
+            state_unsaved: gauge("state_unsaved", "1 while bans cannot be written to state_dir.")?,
+            bans_dropped: counter("bans_dropped_total", "Bans that were lost to a full table.")?,
             limit_refusals: counters(
                 "limit_refusals_total",
                 "Refusals, by limit and by who refused.",
@@ -284,7 +327,12 @@ impl Metrics {
         RouteMetrics {
             requests: each(|decision: Decision| self.requests.with_label_values(&[name, decision.into_str()])),
             duration: self.request_duration.with_label_values(&[name]),
+            responses: StatusCounters::of(&self.responses, name),
         }
+    }
+
+    pub fn upstream_responses(&self, name: &str) -> StatusCounters {
+        StatusCounters::of(&self.upstream_responses, name)
     }
 
     pub fn limit(&self, name: &str, dry_run: bool) -> LimitMetrics {
@@ -335,8 +383,28 @@ impl RouteMetrics {
         &self.requests[decision as usize]
     }
 
+    /// In the order of the history's series.
+    pub fn counts(&self) -> impl Iterator<Item = u64> {
+        self.requests.iter().chain(&self.responses.0).map(IntCounter::get)
+    }
+
     pub fn observe(&self, seconds: f64) {
         self.duration.observe(seconds);
+    }
+}
+
+impl StatusCounters {
+    fn of(counters: &IntCounterVec, name: &str) -> Self {
+        StatusCounters(STATUS_CLASSES.map(|class| counters.with_label_values(&[name, class])))
+    }
+
+    /// A switch of protocols counts as a success, and a status beyond 599 as a server's error.
+    pub fn count(&self, status: u16) {
+        self.0[usize::from(status / 100).clamp(2, 5) - 2].inc();
+    }
+
+    pub fn by_class(&self) -> std::collections::BTreeMap<String, u64> {
+        STATUS_CLASSES.iter().zip(&self.0).map(|(class, counter)| (class.to_string(), counter.get())).collect()
     }
 }
 

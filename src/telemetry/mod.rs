@@ -1,14 +1,16 @@
 //! Metrics and logs.
 
 mod access_log;
+mod history;
 mod lines;
 mod metrics;
 mod process_log;
 mod recent;
-mod top_clients;
+mod top;
 
 pub use access_log::{AccessLog, OpenError, Record, RequestFields};
-pub use metrics::{CacheResult, CloseReason, LimitMetrics, Metrics, RouteMetrics, ShieldOutcome, each};
+pub use history::{History, SERIES, Traffic};
+pub use metrics::{CacheResult, CloseReason, LimitMetrics, Metrics, RouteMetrics, ShieldOutcome, StatusCounters, each};
 pub use process_log::ProcessLog;
 pub use recent::{Recent, Refusal, summary};
-pub use top_clients::TopClients;
+pub use top::{Activity, Dimension, Sample, Top};

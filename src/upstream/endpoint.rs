@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use pingora::prelude::HttpPeer;
 use pingora::upstreams::peer::{HttpUpstreamRequestPolicy, Peer};
 use pingora::utils::tls::{WrappedX509, parse_x509};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::conduct::{Conduct, Fault};
 use crate::config::{Protocol, ServerUrl, Upstream};
 use crate::engine::{Micros, SECOND};
 
@@ -42,6 +44,9 @@ pub struct Health {
     /// Checks in a row that disagreed with `failing`.
     pub streak: AtomicU32,
     shunned_until: AtomicU64,
+    conduct: Mutex<Conduct>,
+    /// While its conduct has it set aside, when it is next tried. Else 0.
+    next_trial: AtomicU64,
 }
 
 impl Endpoint {
@@ -130,8 +135,33 @@ impl Endpoint {
         self.health.shunned_until.store(now + SHUN_FOR, Relaxed);
     }
 
+    /// Whether it is well, or is due for a trial.
+    pub fn takes_traffic(&self, now: Micros) -> bool {
+        let Health { failing, shunned_until, next_trial, .. } = &*self.health;
+        !failing.load(Relaxed) && now >= shunned_until.load(Relaxed).max(next_trial.load(Relaxed))
+    }
+
+    /// Reads or changes what traffic has shown of it.
+    pub fn conduct<R>(&self, act: impl FnOnce(&mut Conduct) -> R) -> R {
+        let mut conduct = self.health.conduct.lock();
+        let (before, result) = (conduct.verdict, act(&mut conduct));
+        if conduct.verdict != before {
+            self.health.next_trial.store(conduct.verdict.map_or(0, |(_, trial)| trial), Relaxed);
+            match (before, conduct.verdict) {
+                (None, Some((Fault::Fails, _))) => tracing::warn!("the origin {} fails every request", self.address),
+                (None, Some((Fault::Hangs, _))) => tracing::warn!("the origin {} has stopped answering", self.address),
+                (_, None) => tracing::info!("the origin {} is no longer set aside", self.address),
+                _ => {}
+            }
+        }
+        result
+    }
+
     pub fn is_well(&self, now: Micros) -> bool {
-        !self.health.failing.load(Relaxed) && now >= self.health.shunned_until.load(Relaxed)
+        self.conduct(|conduct| {
+            conduct.review(now);
+            conduct.verdict.is_none()
+        }) && self.takes_traffic(now)
     }
 }
 

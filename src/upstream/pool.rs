@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
-use prometheus::IntCounter;
+use prometheus::{Histogram, IntCounter};
 
 use super::endpoint::{Address, Endpoint};
 use crate::config::{Name, ServerUrl, Upstream};
 use crate::engine::{Micros, sha256};
-use crate::telemetry::{Metrics, each};
+use crate::telemetry::{Metrics, StatusCounters, each};
 
 /// The two ways to an origin.
 #[derive(Clone, Copy, Debug, strum::IntoStaticStr, strum::VariantArray)]
@@ -30,6 +30,8 @@ pub struct Pool {
     requests: [IntCounter; 2],
     pub errors: IntCounter,
     pub retries: IntCounter,
+    pub responses: StatusCounters,
+    pub duration: Histogram,
 }
 
 pub struct Server {
@@ -66,6 +68,8 @@ impl Pool {
             requests: each(|via: Via| metrics.upstream_requests.with_label_values(&[name.as_str(), via.into_str()])),
             errors: metrics.upstream_errors.with_label_values(&[name.as_str()]),
             retries: metrics.upstream_retries.with_label_values(&[name.as_str()]),
+            responses: metrics.upstream_responses(name.as_str()),
+            duration: metrics.upstream_duration.with_label_values(&[name.as_str()]),
         };
         for server in &pool.servers {
             if let Some(old) = previous.into_iter().flat_map(|old| &old.servers).find(|old| old.url == server.url) {
@@ -96,7 +100,7 @@ impl Pool {
             0
         };
         let ranks: [&dyn Fn(&Endpoint) -> bool; 3] =
-            [&|endpoint| endpoint.is_well(now), &|endpoint| !endpoint.health.failing.load(Relaxed), &|_| true];
+            [&|endpoint| endpoint.takes_traffic(now), &|endpoint| !endpoint.health.failing.load(Relaxed), &|_| true];
         ranks.into_iter().find_map(|fit| {
             let offer = |server: &Server| {
                 let endpoints = server.endpoints.load();
@@ -144,6 +148,16 @@ impl Pool {
 impl Server {
     pub fn is_well(&self, now: Micros) -> bool {
         self.endpoints.load().iter().any(|endpoint| endpoint.is_well(now))
+    }
+
+    /// Requests that it has yet to answer.
+    pub fn backlog(&self) -> u32 {
+        self.endpoints.load().iter().map(|endpoint| endpoint.conduct(|conduct| conduct.backlog)).sum()
+    }
+
+    /// As `is_well` last found it: 0 unless all its addresses hang.
+    pub fn hung_for(&self) -> Micros {
+        self.endpoints.load().iter().map(|endpoint| endpoint.conduct(|conduct| conduct.hung_for())).min().unwrap_or(0)
     }
 
     /// Weighted rendezvous hashing: the highest score wins, so a server that leaves moves only its own keys.

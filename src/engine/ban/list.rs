@@ -1,93 +1,22 @@
-//! The table of bans, and the rule by which two copies of a ban become one.
+//! The table of bans.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
 
 use super::offender::Offender;
+use super::record::{BY_RULE, Ban};
+use super::room::{Claim, Room};
 use crate::config;
 use crate::engine::identity::{NetHasher, network_of};
 use crate::engine::table::{Entry, Table};
 use crate::engine::time::{Micros, micros};
 
-/// Starts the reason of a rule's ban. No limit's name holds a colon.
-const BY_RULE: &str = "rule:";
-
-/// The last word on one client: a ban in force, one that has ended and marks the client's place on
-/// the ladder, or a lift. This is format version 1 in Redis and in `state_dir`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Ban {
-    pub client: IpNet,
-    /// The rung of the ladder, from 1. An operator's ban or lift has 0.
-    pub step: u32,
-    pub reason: Arc<str>,
-    pub until: Micros,
-    pub forget_at: Micros,
-    /// Rises with each ban or lift by an operator. Automatic bans inherit it, so a node that missed
-    /// a lift can never bring the lifted ban back.
-    pub generation: u64,
-    /// `until` as first written. Within a generation the later one wins, so no ban is cut short.
-    pub stamp: u64,
-    /// For a ban on less than a whole address, whose `client` is a stand-in.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub offender: Option<Box<Offender>>,
-}
-
-impl Ban {
-    pub fn is_automatic(&self) -> bool {
-        self.step > 0
-    }
-
-    /// The network that it is shown and lifted under.
-    pub fn address(&self) -> IpNet {
-        self.offender.as_ref().map_or(self.client, |offender| offender.address)
-    }
-
-    /// What it covers of that network, if not all.
-    pub fn scope(&self) -> Option<String> {
-        let Offender { browser, limit, .. } = self.offender.as_deref()?;
-        let routes = limit.as_ref().map(|limit| format!("routes with the limit {limit}"));
-        Some(browser.map(|_| "one browser".to_owned()).into_iter().chain(routes).collect::<Vec<_>>().join(", on "))
-    }
-
-    /// The rule that issued it.
-    pub fn rule(&self) -> Option<&str> {
-        self.reason.strip_prefix(BY_RULE).filter(|_| self.is_automatic())
-    }
-
-    /// With `bans.enabled: false`, only those for violations stop counting.
-    pub fn counts(&self, rules: &config::Bans) -> bool {
-        rules.enabled || !self.is_automatic() || self.rule().is_some()
-    }
-
-    /// The rungs of the ladder that still count.
-    fn climbed(&self, rules: &config::Bans, now: Micros) -> usize {
-        if now < self.until.saturating_add(micros(rules.forget_after)) { self.step as usize } else { 0 }
-    }
-
-    /// Of two records for one client, every node and Redis keep the one that is greater here.
-    pub fn version(&self) -> (u64, u64) {
-        (self.generation, self.stamp)
-    }
-}
-
-impl Entry for Ban {
-    fn worth(&self, now: Micros) -> f32 {
-        match self.step {
-            _ if now < self.until => f32::INFINITY,
-            _ if now >= self.forget_at => 0.0,
-            // A lift: without it, a stale copy of the ban could return.
-            0 => f32::MAX,
-            step => step as f32,
-        }
-    }
-}
-
 pub struct Bans {
     table: Table<Ban>,
+    room: Room,
     hasher: NetHasher,
     /// A bit for each prefix length that a record has had: IPv4's, then IPv6's in three words.
     lengths: [AtomicU64; 4],
@@ -95,7 +24,19 @@ pub struct Bans {
 
 impl Bans {
     pub fn new(capacity: usize) -> Self {
-        Bans { table: Table::new(capacity), hasher: NetHasher::default(), lengths: Default::default() }
+        // Twice as large, so that no shard is full before the whole is.
+        let table = Table::new(capacity.saturating_mul(2));
+        Bans { table, room: Room::new(capacity), hasher: NetHasher::default(), lengths: Default::default() }
+    }
+
+    /// The most records that it holds.
+    pub fn most(&self) -> usize {
+        self.room.most()
+    }
+
+    /// How many bans have been lost to a full table.
+    pub fn dropped(&self) -> u64 {
+        self.room.dropped.load(Relaxed)
     }
 
     /// The longest-lasting ban on an address, among those that `counts`.
@@ -134,7 +75,8 @@ impl Bans {
         if ban.worth(now) <= 0.0 {
             return false;
         }
-        self.write(ban.client, now, |known| {
+        let claim = if ban.is_automatic() { Claim::Known } else { Claim::Operator };
+        self.write(ban.client, claim, now, |known| {
             known.is_none_or(|known| ban.version() > known.version()).then(|| ban.clone())
         })
         .is_some()
@@ -190,7 +132,7 @@ impl Bans {
         sentence: impl FnOnce(usize) -> Option<(u32, Micros)>,
     ) -> Option<Ban> {
         let client = offender.filed_under();
-        self.write(client, now, |known| {
+        self.write(client, Claim::Automatic, now, |known| {
             if known.is_some_and(|known| now < known.until) {
                 return None;
             }
@@ -214,7 +156,7 @@ impl Bans {
 
     /// An operator's word: a ban for `length`, or with 0 a lift. Either restarts the ladder.
     pub fn decree(&self, client: IpNet, length: Micros, reason: &str, now: Micros) -> Option<Ban> {
-        self.write(client, now, |known| {
+        self.write(client, Claim::Operator, now, |known| {
             let until = now + length;
             let generation = known.map_or(now, |known| now.max(known.generation.saturating_add(1)));
             let forget_at = known.map_or(until, |known| until.max(known.forget_at));
@@ -232,9 +174,26 @@ impl Bans {
     }
 
     /// Lifts every ban that lies within `net`.
+    #[cfg(test)]
     pub fn lift(&self, net: IpNet, now: Micros) -> Vec<Ban> {
-        let within = self.matching(now, |ban| now < ban.until && net.contains(&ban.address()));
-        within.into_iter().filter_map(|ban| self.decree(ban.client, 0, "lifted", now)).collect()
+        self.in_force_within(net, now).iter().filter_map(|ban| self.lift_one(ban, now)).collect()
+    }
+
+    /// Returns the record of the lift.
+    pub fn lift_one(&self, ban: &Ban, now: Micros) -> Option<Ban> {
+        self.decree(ban.client, 0, "lifted", now)
+    }
+
+    /// Undoes a lift, unless the ban would have ended by now or a longer one has followed.
+    pub fn reinstate(&self, ban: &Ban, now: Micros) -> Option<Ban> {
+        self.write(ban.client, Claim::Operator, now, |known| {
+            let (generation, until) = known.map_or((0, 0), |known| (known.generation.saturating_add(1), known.until));
+            (ban.until > now.max(until)).then(|| Ban { generation: generation.max(now), ..ban.clone() })
+        })
+    }
+
+    pub fn in_force_within(&self, net: IpNet, now: Micros) -> Vec<Ban> {
+        self.matching(now, |ban| now < ban.until && net.contains(&ban.address()))
     }
 
     pub fn in_force(&self, now: Micros) -> Vec<Ban> {
@@ -269,7 +228,17 @@ impl Bans {
     }
 
     /// Replaces a client's record with what `change` makes of it.
-    fn write(&self, client: IpNet, now: Micros, change: impl FnOnce(Option<&Ban>) -> Option<Ban>) -> Option<Ban> {
+    fn write(
+        &self,
+        client: IpNet,
+        claim: Claim,
+        now: Micros,
+        change: impl FnOnce(Option<&Ban>) -> Option<Ban>,
+    ) -> Option<Ban> {
+        if self.table.with(self.hasher.slot(client), |_| ()).is_none() && !self.room.make(&self.table, claim, now) {
+            self.room.dropped.fetch_add(change(None).is_some_and(|ban| now < ban.until).into(), Relaxed);
+            return None;
+        }
         let bit = usize::from(client.prefix_len()) + if client.addr().is_ipv4() { 0 } else { 64 };
         self.lengths[bit / 64].fetch_or(1 << (bit % 64), Relaxed);
         let blank = || Ban {

@@ -2,8 +2,11 @@
 
 mod list;
 mod offender;
+mod record;
+mod room;
 mod streaks;
 
-pub use list::{Ban, Bans};
+pub use list::Bans;
 pub use offender::Offender;
+pub use record::Ban;
 pub use streaks::{Tally, Violation, ViolationStreaks};

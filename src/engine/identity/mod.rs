@@ -2,8 +2,9 @@
 
 mod networks;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use http::HeaderName;
 use ipnet::IpNet;
@@ -54,6 +55,8 @@ pub struct Clients {
     key_header: HeaderName,
     keys: HashMap<[u8; 32], usize, ahash::RandomState>,
     pub holders: Vec<KeyHolder>,
+    /// For each holder.
+    revoked: Vec<AtomicBool>,
 }
 
 impl Clients {
@@ -68,6 +71,7 @@ impl Clients {
             geo: config.geo.clone(),
             key_header: config.api_keys.header.clone(),
             keys: keys().enumerate().map(|(index, key)| (key.sha256.0, index)).collect(),
+            revoked: keys().map(|_| AtomicBool::new(false)).collect(),
             holders: keys()
                 .map(|key| KeyHolder { name: key.name.clone(), tier: key.tier.as_ref().map(|tier| tier.value.clone()) })
                 .collect(),
@@ -150,14 +154,25 @@ impl Clients {
         request.header(self.key_header.as_str()).is_some()
     }
 
-    /// The index in `holders` of the request's key, if it is listed.
+    /// The index in `holders` of the request's key, if it is listed and not revoked.
     pub fn key(&self, request: &Request<'_>) -> Option<usize> {
         if self.keys.is_empty() {
             return None;
         }
         let value = request.header(self.key_header.as_str()).filter(|value| value.len() <= MAX_KEY_BYTES)?;
         let key = strip_prefix_any_case(value, "bearer ").map_or(value, <[u8]>::trim_ascii);
-        self.keys.get(&sha256(key)).copied()
+        self.keys.get(&sha256(key)).copied().filter(|key| !self.is_revoked(*key))
+    }
+
+    pub fn is_revoked(&self, key: usize) -> bool {
+        self.revoked[key].load(Relaxed)
+    }
+
+    /// Makes the keys with these hashes count as unlisted, and no others.
+    pub fn set_revoked(&self, hashes: &HashSet<[u8; 32]>) {
+        for (hash, key) in &self.keys {
+            self.revoked[*key].store(hashes.contains(hash), Relaxed);
+        }
     }
 }
 

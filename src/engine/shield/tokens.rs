@@ -60,26 +60,35 @@ pub struct Token {
 }
 
 /// The first key signs, and all of them verify.
-pub struct Keys(Vec<hmac::Key>);
+pub struct Keys {
+    keys: Vec<hmac::Key>,
+    /// How far the time in a token's text, which other nodes read, is ahead of the engine's.
+    drift: i64,
+}
 
 impl Keys {
     pub fn new<S: AsRef<[u8]>>(secrets: impl IntoIterator<Item = S>) -> Self {
-        Keys(secrets.into_iter().map(|secret| hmac::Key::new(hmac::HMAC_SHA256, secret.as_ref())).collect())
+        let keys = secrets.into_iter().map(|secret| hmac::Key::new(hmac::HMAC_SHA256, secret.as_ref())).collect();
+        Keys { keys, drift: 0 }
+    }
+
+    pub fn with_drift(self, drift: i64) -> Self {
+        Keys { drift, ..self }
     }
 
     /// 64 hex digits: a version, the time in seven bytes, the id, and half of an HMAC-SHA-256.
     pub fn sign(&self, kind: Kind, token: Token) -> String {
         let mut body = [0; 16];
-        body[..8].copy_from_slice(&token.issued.to_be_bytes());
+        body[..8].copy_from_slice(&token.issued.saturating_add_signed(self.drift).to_be_bytes());
         body[0] = VERSION;
         body[8..].copy_from_slice(&token.id.to_be_bytes());
-        self.0.first().map(|key| hex::encode([&body[..], &tag(key, kind, &body)].concat())).unwrap_or_default()
+        self.keys.first().map(|key| hex::encode([&body[..], &tag(key, kind, &body)].concat())).unwrap_or_default()
     }
 
     /// An id that stands for `name`, which cannot be told from it.
     pub fn pseudonym(&self, name: &[u8]) -> u64 {
         let of = |key| hmac::sign(key, &[b"account ", &sha256(name)[..]].concat());
-        self.0.first().map_or(0, |key| u64::from_be_bytes(of(key).as_ref().as_chunks().0[0]))
+        self.keys.first().map_or(0, |key| u64::from_be_bytes(of(key).as_ref().as_chunks().0[0]))
     }
 
     /// The token, and whether it was signed with the present key.
@@ -87,12 +96,13 @@ impl Keys {
         let mut bytes = [0; 32];
         hex::decode_to_slice(text, &mut bytes).ok()?;
         let [time, id, ..] = bytes.as_chunks::<8>().0 else { return None };
-        let token = Token { id: u64::from_be_bytes(*id), issued: u64::from_be_bytes(*time) & (u64::MAX >> 8) };
+        let issued = (u64::from_be_bytes(*time) & (u64::MAX >> 8)).saturating_sub_signed(self.drift);
+        let token = Token { id: u64::from_be_bytes(*id), issued };
         if bytes[0] != VERSION || token.issued > now + CLOCK_SLACK || now >= token.issued + kind.lifetime() {
             return None;
         }
         let (body, given) = bytes.split_at(16);
-        self.0.iter().position(|key| tag(key, kind, body).ct_eq(given).into()).map(|index| (token, index == 0))
+        self.keys.iter().position(|key| tag(key, kind, body).ct_eq(given).into()).map(|index| (token, index == 0))
     }
 }
 

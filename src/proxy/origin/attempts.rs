@@ -9,14 +9,14 @@ use crate::clock::Clock;
 use crate::config::Balance;
 use crate::engine::{Key, Micros};
 use crate::node::Permit;
-use crate::proxy::context::RequestContext;
-use crate::upstream::{Address, Endpoint, Pool, Via, describe};
+use crate::proxy::context::{OriginNote, RequestContext};
+use crate::upstream::{Address, Ending, Endpoint, Pool, Via, describe};
 
 pub const MAX_ATTEMPTS: usize = 3;
 
 pub struct Attempts {
     pool: Arc<Pool>,
-    clock: Clock,
+    pub clock: Clock,
     /// The hash that picks the server, for `consistent_hash`.
     affinity: Option<u64>,
     /// The place in the origin's budget, until the origin's response has been read.
@@ -25,6 +25,11 @@ pub struct Attempts {
     /// The addresses that have failed this request.
     failed: SmallVec<[Address; 1]>,
     made: usize,
+    /// False if the client has a hand in how long the origin takes.
+    pub is_timed: bool,
+    /// When the present attempt began, until it is answered or has failed.
+    began: Option<Micros>,
+    pub note: Option<Arc<OriginNote>>,
 }
 
 impl Attempts {
@@ -35,7 +40,9 @@ impl Attempts {
             Some(parts) => Pool::hash(Key::of(parts, &snapshot.policy.clients, request, ctx.who()).bytes()),
             None => Pool::hash(&request.path),
         });
-        Attempts { pool, clock: ctx.node().clock, affinity, permit, endpoint: None, failed: SmallVec::new(), made: 0 }
+        let (clock, is_timed) = (ctx.node().clock, !snapshot.route(route).long_lived);
+        let (endpoint, failed, made, began, note) = Default::default();
+        Attempts { pool, clock, affinity, permit, endpoint, failed, made, is_timed, began, note }
     }
 
     pub fn count(&self, via: Via) {
@@ -43,20 +50,22 @@ impl Attempts {
         self.pool.requests(via).inc();
     }
 
-    pub fn now(&self) -> Micros {
-        self.clock.now()
-    }
-
     pub fn next(&mut self, now: Micros) -> Result<&Arc<Endpoint>> {
         if self.made > 0 {
             self.pool.retries.inc();
         }
+        self.end(Ending::Unknown);
         self.made += 1;
         let endpoint = self
             .pool
             .choose(self.affinity, &self.failed, now)
             .ok_or_else(|| Error::new_up(ErrorType::ConnectNoRoute))?;
         tracing::debug!(server = %endpoint.address, attempt = self.made, "chose a server");
+        endpoint.conduct(|conduct| conduct.begin(self.is_timed, now));
+        self.began = Some(now);
+        if let Some(note) = &self.note {
+            *note.lock() = Some((endpoint.clone(), now, None));
+        }
         Ok(self.endpoint.insert(endpoint))
     }
 
@@ -91,7 +100,10 @@ impl Attempts {
     }
 
     /// Notes the origin's final head.
-    pub fn answered(&self, status: u16, keep_alive: Option<u64>) {
+    pub fn answered(&mut self, status: u16, keep_alive: Option<u64>) {
+        self.pool.responses.count(status);
+        // Any client can earn the other two, with a method or a version that the origin lacks.
+        self.end(if status >= 500 && !matches!(status, 501 | 505) { Ending::Error } else { Ending::Success });
         tracing::debug!(status, "the origin answered");
         if let Some(permit) = &self.permit {
             permit.answered(matches!(status, 502..=504));
@@ -115,15 +127,31 @@ impl Attempts {
 
     /// Notes that the present address failed. True if another may be tried.
     fn give_up_on_endpoint(&mut self) -> bool {
+        self.end(Ending::Broken);
         let Some(endpoint) = &self.endpoint else { return false };
         self.pool.errors.inc();
         self.failed.push(endpoint.address.clone());
         self.made < MAX_ATTEMPTS && self.pool.has_other_than(&self.failed)
     }
+
+    /// Ends the wait for the present attempt's answer.
+    fn end(&mut self, ending: Ending) {
+        let (Some(began), Some(endpoint)) = (self.began.take(), &self.endpoint) else { return };
+        let now = self.clock.now();
+        let took = self.is_timed.then(|| now.saturating_sub(began));
+        endpoint.conduct(|conduct| conduct.end(ending, took, now));
+        if let Some(took) = took.filter(|_| matches!(ending, Ending::Success | Ending::Error)) {
+            self.pool.duration.observe(took as f64 / 1e6);
+        }
+        if let Some(note) = &self.note {
+            *note.lock() = Some((endpoint.clone(), began, Some(now)));
+        }
+    }
 }
 
 impl Drop for Attempts {
     fn drop(&mut self) {
+        self.end(Ending::Unknown);
         if let Some(permit) = self.permit.take().filter(|_| self.made == 0) {
             permit.release_unused();
         }

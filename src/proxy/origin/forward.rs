@@ -58,6 +58,9 @@ impl Origins {
             && request.asked.upgrade.is_none();
         ctx.outcome_mut().reached_origin = true;
         let (options, is_stream) = (snapshot.route(route), is_grpc_stream(ctx, route));
+        attempts.is_timed &= !is_stream && !matches!(&body, RequestBody::Upload(first, _) if !first.is_last);
+        attempts.note = snapshot.access_log.is_some().then(Arc::default);
+        ctx.outcome_mut().origin = attempts.note.clone();
         let origin = (!options.long_lived && !is_stream).then(|| snapshot.budget_id(route));
         client.begin_exchange(Exchange { origin, spools: options.spool && !is_stream, is_stream });
 

@@ -113,7 +113,7 @@ async fn exchange(
 }
 
 /// The client has left, but the budget may want to know how long the origin takes.
-async fn await_unwanted_head(mut connection: Connection, endpoint: &Endpoint, asked: &Asked, attempts: &Attempts) {
+async fn await_unwanted_head(mut connection: Connection, endpoint: &Endpoint, asked: &Asked, attempts: &mut Attempts) {
     let Some(permit) = attempts.permit.as_ref().map(Permit::handle).filter(PermitHandle::outlasts_its_client) else {
         return;
     };

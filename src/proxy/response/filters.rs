@@ -20,7 +20,7 @@ pub fn apply(ctx: &RequestContext<'_>, head: &ResponseHead<'_>, now: Micros, out
         for field in head.fields {
             out.put(field.name, field.value);
         }
-        with_http_date(now, |date| out.put("Date", date));
+        with_http_date(ctx.node().clock.wall(now), |date| out.put("Date", date));
         cors(ctx, out);
         rate_limit::put(ctx, out);
         return identifiers(ctx, out);
@@ -48,7 +48,7 @@ pub fn apply(ctx: &RequestContext<'_>, head: &ResponseHead<'_>, now: Micros, out
         }
         // RFC 9110 §6.6.1: the origin's date stands, and a response without one gets ours.
         if head.unfiltered.is_empty() && head.field("date").is_none() {
-            with_http_date(now, |date| out.put("Date", date));
+            with_http_date(ctx.node().clock.wall(now), |date| out.put("Date", date));
         }
         if let Some(cache) = ctx.cache() {
             cache_fields(cache, head, out);

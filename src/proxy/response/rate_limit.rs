@@ -19,7 +19,7 @@ pub fn put(ctx: &RequestContext<'_>, out: &mut impl FieldSink) {
     if has_style(ctx, HeaderStyle::XRatelimit) {
         // Rounded to the millisecond first, so that the end of a fixed window is a whole second.
         let reset = match headers.reset {
-            ResetStyle::Epoch => ctx.started().saturating_add(reading.wait) / 1000 * 1000,
+            ResetStyle::Epoch => ctx.node().clock.wall(ctx.started()).saturating_add(reading.wait) / 1000 * 1000,
             ResetStyle::Seconds => reading.wait,
         };
         out.put_number("X-RateLimit-Limit", quota.capacity);

@@ -73,6 +73,8 @@ fn render(ctx: &RequestContext<'_>, challenge: &Challenge<'_>) -> Answer {
     let values = [
         ("refresh", if challenge.refresh.is_some() { "refresh" } else { "" }),
         ("seconds", &challenge.refresh.unwrap_or(RETURN_AFTER / SECOND).to_string()),
+        // Quota comes back to a browser that keeps no cookies too.
+        ("returns", if ctx.verdict().cause == Some(Cause::SharedAddress) { "yes" } else { "" }),
         ("again", &own_url(ctx.head().target)),
         ("message", challenge.waiting),
         ("working", tongue.say(challenge.working)),

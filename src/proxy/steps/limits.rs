@@ -50,7 +50,6 @@ pub async fn enforce(
     shield::note_reader(ctx);
     let paced = reserve_pacing(ctx, semaphores);
     let decision = ctx.verdict().decision;
-    node.top_clients.note(ctx.who().client, request, decision != Decision::Allowed, started);
     tracing::debug!(
         decision = decision.into_str(),
         limit = ctx.verdict().refused_by(&snapshot.policy).map(|limit| limit.name.as_str()),

@@ -100,7 +100,7 @@ impl ProxyHttp for Hooks {
 
     async fn upstream_peer(&self, _: &mut Session, ctx: &mut Ctx) -> Result<Box<HttpPeer>> {
         let ctx = context(ctx)?;
-        let now = ctx.call.attempts.now();
+        let now = ctx.call.attempts.clock.now();
         let mut peer = ctx.call.attempts.next(now)?.peer();
         peer.options.read_timeout = ctx.read_timeout;
         Ok(Box::new(peer))
@@ -166,7 +166,9 @@ impl ProxyHttp for Hooks {
         if let Some(cache) = call.cache.as_mut().filter(|_| is_final) {
             // Here and not only in the filters, so that the stored response has the same date as the first.
             if !response.headers.contains_key(DATE) {
-                with_http_date(call.attempts.now(), |date| response.insert_header(DATE, date))?;
+                with_http_date(call.attempts.clock.wall(call.attempts.clock.now()), |date| {
+                    response.insert_header(DATE, date)
+                })?;
             }
             cache.on_response(response);
         }

@@ -1,8 +1,7 @@
-//! Emergency rules, as `rules.json` in `state_dir`, in Redis and in an upgrade's hand-over. This is format
-//! version 1.
+//! Operators' orders that last, in `state_dir`, in Redis and in an upgrade's hand-over. This is format version 1.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
@@ -10,23 +9,32 @@ use serde_json::Value as Json;
 use super::file;
 use crate::engine::{Fingerprint, Micros};
 
-const FILE_NAME: &str = "rules.json";
 const VERSION: u32 = 1;
-/// Removed rules are remembered too, until they would have expired.
+/// Removals are remembered too, until they would have expired.
 pub const MAX_RECORDS: usize = 2048;
+
+/// It names the book's file, and its key in Redis.
+#[derive(Clone, Copy, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum BookKind {
+    /// Emergency rules.
+    Rules,
+    /// The shield's mode, and revoked keys.
+    Orders,
+}
 
 /// The last word on each name.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct RuleBook {
+pub struct OrderBook {
     version: u32,
     /// The newest first.
-    pub rules: Vec<RuleRecord>,
+    pub rules: Vec<OrderRecord>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct RuleRecord {
+pub struct OrderRecord {
     pub name: String,
-    /// With the keys of a rule in the configuration. `None` once it is removed.
+    /// What was ordered. A rule has the keys of one in the configuration. `None` once it is removed.
     pub rule: Option<Json>,
     pub signature: Option<RuleSignature>,
     pub until: Micros,
@@ -43,27 +51,40 @@ pub struct RuleSignature {
     pub fingerprint: Fingerprint,
 }
 
-impl Default for RuleBook {
-    fn default() -> Self {
-        RuleBook { version: VERSION, rules: Vec::new() }
+impl BookKind {
+    pub fn path(self, folder: &Path) -> PathBuf {
+        folder.join(self.into_str()).with_extension("json")
     }
 }
 
-impl RuleBook {
-    /// The one in `folder`, if there is one.
-    pub fn open(folder: &Path) -> Option<Self> {
-        file::open(&folder.join(FILE_NAME), "its emergency rules are lost", |json| file::parse_versioned(json, VERSION))
+impl OrderRecord {
+    /// For a clock that is ahead by `by`.
+    pub fn shifted(self, by: i64) -> Self {
+        let (until, forget_at) = (self.until.saturating_add_signed(by), self.forget_at.saturating_add_signed(by));
+        OrderRecord { until, forget_at, ..self }
+    }
+}
+
+impl Default for OrderBook {
+    fn default() -> Self {
+        OrderBook { version: VERSION, rules: Vec::new() }
+    }
+}
+
+impl OrderBook {
+    pub fn open(path: &Path) -> Option<Self> {
+        file::open(path, "the orders in it are lost", |json| file::parse_versioned(json, VERSION))
     }
 
-    pub fn save(&self, folder: &Path) -> io::Result<()> {
-        file::replace(&folder.join(FILE_NAME), |out| Ok(serde_json::to_writer_pretty(out, self)?)).map(drop)
+    pub fn save(&self, path: &Path) -> io::Result<()> {
+        file::replace(path, |out| Ok(serde_json::to_writer_pretty(out, self)?)).map(drop)
     }
 
-    pub fn get(&self, name: &str) -> Option<&RuleRecord> {
+    pub fn get(&self, name: &str) -> Option<&OrderRecord> {
         self.rules.iter().find(|record| record.name == name)
     }
 
-    pub fn in_force(&self, now: Micros) -> impl Iterator<Item = (&RuleRecord, &Json)> {
+    pub fn in_force(&self, now: Micros) -> impl Iterator<Item = (&OrderRecord, &Json)> {
         self.rules
             .iter()
             .filter(move |record| now < record.until)
@@ -71,7 +92,7 @@ impl RuleBook {
     }
 
     /// Takes in records from anywhere, and forgets what is over. True if any of them was news.
-    pub fn merge(&mut self, records: impl IntoIterator<Item = RuleRecord>, now: Micros) -> bool {
+    pub fn merge(&mut self, records: impl IntoIterator<Item = OrderRecord>, now: Micros) -> bool {
         let mut is_changed = false;
         self.rules.retain(|record| now < record.forget_at);
         for record in records.into_iter().filter(|record| now < record.forget_at) {
@@ -91,10 +112,10 @@ impl RuleBook {
     }
 
     /// An operator's word on a name, which overrules what is known of it. It is still to be merged.
-    pub fn decree(&self, name: &str, rule: Option<Json>, until: Micros, now: Micros) -> RuleRecord {
+    pub fn decree(&self, name: &str, rule: Option<Json>, until: Micros, now: Micros) -> OrderRecord {
         // Past every record, so that the newest rule comes first on a node whose clock is behind too.
         let newest = self.rules.first().map_or(0, |record| record.stamp);
-        RuleRecord {
+        OrderRecord {
             name: name.to_owned(),
             rule,
             signature: None,

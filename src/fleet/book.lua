@@ -1,4 +1,4 @@
--- Offers a node's emergency rules, and returns the fleet's. Of two records with one name the greater stamp wins.
+-- Offers a node's book of orders, and returns the fleet's. Of two records with one name the greater stamp wins.
 --
 -- KEYS  a hash of records by name. The field '' changes whenever a record does.
 -- ARGV  a new value for that field, the most records to keep, and the node's records as JSON
