@@ -73,6 +73,8 @@ pub struct Outcome {
     pub error: Option<&'static str>,
     pub reached_origin: bool,
     pub origin: Option<Arc<OriginNote>>,
+    /// How many requests it stands for among the top clients, if it is in their sample.
+    pub sampled: Option<u64>,
     pub is_counted: bool,
     /// Set where that spares a look at the clock.
     pub ended: Option<Micros>,

@@ -62,8 +62,11 @@ pub fn count_decision(ctx: &mut RequestContext<'_>) {
     let (snapshot, who, verdict) = (ctx.snapshot(), ctx.who(), ctx.verdict());
     let policy = &snapshot.policy;
     snapshot.route_metrics(who.route()).count(verdict.decision).inc();
-    let sample = || Sample { client: who.client, geo: who.geo, request: ctx.request(), refusal: reason(ctx) };
-    ctx.node().top.note(ctx.started(), sample);
+    if let Some(weight) = ctx.outcome().sampled
+        && let Some(why) = reason(ctx)
+    {
+        ctx.node().top.note_refusal(sample(ctx), &why, weight);
+    }
     if let Some(key) = who.key.filter(|_| who.route().is_some()) {
         snapshot.key_use[key].count(verdict.decision == Decision::Allowed);
     }
@@ -91,6 +94,15 @@ pub fn count_decision(ctx: &mut RequestContext<'_>) {
             retry_at: verdict.retry_at,
         });
     }
+}
+
+/// Counts the request among the top clients, before it can be kept waiting.
+pub fn count_arrival(ctx: &mut RequestContext<'_>) {
+    ctx.outcome_mut().sampled = ctx.node().top.note(sample(ctx), ctx.started());
+}
+
+fn sample<'a>(ctx: &RequestContext<'a>) -> Sample<'a> {
+    Sample { client: ctx.who().client, geo: ctx.who().geo, request: ctx.request() }
 }
 
 /// What turned the request away, in a few words that hold nothing of the client's.

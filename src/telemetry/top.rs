@@ -35,17 +35,15 @@ pub struct Sample<'a> {
     pub client: IpNet,
     pub geo: Geo,
     pub request: &'a Request<'a>,
-    /// Why it was refused, if it was.
-    pub refusal: Option<String>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Activity {
     pub requests: u64,
     pub refused: u64,
-    /// Of the last refusal that was sampled.
+    /// The rest is only for a client. This is of its last refusal that was sampled.
     pub why: Option<String>,
-    /// Only for a client, and of its last request that was sampled. These are the client's own text.
+    /// Of its last request that was sampled. These are the client's own text.
     pub path: String,
     pub user_agent: String,
 }
@@ -78,11 +76,24 @@ impl Activity {
 }
 
 impl Top {
+    /// Counts a request as it arrives. If it was sampled, returns how many it stands for.
     #[inline]
-    pub fn note<'a>(&self, now: Micros, sample: impl FnOnce() -> Sample<'a>) {
+    pub fn note(&self, sample: Sample<'_>, now: Micros) -> Option<u64> {
         let thinning = self.thinning.load(Relaxed);
-        if fastrand::u32(..).trailing_zeros() >= thinning {
-            self.count(now, thinning, sample());
+        (fastrand::u32(..).trailing_zeros() >= thinning).then(|| self.note_sampled(&sample, thinning, now))
+    }
+
+    /// Counts the refusal of a request that was sampled.
+    pub fn note_refusal(&self, sample: Sample<'_>, why: &str, weight: u64) {
+        let (names, mut state) = (sample.names(), self.state.lock());
+        let reason = state.entry(Dimension::Reasons, why.to_owned());
+        (reason.requests, reason.refused) = (reason.requests + weight, reason.refused + weight);
+        for (dimension, name) in names {
+            let activity = state.periods.iter_mut().find_map(|period| period[dimension as usize].get_mut(&name));
+            if let Some(activity) = activity {
+                activity.refused += weight;
+                activity.why = (dimension == Dimension::Clients).then(|| why.to_owned());
+            }
         }
     }
 
@@ -106,43 +117,57 @@ impl Top {
         all.into_iter().take(count).map(entry).collect()
     }
 
-    fn count(&self, now: Micros, thinning: u32, Sample { client, geo, request, refusal }: Sample<'_>) {
-        let text = |bytes: &[u8]| String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT_BYTES)]).into_owned();
-        let (path, user_agent) = (text(&request.path), text(request.header("user-agent").unwrap_or_default()));
-        let names = [
-            (Dimension::Clients, Some(network_label(client))),
-            (Dimension::Networks, Some(subnet(client.addr()).to_string())),
-            (Dimension::Countries, geo.country.map(|country| country.as_str().to_owned())),
-            (Dimension::Paths, Some(path.clone())),
-            (Dimension::UserAgents, Some(user_agent.clone())),
-            (Dimension::Reasons, refusal.clone()),
-        ];
-        let mut state = self.state.lock();
+    fn note_sampled(&self, sample: &Sample<'_>, thinning: u32, now: Micros) -> u64 {
+        let (names, mut state) = (sample.names(), self.state.lock());
         state.advance(now, &self.thinning);
         state.samples += 1;
         if state.samples.is_multiple_of(SAMPLES_A_SECOND) {
             self.thinning.store((thinning + 1).min(20), Relaxed);
         }
         for (dimension, name) in names {
-            let (ranking, Some(name)) = (&mut state.periods[0][dimension as usize], name) else { continue };
-            if ranking.len() >= MAX_NAMES {
-                let mut counts: Vec<u64> = ranking.values().map(|activity| activity.requests).collect();
-                let median = *counts.select_nth_unstable(MAX_NAMES / 2).1;
-                ranking.retain(|_, activity| activity.requests > median);
-            }
-            let activity = ranking.entry(name).or_default();
+            let activity = state.entry(dimension, name);
             activity.requests += 1 << thinning;
-            activity.refused += u64::from(refusal.is_some()) << thinning;
             if dimension == Dimension::Clients {
-                activity.path.clone_from(&path);
-                activity.user_agent.clone_from(&user_agent);
-                activity.why = refusal.clone().or(activity.why.take());
+                (activity.path, activity.user_agent) = (text(&sample.request.path), sample.user_agent());
             }
         }
+        1 << thinning
     }
 }
 
+impl Sample<'_> {
+    fn names(&self) -> Vec<(Dimension, String)> {
+        let mut names = vec![
+            (Dimension::Clients, network_label(self.client)),
+            (Dimension::Networks, subnet(self.client.addr()).to_string()),
+            (Dimension::Paths, text(&self.request.path)),
+            (Dimension::UserAgents, self.user_agent()),
+        ];
+        names.extend(self.geo.country.map(|country| (Dimension::Countries, country.as_str().to_owned())));
+        names
+    }
+
+    fn user_agent(&self) -> String {
+        text(self.request.header("user-agent").unwrap_or_default())
+    }
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT_BYTES)]).into_owned()
+}
+
 impl State {
+    /// When a ranking is full, its quieter half goes.
+    fn entry(&mut self, dimension: Dimension, name: String) -> &mut Activity {
+        let ranking = &mut self.periods[0][dimension as usize];
+        if ranking.len() >= MAX_NAMES {
+            let mut counts: Vec<u64> = ranking.values().map(|activity| activity.requests).collect();
+            let median = *counts.select_nth_unstable(MAX_NAMES / 2).1;
+            ranking.retain(|_, activity| activity.requests > median);
+        }
+        ranking.entry(name).or_default()
+    }
+
     fn advance(&mut self, now: Micros, thinning: &AtomicU32) {
         if now / SECOND > self.second {
             // Each quiet second halves the thinning.

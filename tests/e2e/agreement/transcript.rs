@@ -76,6 +76,7 @@ impl Message {
 
 pub fn log_line(text: &str) -> Value {
     let mut line: Value = serde_json::from_str(text).unwrap();
+    line["upstream_ms"] = line["upstream_ms"].is_number().into();
     for name in ["time", "request_id", "duration_ms"] {
         line[name] = Value::Null;
     }

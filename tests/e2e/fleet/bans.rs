@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use super::rig::{await_banned, bans, earn_ban, fleet, in_turn, is_banned};
+use super::rig::{await_banned, bans, earn_ban, fleet, in_turn, is_banned, run};
 use crate::support::{Origin, RedisServer, eventually, within};
 
 const MANUAL: &str = "limits: {quota: 1000/s}\nbans: {action: reject}";
@@ -99,7 +99,7 @@ fn bans_from_both_sides_of_an_outage_meet_when_redis_comes_back_empty() {
     let nodes = fleet::<2>(&origin, &redis.patient(), MANUAL);
     bans(&nodes[0], "add 127.0.0.2 --for 1h");
     redis.process.signal(Signal::KILL);
-    bans(&nodes[1], "add 127.0.0.3 --for 1h");
+    assert!(!run(&nodes[1], "bans add 127.0.0.3 --for 1h").0);
 
     let redis = redis.restart();
 
@@ -131,7 +131,7 @@ fn a_node_that_missed_a_lift_does_not_bring_the_ban_back_to_an_empty_redis() {
     bans(informed, "add 127.0.0.2 --for 1h");
     await_banned(&nodes, "127.0.0.2", true);
     redis.process.signal(Signal::KILL);
-    bans(informed, "remove 127.0.0.2");
+    assert!(!run(informed, "bans remove 127.0.0.2").0);
 
     // The stale node is the first to reach the empty Redis.
     informed.process.signal(Signal::STOP);

@@ -1,4 +1,4 @@
-//! Passwords, ACL users, TLS, Sentinel and Cluster.
+//! Passwords, ACL users, TLS and Sentinel.
 
 use std::fs;
 
@@ -6,23 +6,20 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair}
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use super::rig::{
-    TWO_AN_HOUR, assert_global, assert_local, await_banned, await_redis, bans, config, count, fleet, in_turn, race,
-    to_each, under_load,
-};
+use super::rig::{TWO_AN_HOUR, assert_global, await_banned, await_redis, bans, config, fleet, under_load};
 use crate::support::{Node, Origin, RedisServer, eventually, free_port};
 
 /// The user that the documentation gives, as a line of a Redis configuration.
-fn documented_user() -> &'static str {
+pub fn documented_user() -> &'static str {
     include_str!("../../../docs/fleet.md").lines().find(|line| line.starts_with("user tanggul ")).unwrap()
 }
 
-fn two_nodes(origin: &Origin, redis: &str) -> [Node; 2] {
+pub fn two_nodes(origin: &Origin, redis: &str) -> [Node; 2] {
     fleet(origin, redis, &format!("{TWO_AN_HOUR}\nbans: {{action: reject}}"))
 }
 
 #[track_caller]
-fn assert_one_fleet(nodes: &[Node; 2], client: &str) {
+pub fn assert_one_fleet(nodes: &[Node; 2], client: &str) {
     assert_global(nodes, client);
     bans(&nodes[0], &format!("add {client} --for 1h"));
     nodes[1].await_metric("tanggul_bans_active", nodes[0].metric("tanggul_bans_active"));
@@ -166,70 +163,15 @@ fn nodes_follow_sentinel_when_the_old_primary_keeps_its_sockets_open() {
     });
 }
 
-/// Three primaries with the documented user, and the `redis` section for them.
-fn cluster() -> ([RedisServer; 3], String) {
-    let settings = format!("cluster-enabled yes\n{} +cluster|slots +ping", documented_user());
-    let servers = [(0, 5460), (5461, 10922), (10923, 16383)].map(|(first, last)| {
-        // The cluster's bus takes the port 10,000 higher, which must lie above those of other tests.
-        let bus_is_free =
-            |port: &u16| *port >= 12_000 && std::net::TcpListener::bind(("127.0.0.1", port + 10_000)).is_ok();
-        let server = RedisServer::start_on(std::iter::repeat_with(free_port).find(bus_is_free).unwrap(), &settings);
-        server
-            .run::<()>(&(first..=last).fold("CLUSTER ADDSLOTS".to_owned(), |words, slot| words + &format!(" {slot}")));
-        server
-    });
-    for (one, other) in [(0, 1), (0, 2), (1, 2)] {
-        servers[one].run::<()>(&format!("CLUSTER MEET 127.0.0.1 {}", servers[other].port));
-    }
-    let formed = |server: &RedisServer| server.run::<String>("CLUSTER INFO").contains("cluster_state:ok");
-    eventually("the cluster forms", || servers.iter().all(formed));
-    let redis =
-        format!("{{cluster: {{urls: ['{}']}}, username: tanggul, password: PASSWORD, timeout: 2s}}", servers[0].url());
-    (servers, redis)
-}
-
 #[test]
-fn a_cluster_enforces_limits_with_different_keys_on_one_route() {
-    let (origin, (servers, redis)) = (Origin::ok(), cluster());
-    let yaml = "
-        limits: {each: 5/d, everyone: {rate: 100/d, key: all}}
-        routes: [{match: {paths: [/rest]}, upstream: site, limits: [everyone]}, {upstream: site, limits: [each, everyone]}]";
-    let nodes = fleet::<2>(&origin, &redis, yaml);
+fn one_sentinel_that_names_a_dead_primary_is_outvoted_and_in_a_tie_the_live_one_is_found() {
+    let (origin, primary) = (Origin::ok(), RedisServer::start());
+    let naming = |port: u16| RedisServer::start_on(free_port(), &format!("sentinel monitor main 127.0.0.1 {port} 2"));
+    let sentinels = [free_port(), primary.port, primary.port].map(naming);
 
-    assert_eq!(count(&race(&to_each(&nodes, "/"), 10, 1), 200), 5);
-    for client in 2..12 {
-        assert_eq!(in_turn(&nodes, &format!("127.0.0.{client}"), 6), [200, 200, 200, 200, 200, 429]);
+    for (count, client) in [(3, "127.0.0.2"), (2, "127.0.0.3")] {
+        let urls: Vec<String> = sentinels[..count].iter().map(RedisServer::url).collect();
+        let nodes = two_nodes(&origin, &format!("{{sentinel: {{master: main, urls: {urls:?}}}, timeout: 2s}}"));
+        assert_global(&nodes, client);
     }
-
-    // What the refused requests took from `everyone` is back.
-    assert_eq!(count(&nodes[1].get("/rest").statuses(50), 200), 45);
-    for server in &servers {
-        assert!(!server.run::<Vec<String>>("KEYS *:limit:*").is_empty());
-        // The cluster client offers its name, and does not mind a refusal.
-        let denials: Vec<redis::Value> = server.run("ACL LOG");
-        for denial in denials.iter().map(|denial| format!("{denial:?}")) {
-            assert!(denial.contains(r#""client""#) || denial.contains("client|setinfo"), "{denial}");
-        }
-    }
-    assert!(nodes.iter().all(|node| node.metric("tanggul_redis_fallbacks_total") == 0.0));
-}
-
-#[test]
-fn a_cluster_shares_bans_and_one_frozen_primary_is_an_outage_like_any_other() {
-    let (origin, (servers, redis)) = (Origin::ok(), cluster());
-    let nodes = two_nodes(&origin, &redis);
-    assert_one_fleet(&nodes, "127.0.0.2");
-
-    under_load(&nodes, || {
-        let in_use = || servers.iter().find(|server| !server.run::<Vec<String>>("KEYS *:roomy:*").is_empty());
-        eventually("the load reaches a primary", || in_use().is_some());
-        let frozen = &in_use().unwrap().process;
-        frozen.signal(Signal::STOP);
-        await_redis(&nodes, false);
-        assert_local(&nodes, "127.0.0.3");
-
-        frozen.signal(Signal::CONT);
-        await_redis(&nodes, true);
-        assert_one_fleet(&nodes, "127.0.0.4");
-    });
 }

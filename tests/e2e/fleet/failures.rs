@@ -5,7 +5,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use super::rig::{TWO_AN_HOUR, assert_global, assert_local, await_redis, config, fleet, under_load};
-use crate::support::{Node, Origin, RedisServer, eventually, free_port, within};
+use crate::support::{Node, Origin, RedisServer, Wire, eventually, free_port, within};
 
 const BEGAN: &str = "Redis is unavailable";
 const ENDED: &str = "Redis is back";
@@ -146,4 +146,19 @@ fn a_quiet_spell_longer_than_the_servers_idle_timeout_is_no_failure() {
 
     assert_global(&nodes, "127.0.0.2");
     assert!(nodes.iter().all(|node| !node.process.output().contains(BEGAN)));
+}
+
+#[test]
+fn global_limits_stay_on_while_one_call_in_fifty_is_slow() {
+    let (origin, redis) = (Origin::ok(), RedisServer::start());
+    let wire = Wire::to(redis.port);
+    let [node] = fleet(&origin, &format!("{{url: '{}', timeout: 200ms}}", wire.url()), "limits: {quota: 100000/s}");
+
+    wire.delay(50, Duration::from_millis(300));
+    for _ in 0..40 {
+        assert_eq!((node.get("/").statuses(10), node.metric("tanggul_redis_up")), (vec![200; 10], 1.0));
+    }
+
+    assert!(node.metric("tanggul_redis_fallbacks_total") > 0.0 && node.metric("tanggul_redis_calls_total") > 380.0);
+    assert!(!node.process.output().split_once("admin on").unwrap().1.contains(BEGAN));
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value as Json;
 
-use crate::support::{Node, Origin, Request, eventually};
+use crate::support::{Node, Origin, RedisServer, Request, Wire, eventually};
 
 /// `yaml` has one top-level key a line. Unless it has its own, it gets a `bans` section that bans
 /// nobody, and one route with the limit `quota`.
@@ -142,4 +142,38 @@ pub fn earn_ban(nodes: &[Node], client: &str) -> Json {
         found.is_some()
     });
     found.unwrap()
+}
+
+/// Two nodes, of which the second reaches Redis through the wire.
+pub fn wired(origin: &Origin, redis: &RedisServer, yaml: &str) -> ([Node; 2], Wire) {
+    let wire = Wire::to(redis.port);
+    let nodes = [redis.url(), wire.url()]
+        .map(|url| Node::start(origin, &config(&format!("{{url: '{url}', timeout: 5s}}"), yaml)));
+    await_members(&nodes);
+    (nodes, wire)
+}
+
+/// Waits until each node knows of all, and of no other.
+#[track_caller]
+pub fn await_members(nodes: &[Node]) {
+    nodes.iter().for_each(|node| node.await_metric(r#"tanggul_fleet_nodes{state="live"}"#, nodes.len() as f64));
+}
+
+/// Runs a command, and returns whether it succeeded and all that it printed.
+pub fn run(node: &Node, words: &str) -> (bool, String) {
+    let output = node.command(&words.split(' ').collect::<Vec<_>>());
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+/// What a command that must succeed prints.
+#[track_caller]
+pub fn order(node: &Node, words: &str) -> String {
+    let (is_success, printed) = run(node, words);
+    assert!(is_success, "{words}: {printed}");
+    printed
+}
+
+/// How its name in the fleet ends.
+pub fn name(node: &Node) -> String {
+    format!(":{}", node.admin.port())
 }

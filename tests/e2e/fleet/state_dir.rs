@@ -131,3 +131,74 @@ fn a_journal_of_a_newer_version_stops_the_start_and_is_left_alone() {
     eventually("it says why", || process.output().contains("format version 2, which needs a newer Tanggul"));
     assert_eq!(fs::read_to_string(folder.path().join("state/bans.jsonl")).unwrap(), newer);
 }
+
+/// A node whose `state_dir` and log are on a small disk of its own, which `prepare` can spoil.
+fn on_own_disk(origin: &Origin, prepare: &str) -> Node {
+    let folder = Arc::new(TempDir::new().unwrap());
+    let script = format!(r#"mkdir disk && mount -t tmpfs -o size=64k,nr_inodes=16 none disk && {prepare}; exec "$@""#);
+    let mut command = std::process::Command::new("unshare");
+    command.args(["--map-root-user", "--mount", "sh", "-c", &script, "sh", env!("CARGO_BIN_EXE_tanggul")]);
+    command.current_dir(folder.path());
+    let config = CONFIG.replace("state_dir: state", "state_dir: disk/state\n    access_log: disk/access.log");
+    Node::start_with(command, folder, origin, &config)
+}
+
+#[test_case::test_case("mount -o remount,ro disk"; "read only")]
+#[test_case::test_case("for n in $(seq 20); do touch disk/$n; done"; "out of inodes")]
+#[test_case::test_case("cat /dev/zero > disk/filler"; "full")]
+fn a_node_starts_on_a_disk_that_takes_no_writes_and_warns(prepare: &str) {
+    let origin = Origin::ok();
+
+    let node = on_own_disk(&origin, prepare);
+
+    bans(&node, "add 127.0.0.2 --for 1h");
+    assert!(is_banned(&node, "127.0.0.2") && node.get("/").status() == 200);
+    node.await_log("new bans would not outlive a restart");
+    node.await_log("cannot write the access log");
+    assert_eq!(node.metric("tanggul_state_unsaved"), 1.0);
+}
+
+#[test]
+fn what_a_full_disk_kept_out_is_written_when_it_has_room() {
+    let origin = Origin::ok();
+    let node = on_own_disk(&origin, "cat /dev/zero > disk/filler");
+    bans(&node, "add 127.0.0.2 --for 1h");
+    let disk = std::path::PathBuf::from(format!("/proc/{}/cwd/disk", node.process.id));
+
+    fs::remove_file(disk.join("filler")).unwrap();
+
+    node.await_metric("tanggul_state_unsaved", 0.0);
+    assert!(fs::read_to_string(disk.join("state/bans.jsonl")).unwrap().contains("127.0.0.2"));
+    eventually("the secret is saved", || disk.join("state/secrets.json").exists());
+}
+
+#[test]
+fn a_full_table_takes_an_operators_ban_and_loses_none_in_a_restart() {
+    let (origin, mut lines) = (Origin::ok(), VERSION_1.lines());
+    let (header, record) = (lines.next().unwrap(), lines.next().unwrap());
+    let banned =
+        (0..100_000).map(|n| record.replace("127.0.0.2", &std::net::Ipv4Addr::from_bits(10 << 24 | n).to_string()));
+    let journal: String = [header.to_owned()].into_iter().chain(banned).map(|line| line + "\n").collect();
+    let node = Node::start_in(folder_with(&journal), &origin, CONFIG);
+    assert_eq!(node.metric("tanggul_bans_active"), 100_000.0);
+
+    bans(&node, "add 127.0.0.2 --for 1h");
+    let node = restart(node, Signal::TERM, &origin);
+
+    assert!(is_banned(&node, "127.0.0.2"));
+    assert_eq!([node.metric("tanggul_bans_active"), node.metric("tanggul_bans_dropped_total")], [100_001.0, 0.0]);
+}
+
+#[test]
+fn a_table_that_is_too_small_for_the_journal_says_so_and_keeps_the_operators_bans() {
+    let origin = Origin::ok();
+    let automatic = VERSION_1.lines().nth(1).unwrap();
+    let more: String = (10..20).map(|host| automatic.replace("0.0.2", &format!("0.0.{host}")) + "\n").collect();
+    let journal = format!("{more}{}", VERSION_1.rsplit_once("{\"client\"").unwrap().0);
+
+    let node = Node::start_in(folder_with(&journal), &origin, &CONFIG.replace("after: 2", "max_tracked: 4"));
+
+    node.await_log("8 ban(s) in");
+    assert!(is_banned(&node, "127.0.0.3"));
+    assert_eq!([node.metric("tanggul_bans_active"), node.metric("tanggul_bans_dropped_total")], [4.0, 8.0]);
+}

@@ -106,18 +106,36 @@ fn sigterm_makes_a_replaced_process_drain() {
     assert!(node.process.wait().success());
 }
 
-#[test]
-fn systemd_hears_of_the_start_the_new_main_process_and_the_stop() {
-    let (origin, folder) = (Origin::ok(), TempDir::new().unwrap());
+/// A command whose node talks to a supervisor, and that supervisor's next message.
+fn supervised() -> (Command, impl Fn() -> String) {
+    let (folder, mut command) = (TempDir::new().unwrap(), tanggul());
     let socket = UnixDatagram::bind(folder.path().join("notify")).unwrap();
     socket.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
-    let next_message = || {
-        let mut bytes = [0; 256];
+    command.env("NOTIFY_SOCKET", folder.path().join("notify"));
+    (command, move || {
+        let (_kept, mut bytes) = (&folder, [0; 256]);
         let len = socket.recv(&mut bytes).unwrap();
         String::from_utf8_lossy(&bytes[..len]).into_owned()
-    };
-    let mut command = tanggul();
-    command.env("NOTIFY_SOCKET", folder.path().join("notify"));
+    })
+}
+
+#[test]
+fn if_the_successor_dies_the_old_process_takes_the_blame_so_that_systemd_restarts_it() {
+    let (holding, (command, next_message)) = (Holding::start(), supervised());
+    let node = start_with(command, &holding.origin, "");
+    let _busy = holding.hold(&node);
+    let successor = node.upgrade();
+
+    kill_process(Pid::from_raw(successor).unwrap(), Signal::KILL).unwrap();
+
+    assert_eq!([(); 3].map(|()| next_message())[2], format!("MAINPID={}", node.process.id));
+    assert_eq!(node.process.wait().code(), Some(1));
+    node.await_log("the process that took over has died");
+}
+
+#[test]
+fn systemd_hears_of_the_start_the_new_main_process_and_the_stop() {
+    let (origin, (command, next_message)) = (Origin::ok(), supervised());
 
     let node = start_with(command, &origin, "");
     assert_eq!(next_message(), format!("MAINPID={}\nREADY=1", node.process.id));

@@ -2,10 +2,12 @@
 
 mod access;
 mod access_log;
+mod alerts;
 mod bans;
 mod dashboard;
 mod inspecting;
 mod monitoring;
+mod origins;
 mod usage;
 
 use std::process::Output;

@@ -1,6 +1,7 @@
 //! `tanggul explain` and `tanggul replay`.
 
 mod explain;
+mod formats;
 mod inputs;
 mod live;
 mod reference;

@@ -1,11 +1,10 @@
 //! The two files in docs/from-nginx.md, side by side: real nginx, and its translation.
 
 use std::net::SocketAddr;
-use std::process::Command;
 
 use super::try_offline;
 use crate::support::tls::{Authority, TlsClient};
-use crate::support::{Node, Origin, Process, Request, Response, eventually, free_port};
+use crate::support::{Node, Origin, Process, Request, Response, free_port};
 
 const PAGE: &str = include_str!("../../../docs/from-nginx.md");
 const SITE: &str = "www.news.example";
@@ -41,27 +40,16 @@ impl Pair {
             |text: &str| text.replace("127.0.0.1:3000", &origin.address.to_string()).replace("127.0.0.1:4000", &down);
         let http = local(first_block("nginx")).replace("listen 80", &format!("listen {}", nginx[0]));
         let http = http.replace("listen 443", &format!("listen {}", nginx[1]));
-        let temporary =
-            ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path tmp;")).concat();
-        let conf = format!(
-            "daemon off; master_process off; pid nginx.pid; events {{}} http {{ access_log off; {temporary}\n{http} }}"
-        );
         authority.issue("site", SITE);
         std::fs::create_dir(folder.join("pages")).unwrap();
         for (name, text) in [
-            ("nginx.conf", &conf[..]),
             ("blocked.conf", "198.51.100.0/24 1;\n"),
             ("pages/down.html", "<h1>Down</h1>"),
             ("pages/closed.html", "<h1>Closed</h1>"),
         ] {
             std::fs::write(folder.join(name), text).unwrap();
         }
-        let process =
-            Process::start(Command::new("nginx").args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder));
-        eventually("nginx listens", || {
-            assert!(process.exit_status().is_none(), "{}", process.output());
-            std::net::TcpStream::connect(nginx[1]).is_ok()
-        });
+        let process = crate::support::nginx(folder, &http, nginx[1]);
         let yaml =
             local(first_block("yaml")).replace("0.0.0.0:80", "127.0.0.1:0").replace("0.0.0.0:443", "127.0.0.1:0");
         let node = Node::start_in(authority.folder.clone(), &origin, &yaml);
@@ -129,4 +117,24 @@ fn the_translation_gives_the_same_pages_and_refusals() {
     let search =
         |client| [(); 4].map(|()| pair.ask(&format!("GET https://{SITE}/search"), Some(client), FIREFOX)[0].status);
     assert_eq!([search("203.0.113.1"), search(OFFICE[0])], [[200, 200, 200, 429], [200; 4]]);
+}
+
+#[test]
+fn with_the_guides_lines_nginx_behind_tanggul_names_no_inner_port_and_keeps_its_own_headers() {
+    let (folder, inner) =
+        (std::sync::Arc::new(tempfile::TempDir::new().unwrap()), SocketAddr::from(([127, 0, 0, 1], free_port())));
+    let lines = PAGE.rsplit_once("```nginx\n").unwrap().1.split_once("```").unwrap().0;
+    std::fs::create_dir(folder.path().join("archive")).unwrap();
+    let http =
+        format!("server {{ listen {inner}; {lines} root .; add_header Link own; add_header X-Client $remote_addr; }}");
+    let _nginx = crate::support::nginx(folder.path(), &http, inner);
+    let yaml = format!(
+        "upstreams: {{site: 'http://{inner}'}}\nroutes: [{{upstream: site, response_headers: {{add: {{link: added}}}}}}]"
+    );
+    let node = Node::start_in(folder.clone(), &Origin::ok(), &yaml);
+
+    let answer = node.get("/archive").header("Host", SITE).from("127.0.0.7").send();
+
+    assert_eq!((answer.header("location"), answer.header("x-client")), (Some("/archive/"), Some("127.0.0.7")));
+    assert_eq!(answer.all("link"), ["own", "added"]);
 }

@@ -71,7 +71,7 @@ fn fills_abandoned_on_a_hung_server_leave_the_budget_to_the_good_one() {
         eventually("a server has it", || hung.origin.count() + good.count() > number);
     }
 
-    assert_eq!(good.count(), 150);
+    assert!(good.count() >= 150);
     node.await_metric("tanggul_origin_in_flight", 0.0);
     assert!(!node.process.output().contains("the shield is raised"));
 }

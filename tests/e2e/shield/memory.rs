@@ -76,7 +76,9 @@ fn a_damaged_file_is_set_aside_and_the_node_starts() {
     let node = Node::start_in(node.folder.clone(), &site.origin, &format!("{ROUTES}\n{KEPT}"));
 
     node.await_log("the shield learns anew");
-    assert!(node.path("state/shield.json.damaged").exists() && page(&node, "/", "127.0.0.3").status() == 200);
+    assert!(node.path("state/shield.json.damaged").exists());
+    order(&node, "auto");
+    assert_eq!(page(&node, "/", "127.0.0.3").status(), 200);
 }
 
 #[test]

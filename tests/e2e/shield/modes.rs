@@ -88,7 +88,9 @@ fn an_order_reaches_a_node_that_was_out_of_touch_when_it_was_given() {
 
     second.process.signal(Signal::STOP);
     redis.run::<u64>("CLIENT KILL TYPE normal");
-    eventually("the order is announced", || first.command(&["shield", "always"]).status.success());
+    eventually("the order is announced", || {
+        String::from_utf8_lossy(&first.command(&["shield", "always"]).stderr).contains("done on 1 of 2 nodes")
+    });
     second.process.signal(Signal::CONT);
 
     second.await_metric(r#"tanggul_shield_mode{mode="always"}"#, 1.0);
