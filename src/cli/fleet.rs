@@ -1,5 +1,6 @@
 //! `tanggul status --fleet` and `reload --fleet`.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use strum::VariantArray;
@@ -53,11 +54,13 @@ pub fn reload(admin: &Admin) -> Result<(), Failure> {
             [node.name.clone(), node.config_digest.clone(), format!("{}{restart}", node.result)]
         });
         let mut parts = vec![table(["NODE", "CONFIG", "RESULT"], rows)];
+        // Nodes with the same file say the same, which is shown once.
+        let mut said: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
         for node in &nodes {
-            let words = node.error.as_ref().unwrap_or(&node.outcome.warnings);
-            if !words.is_empty() {
-                parts.push(printable_lines(&format!("{}: {words}", node.name)).trim_end().to_owned());
-            }
+            said.entry(node.error.as_ref().unwrap_or(&node.outcome.warnings)).or_default().push(&node.name);
+        }
+        for (words, names) in said.into_iter().filter(|(words, _)| !words.is_empty()) {
+            parts.push(printable_lines(&format!("{}: {words}", names.join(", "))).trim_end().to_owned());
         }
         parts.extend(differ(nodes.iter().map(|node| &node.config_digest)).then(|| DIFFERENT.to_owned()));
         parts.join("\n\n")

@@ -69,12 +69,14 @@ function serversOf(statuses) {
 function drawTiles({ statuses, nodes, silent, redis }) {
   const [own, rates, servers] = [statuses[0], latest(), serversOf(statuses)];
   const requests = sum(DECISIONS, (name) => rates[name]);
-  const errors = rates["5xx"] / (sum(STATUSES, (name) => rates[name]) || 1);
+  // A challenge is a 503, and no failure.
+  const failures = Math.max(0, rates["5xx"] - rates.challenged);
+  const errors = failures / (sum(STATUSES, (name) => rates[name]) || 1);
   tile("traffic", amount(requests), `${percent(1 - (requests ? rates.allowed / requests : 1))} refused`);
-  tile("errors", percent(errors), `${amount(rates["5xx"])} a second`, errors >= FAILING ? "bad" : "");
+  tile("errors", percent(errors), "challenges aside", errors >= FAILING ? "bad" : "");
   const [up, failing] = [servers.filter(({ views }) => views.every((view) => view.healthy)).length, failingShare(null)];
   const health = up === servers.length && failing < FAILING ? "good" : "bad";
-  tile("origin", `${up} of ${servers.length} up`, `${percent(failing)} of attempts fail`, health);
+  tile("origin", `${up} of ${servers.length} up`, `${percent(failing)} fail`, health);
   const isRaised = statuses.some(({ shield }) => shield.active);
   const raised = own.shield.mode === "observe" ? "Would rise" : "Raised";
   const modes = [...new Set(nodes.map((node) => node.shield_mode))].join(", ");

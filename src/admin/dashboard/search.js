@@ -68,6 +68,6 @@ async function search(wanted) {
 
 export function setUpSearch() {
   const input = /** @type {HTMLInputElement} */ (find("#search input"));
-  onSubmit("#search", (values) => search(values.text));
+  onSubmit("#search", (values) => void search(values.text));
   input.addEventListener("input", () => input.value || search(""));
 }

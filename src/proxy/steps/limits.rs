@@ -50,7 +50,7 @@ pub async fn enforce(
     shield::note_reader(ctx);
     let paced = reserve_pacing(ctx, semaphores);
     let decision = ctx.verdict().decision;
-    crate::proxy::log::count_arrival(ctx);
+    log::count_arrival(ctx);
     tracing::debug!(
         decision = decision.into_str(),
         limit = ctx.verdict().refused_by(&snapshot.policy).map(|limit| limit.name.as_str()),

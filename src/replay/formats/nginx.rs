@@ -30,6 +30,8 @@ impl LogFormat {
             Fault::new(message, "give it in single quotes, as in '$remote_addr [$time_local] \"$request\" $status'")
         };
         let format = without_directive(text.trim_start_matches('\u{feff}').trim());
+        // Together, so that the query begins at its question mark.
+        let format = format.replace("$is_args$args", "$is_args").replace("$is_args$query_string", "$is_args");
         let (mut pattern, mut names, mut rest) = (String::from("(?s-u)^"), Vec::new(), format.trim());
         while let Some((before, after)) = rest.split_once('$') {
             let is_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
@@ -66,7 +68,7 @@ impl LogFormat {
         let (forwarded, request, host) = (value(FORWARDED), value(&["request"]), value(HOST));
         let last_hop = || parse_node(forwarded.rsplit(|b| *b == b',').next()?.trim_ascii());
         let peer = find(PEER).and_then(parse_node).or_else(last_hop).ok_or("it has no IP address")?;
-        let query = find(&["args", "query_string"]).map(unescaped);
+        let query = find(&["args", "query_string"]).or_else(|| find(&["is_args"])?.strip_prefix(b"?")).map(unescaped);
         let with_query = || [value(PATH)].into_iter().chain(query).collect::<Vec<_>>().join(&b'?').into();
         let target = find(&["request_uri"]).map_or_else(with_query, unescaped);
         let line = match &*request {
@@ -84,7 +86,7 @@ fn shape(name: &str) -> &'static str {
         "time_local" => r"\d+/\w+/[\d:]+ [+-]\d+",
         "time_iso8601" => r"[\d-]+T[\d:]+(?:Z|[+-][\d:]+)",
         "status" => r"\d{3}",
-        "is_args" => r"\??",
+        "is_args" => r"\?(?:[^\\]|\\.)*?|-?",
         "request" => r#"[^ "]+ (?:[^"\\]|\\.)*? HTTP/[\d.]+|(?:[^\\]|\\.)*?"#,
         "uri" | "document_uri" | "request_uri" => r"/(?:[^\\]|\\.)*?|-?",
         "scheme" => "[a-z]*",

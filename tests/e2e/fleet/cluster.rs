@@ -173,3 +173,15 @@ fn nodes_follow_a_failover_of_the_only_server_that_their_file_names(signal: Sign
     order(&nodes[1], "bans remove 127.0.0.2");
     assert_eq!(shared_budgets(&nodes, 1), 12);
 }
+
+#[test]
+fn a_service_that_hides_its_shards_but_refuses_mixed_slots_works() {
+    let (origin, server) = (Origin::ok(), server("rename-command CLUSTER HIDDEN"));
+    server.run::<()>(&(0..16_384).fold("HIDDEN ADDSLOTS".to_owned(), |words, slot| words + &format!(" {slot}")));
+    let yaml = "limits: {each: 5/d, all: {rate: 100/d, key: all}}\nroutes: [{upstream: site, limits: [each, all]}]";
+
+    let nodes = fleet::<2>(&origin, &server.patient(), yaml);
+
+    assert_eq!(count(&in_turn(&nodes, "127.0.0.2", 10), 200), 5);
+    assert!(nodes.iter().all(|node| node.metric("tanggul_redis_fallbacks_total") == 0.0));
+}

@@ -53,6 +53,7 @@ fn each_fault_raises_its_alert_within_two_minutes_and_a_well_origin_none() {
         "upstreams": upstreams.iter().map(|(name, url)| (name.to_string(), json!(url))).collect::<serde_json::Map<_, _>>(),
         "routes": upstreams.each_ref().map(|(name, _)| json!({"match": {"paths": [format!("/{name}")]}, "upstream": name})),
         "bots": {"verify": ["google"], "resolvers": [dns.address]},
+        "client_ip": {"trusted_proxies": ["127.0.0.1"]},
         "limits": {"all": "1000/s"},
     });
     let yaml: String = yaml.as_object().unwrap().iter().map(|(key, value)| format!("{key}: {value}\n")).collect();
@@ -78,14 +79,17 @@ fn each_fault_raises_its_alert_within_two_minutes_and_a_well_origin_none() {
         round += 1;
         readers.push_back(upstreams.each_ref().map(|(name, _)| {
             let request =
-                node.get(&format!("/{name}")).header("User-Agent", GOOGLEBOT).from(&format!("127.1.{round}.1"));
+                node.get(&format!("/{name}")).header("User-Agent", GOOGLEBOT).for_client(&format!("198.51.{round}.1"));
             let mut connection = request.connect().unwrap();
             connection.write(request.bytes()).unwrap();
             connection
         }));
         readers.drain(..readers.len().saturating_sub(10));
         std::thread::sleep(Duration::from_secs(1));
-        seen.extend(alerts(address));
+        alerts(address)
+            .into_iter()
+            .filter(|alert| seen.insert(alert.clone()))
+            .for_each(|alert| eprintln!("{round}: {alert}"));
         wanted.iter().all(|alert| seen.contains(*alert))
     });
 

@@ -141,7 +141,7 @@ fn a_double_click_lifts_one_ban_which_can_be_put_back_and_a_network_asks_first()
 
     click(&mut browser, "Unban 192.0.2.3", 2);
     shows(&mut browser, "#outcome", "Lifted 1 ban on 192.0.2.3");
-    press(&mut browser, "Enter");
+    click(&mut browser, "Undo", 1);
 
     shows(&mut browser, "#outcome", "Put back 1 ban");
     assert_eq!(said(&node, &["bans", "list", "--json"]), before);

@@ -81,3 +81,12 @@ proptest! {
         prop_assert_eq!(keys().verify(Kind::Reader, text.as_bytes(), START), None);
     }
 }
+
+#[test]
+fn a_node_that_started_with_a_wrong_clock_shares_cookies_once_that_is_corrected() {
+    let ahead = 7 * 3600 * SECOND;
+    let (corrected, own) = (keys().with_drift(-(ahead as i64)), Token { issued: START + ahead, ..TOKEN });
+
+    assert_eq!(corrected.sign(Kind::Reader, own), COOKIE_V1);
+    assert_eq!(corrected.verify(Kind::Reader, COOKIE_V1.as_bytes(), START + ahead), Some((own, true)));
+}

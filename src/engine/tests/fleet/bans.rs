@@ -126,3 +126,26 @@ fn a_long_ban_stays_lifted_after_a_later_short_one_has_left_the_ladder() {
     assert_eq!(merged(&records, later).as_ref(), records.last());
     assert_eq!(escalate(&bans, later).step, 1);
 }
+
+#[test]
+fn a_full_table_keeps_its_bound_and_every_operators_ban_and_fits_another_of_its_size() {
+    let rules = for_test("routes: [{upstream: site}]").bans;
+    for seed in 0..20 {
+        let (mut random, mut now, mut by_hand) = (fastrand::Rng::with_seed(seed), START, Vec::new());
+        let capacity = random.usize(64..5000);
+        let bans = Bans::new(capacity);
+        for number in 0..3 * capacity as u32 {
+            let client = ipnet::IpNet::V4(std::net::Ipv4Addr::from_bits(number).into());
+            now += random.u64(..2 * SECOND / 100);
+            if random.u8(..10) == 0 {
+                by_hand.push(bans.decree(client, HOUR, "manual", now).expect("an operator's ban outranks"));
+            } else {
+                bans.escalate(&client.into(), &"quota".into(), false, &rules, now);
+            }
+        }
+
+        let (records, restarted) = (bans.records(now), Bans::new(capacity));
+        assert!(records.len() <= bans.most() && by_hand.iter().all(|ban| bans.get(ban.client, now).is_some()));
+        assert!(records.iter().all(|ban| restarted.merge(ban, now)) && restarted.dropped() == 0, "seed {seed}");
+    }
+}
