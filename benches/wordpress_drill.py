@@ -30,7 +30,7 @@ CARRIER, CROWD, READS_EVERY = "127.0.9.9", 500, 15.0
 ARTICLES_AN_HOUR = 600
 SHOWN_WITHIN, FLOOD_TIMES, CALM = 3.0, 20, 45.0
 COMMENTER = "commenter@example.com"
-PRIVATE = re.compile("|".join(["id=.wpadminbar", COMMENTER, PROTECTED_TEXT]).encode())
+PRIVATE = re.compile(f"id=.wpadminbar|{COMMENTER}|{PROTECTED_TEXT}".encode())
 
 
 @dataclass

@@ -85,7 +85,7 @@ def chromium() -> Iterator[Chromium]:
         # Chromium wants the pipe on descriptors 3 and 4.
         command = ["sh", "-c", 'exec "${CHROMIUM:-chromium}" "$@" 3<&0 4<&0 </dev/null', "sh", *FLAGS, f"--user-data-dir={profile}"]
         command += ["--no-sandbox"] * (os.geteuid() == 0)
-        process = subprocess.Popen(command, stdin=theirs, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True)
+        process = subprocess.Popen(command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True)
         try:
             yield Chromium(ours)
         finally:
