@@ -48,15 +48,14 @@ pub struct NodeReload {
 }
 
 pub async fn status(node: &Node) -> FleetStatus {
-    let members = match node.fleet() {
-        Some(fleet) => fleet.fresh_members().await,
-        None => Vec::new(),
-    };
-    with_members(node, members)
+    if let Some(fleet) = node.fleet() {
+        let _ = fleet.refresh_roster().await;
+    }
+    as_last_heard(node)
 }
 
-pub fn with_members(node: &Node, mut members: Vec<Member>) -> FleetStatus {
-    let now = node.clock.now();
+pub fn as_last_heard(node: &Node) -> FleetStatus {
+    let (now, mut members) = (node.clock.now(), node.fleet().map(|fleet| fleet.members()).unwrap_or_default());
     members.push(Member { id: 0, heard: now, announcement: node.presence.announcement() });
     members.sort_by(|a, b| a.announcement.name.cmp(&b.announcement.name));
     let (live, silent): (Vec<_>, Vec<_>) = members.into_iter().partition(Member::is_live);

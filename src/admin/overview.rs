@@ -72,13 +72,12 @@ pub async fn of_fleet(node: &Arc<Node>, search: &str) -> Result<Response, Respon
     let answers = answers.unwrap_or_else(|members| members.into_iter().map(|member| (member, None)).collect());
     let missed =
         answers.iter().filter(|(_, part)| part.is_none()).map(|(it, _)| it.announcement.name.clone()).collect();
-    let (members, parts): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
-    let parts: Vec<Part> = std::iter::once(own?).chain(parts.into_iter().flatten()).collect();
+    let parts: Vec<Part> = std::iter::once(own?).chain(answers.into_iter().filter_map(|(_, part)| part)).collect();
 
     let ranked = |(name, seen): (String, Activity)| Ranked { name, requests: seen.requests, refused: seen.refused };
     let others = Dimension::VARIANTS.iter().filter(|dimension| **dimension != Dimension::Clients);
     let overview = Overview {
-        fleet: fleet::with_members(node, members),
+        fleet: fleet::as_last_heard(node),
         clients: clients::entries(node, merged(&parts, Dimension::Clients)),
         top: others
             .map(|dimension| (*dimension, merged(&parts, *dimension).into_iter().map(ranked).collect()))

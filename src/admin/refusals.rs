@@ -59,7 +59,7 @@ pub async fn in_fleet(node: &Arc<Node>, id: &str) -> Result<Response, Response> 
     }
     let who = if node.fleet().is_some() { "the fleet" } else { "this node" };
     let gap = if unasked.is_empty() { String::new() } else { format!(" (no word from {})", unasked.join(", ")) };
-    let advice = "it was allowed, or is too old; the access log has every request";
+    let advice = "it was allowed, is too old, or its node has started anew; the access log has every request";
     Err(failure(404, &format!("{who} remembers no refusal with that id{gap}: {advice}")))
 }
 

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{failure, json, reach};
+use super::{failure, reach};
 use crate::config::ShieldMode;
-use crate::node::Node;
+use crate::node::{Node, Spread};
 use crate::plain_http::Response;
 
 #[derive(Serialize, Deserialize)]
@@ -54,9 +54,6 @@ pub async fn set(node: &Node, order: &ShieldRequest) -> Result<Response, Respons
 }
 
 pub async fn rotate(node: &Node) -> Result<Response, Response> {
-    node.shield_controller
-        .rotate_secret()
-        .await
-        .map(|()| json(200, &state(node)))
-        .map_err(|cause| failure(409, &cause.to_string()))
+    node.shield_controller.rotate_secret().await.map_err(|cause| failure(409, &cause.to_string()))?;
+    Ok(reach::report(node, Spread::Fleet, 200, &state(node)).await)
 }

@@ -18,7 +18,7 @@ pub fn status(admin: &Admin) -> Result<(), Failure> {
             let rate = |name: &str| node.rates.get(name).copied().unwrap_or(0.0);
             let requests: f32 = Decision::VARIANTS.iter().map(|decision| rate(decision.into_str())).sum();
             let state = match node.state.into_str() {
-                "silent" => format!("SILENT for {}s", entry.heard_seconds_ago),
+                state @ ("silent" | "crashed") => format!("{} for {}s", state.to_uppercase(), entry.heard_seconds_ago),
                 state => state.to_owned(),
             };
             [
@@ -39,7 +39,10 @@ pub fn status(admin: &Admin) -> Result<(), Failure> {
             (fleet.redis == "none", "This node has no `redis` section, so it is the whole fleet."),
             (fleet.redis == "down", "Redis is out of this node's reach, so the other lines may be old."),
             (differ(fleet.nodes.iter().map(|node| &node.said.config_digest)), DIFFERENT),
-            (!fleet.silent.is_empty(), "A silent node has crashed, or is cut off from Redis."),
+            (
+                fleet.silent.iter().any(|node| node.said.state.into_str() == "silent"),
+                "A silent node has crashed, or is cut off from Redis.",
+            ),
         ];
         let notes = notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| format!("\n\n{note}"));
         table(heading, rows) + &notes.collect::<String>()

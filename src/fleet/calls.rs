@@ -42,7 +42,7 @@ impl Call {
 }
 
 impl Fleet {
-    /// Each other node, with its answer if that came in time. It waits for no silent node, and for none once an
+    /// Each other node that may be serving, with its answer if that came in time. It asks no silent node, and waits for none once an
     /// answer `is_enough`.
     pub async fn call(
         &self,
@@ -51,11 +51,12 @@ impl Fleet {
         is_enough: fn(&Json) -> bool,
     ) -> RedisResult<Vec<(Member, Option<Json>)>> {
         self.refresh_roster().await?;
-        let mut members: Vec<(Member, Option<Json>)> = self.members().into_iter().map(|it| (it, None)).collect();
+        let mut members: Vec<(Member, Option<Json>)> =
+            self.members().into_iter().filter(Member::may_be_serving).map(|it| (it, None)).collect();
         if members.is_empty() {
             return Ok(members);
         }
-        let to = members.iter().map(|(member, _)| member.id).collect();
+        let to = members.iter().filter(|(member, _)| member.is_live()).map(|(member, _)| member.id).collect();
         let call = Call { id: fastrand::u64(..), to, patience: micros(patience), question };
         let link = self.link_or_error()?;
         self.append(&link, STREAM, &call, KEPT, KEPT_FOR_MS).await?;

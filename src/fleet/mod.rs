@@ -14,6 +14,7 @@ mod gather;
 mod key_use;
 mod keys;
 mod link;
+mod process;
 mod publish;
 mod purges;
 mod roster;

@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use redis::RedisResult;
 use serde::{Deserialize, Serialize};
 
-use super::Fleet;
 use super::link::{Lua, within};
 use super::publish::PATIENCE;
+use super::{Fleet, process};
 use crate::engine::{Micros, SECOND};
 
 /// A node that is silent for longer has crashed, or is cut off from Redis.
@@ -26,6 +26,9 @@ pub struct Announcement {
     pub config_digest: String,
     pub state: NodeState,
     pub uptime_seconds: u64,
+    /// By which a node on the same machine can tell whether it still runs.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub process: String,
     pub connections: i64,
     pub shield_mode: String,
     pub shield_active: bool,
@@ -40,8 +43,9 @@ pub struct Announcement {
 pub enum NodeState {
     Draining,
     Stopped,
-    /// No node says this of itself.
+    /// No node says these two of itself.
     Silent,
+    Crashed,
     #[default]
     #[serde(other)]
     Ready,
@@ -63,7 +67,11 @@ pub struct Roster {
 
 impl Member {
     pub fn is_live(&self) -> bool {
-        self.announcement.state != NodeState::Silent
+        !matches!(self.announcement.state, NodeState::Silent | NodeState::Crashed)
+    }
+
+    pub fn may_be_serving(&self) -> bool {
+        self.announcement.state != NodeState::Crashed
     }
 }
 
@@ -76,11 +84,11 @@ impl Roster {
 
 impl Fleet {
     pub async fn announce(&self, announcement: Announcement) -> RedisResult<()> {
-        *self.roster.own.lock() = announcement;
+        *self.roster.own.lock() = Announcement { process: process::own(), ..announcement };
         self.refresh_roster().await
     }
 
-    pub(super) async fn refresh_roster(&self) -> RedisResult<()> {
+    pub async fn refresh_roster(&self) -> RedisResult<()> {
         static SCRIPT: LazyLock<Lua> = LazyLock::new(|| Lua::new(include_str!("roster.lua")));
         let own = serde_json::to_vec(&*self.roster.own.lock()).unwrap_or_default();
         let arguments = [self.id.to_string().into(), own, REMEMBERED_FOR.to_string().into()];
@@ -101,7 +109,7 @@ impl Fleet {
         Ok(())
     }
 
-    /// The other nodes, live or silent. One that has stopped is left out, and so is one that has started anew.
+    /// The other nodes, live or not. One that has stopped is left out, and so is one that has started anew.
     pub fn members(&self) -> Vec<Member> {
         let (now, own, others) = (self.clock.now(), self.roster.own.lock(), self.roster.others.lock());
         let is_replaced = |old: &Member| {
@@ -114,15 +122,13 @@ impl Fleet {
         };
         let present = others.values().filter(|member| member.announcement.state != NodeState::Stopped);
         let mut members: Vec<Member> = present.filter(|member| !is_replaced(member)).cloned().collect();
-        for member in members.iter_mut().filter(|member| now.saturating_sub(member.heard) > LIVE_FOR) {
-            member.announcement.state = NodeState::Silent;
+        for Member { heard, announcement, .. } in &mut members {
+            if process::has_ended(&std::mem::take(&mut announcement.process)) {
+                announcement.state = NodeState::Crashed;
+            } else if now.saturating_sub(*heard) > LIVE_FOR {
+                announcement.state = NodeState::Silent;
+            }
         }
         members
-    }
-
-    /// As Redis has them now, if it can be asked.
-    pub async fn fresh_members(&self) -> Vec<Member> {
-        let _ = self.refresh_roster().await;
-        self.members()
     }
 }

@@ -49,6 +49,7 @@ impl Presence {
             shield_active: metrics.shield_active.get() == 1,
             servers_down: servers.filter(|server| !server.is_well(clock.now())).count(),
             rates: self.rates.lock().clone(),
+            ..Announcement::default()
         }
     }
 

@@ -57,7 +57,6 @@ async function unban(ban) {
     button("Undo", "Undo", () => give([`bans/undo/${answer.undo}`, "POST"], (it) => `Put back ${counted(it.restored, "ban")}.`)),
   ];
   await give([`bans/${encodeURIComponent(ban.id ?? ban.client)}?only=${only}&undo=true`, "DELETE"], lifted, undo);
-  find("#outcome button").focus({ preventScroll: true });
 }
 
 export function setUpBans() {

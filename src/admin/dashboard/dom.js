@@ -101,8 +101,11 @@ export function button(text, label, act) {
  */
 export function tell(text, tone = "", ...buttons) {
   const close = button("Close", "Close this message", () => (find("#outcome").hidden = true));
+  // A form stays, but any other button may go with its row or its message.
+  const takesFocus = !document.activeElement?.closest("form");
   Object.assign(find("#outcome"), { hidden: false, className: tone });
   find("#outcome").replaceChildren(make("span", "", text), ...buttons, close);
+  if (takesFocus) find("#outcome button").focus({ preventScroll: true });
 }
 
 /**

@@ -142,10 +142,11 @@ function drawOrigins(statuses) {
 /** @param {Overview} overview */
 function drawNodes({ nodes, silent, missed }) {
   fillTable("#nodes", [...nodes, ...silent], (node) => node.name, (node) => {
-    const isHeard = node.state !== "silent" && !missed.includes(node.name);
+    const lost = node.state === "crashed" ? "crashed" : "silent";
+    const isHeard = nodes.includes(node) && !missed.includes(node.name);
     return [
       make("td", "name", node.name, note(`${node.version} · ${node.config_digest}`)),
-      make("td", isHeard ? "good" : "bad", isHeard ? node.state : `silent for ${duration(node.heard_seconds_ago)}`),
+      make("td", isHeard ? "good" : "bad", isHeard ? node.state : `${lost} for ${duration(node.heard_seconds_ago)}`),
       make("td", "", node.shield_mode),
       countCell(isHeard ? sum(DECISIONS, (name) => node.rates[name] ?? 0) : 0),
     ];

@@ -50,7 +50,10 @@ async function lookUp(wanted) {
     return ofRequest(await call(`requests/${segment}`));
   } catch (error) {
     if (!isMissing(error)) throw error;
-    return [["Nothing", `It is no address and no key's name. As a request id: ${/** @type {Error} */ (error).message}.`]];
+    return [
+      ["As text", "The top clients and the bans below are those that hold it."],
+      ["As a request id", /** @type {Error} */ (error).message],
+    ];
   }
 }
 

@@ -29,7 +29,10 @@ export function showSignedIn(isSignedIn) {
   find("#signout").hidden = !isSignedIn || !token.get();
   if (isSignedIn) {
     wasSignedIn = true;
-    if (isChange) /** @type {HTMLFormElement} */ (find("#signin")).reset();
+    if (isChange) {
+      /** @type {HTMLFormElement} */ (find("#signin")).reset();
+      find("main").focus({ preventScroll: true });
+    }
     return;
   }
   const wrong = wasSignedIn ? "The node's token has changed. Give the new one." : "That token is wrong.";

@@ -16,7 +16,10 @@ pub fn parse(line: &[u8]) -> Result<Logged, &'static str> {
 
     let mut rest = &line[close + 1..];
     let request = quoted(&mut rest).ok_or("it has no \"request\"")?;
-    let status = words(rest).next().and_then(status).ok_or("it has no status")?;
+    let status = words(rest)
+        .next()
+        .and_then(|word| if word == b"-" { Some(0) } else { status(word) })
+        .ok_or("it has no status")?;
     let (_referer, agent, forwarded) =
         (quoted(&mut rest), quoted(&mut rest).unwrap_or_default(), quoted(&mut rest).unwrap_or_default());
     Logged::new(

@@ -29,19 +29,27 @@ impl Parser {
 
     /// `None` for a line that is not meant to hold a request. The error says what was expected.
     pub fn parse(&mut self, line: &[u8]) -> Option<Result<Logged, &'static str>> {
-        if let Some(columns) = line.strip_prefix(b"#Fields:") {
-            self.columns = Some(columns.to_vec());
-            return None;
+        match memchr::memchr2(0, b'\r', line).map(|at| line[at]) {
+            Some(0) => Some(Err("it holds NUL bytes; if the log is UTF-16, save it as UTF-8")),
+            Some(_) => Some(Err("it holds a carriage return; lines must end with a line feed")),
+            None if let Some(columns) = line.strip_prefix(b"#Fields:") => {
+                self.columns = Some(columns.to_vec());
+                None
+            }
+            None => (!line.is_empty() && !line.starts_with(b"#Version:")).then(|| self.request(line)),
         }
-        (!line.is_empty() && !line.starts_with(b"#Version:")).then(|| self.request(line))
     }
 
     fn request(&self, line: &[u8]) -> Result<Logged, &'static str> {
-        match (memchr::memchr2(0, b'\r', line).map(|at| line[at]), &self.format) {
-            (Some(0), _) => Err("it holds NUL bytes; if the log is UTF-16, save it as UTF-8"),
-            (Some(_), _) => Err("it holds a carriage return; lines must end with a line feed"),
-            (None, Some(format)) => format.read(line),
+        match &self.format {
+            Some(format) => format.read(line),
             _ if line.starts_with(b"{") => json::parse(line),
+            // Syslog and `docker compose logs` put words of their own, with no quote in them, before a line.
+            _ if let Some(quote @ 1..) = memchr::memchr(b'"', line)
+                && line[quote - 1] == b'{' =>
+            {
+                json::parse(&line[quote - 1..])
+            }
             _ if self.columns.is_some() || (line.get(4) == Some(&b'-') && line.get(10) == Some(&b'\t')) => {
                 let columns = self.columns.as_deref().unwrap_or(aws::CLOUDFRONT_COLUMNS);
                 let values: Vec<_> = words(columns).zip(line.split(|b| *b == b'\t')).collect();

@@ -37,6 +37,13 @@ fn every_known_format_says_the_same_of_one_request() {
     }
 }
 
+#[test]
+fn json_may_follow_a_containers_name_and_a_status_may_be_a_dash() {
+    assert_eq!(read(None, &format!("caddy-1  | {}", SAMPLES[0])).as_deref(), Ok(WHOLE));
+    assert_eq!(read(None, &SAMPLES[10].replace("200 5", "- -")), Ok(WHOLE.replace("200", "0")));
+    assert!(read(None, &SAMPLES[8].replace('\n', "\r")).unwrap_err().contains("carriage return"));
+}
+
 #[test_case(r#"$remote_addr $host [$time_local] "$request" $status "$http_user_agent" rt=$request_time"#,
     r#"203.0.113.7 news.example [25/Dec/2026:08:30:00 +0000] "GET /search?q=a HTTP/1.1" 200 "agent/1.0 (x)" rt=0.1"#; "quoted")]
 #[test_case("$time_local $remote_addr:$remote_port $request $status $host $http_user_agent",

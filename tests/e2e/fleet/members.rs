@@ -17,9 +17,9 @@ fn digests(node: &Node) -> std::collections::BTreeSet<String> {
 }
 
 #[test]
-fn each_node_is_listed_until_it_stops_and_one_that_dies_is_silent() {
+fn each_node_is_listed_until_it_stops_and_only_a_silent_one_fails_an_order() {
     let (origin, redis) = (Origin::ok(), RedisServer::start());
-    let nodes = fleet::<3>(&origin, &redis.patient(), QUOTA);
+    let nodes = fleet::<4>(&origin, &redis.patient(), QUOTA);
     await_members(&nodes);
     let listed = status(&nodes[0]);
     for node in &nodes {
@@ -30,10 +30,15 @@ fn each_node_is_listed_until_it_stops_and_one_that_dies_is_silent() {
 
     nodes[1].process.signal(Signal::TERM);
     nodes[2].process.signal(Signal::KILL);
+    assert!(nodes[1].process.wait().success() && !nodes[2].process.wait().success());
+    assert_eq!(order(&nodes[0], "reload --fleet").matches("applied").count(), 2);
+    nodes[3].process.signal(Signal::STOP);
 
     await_members(&nodes[..1]);
     let printed = order(&nodes[0], "status --fleet");
-    assert!(printed.contains("SILENT") && printed.contains(&name(&nodes[2])), "{printed}");
+    let line = |node| printed.lines().find(|line| line.contains(&name(node))).unwrap();
+    assert!(line(&nodes[2]).contains("CRASHED") && line(&nodes[3]).contains("SILENT"), "{printed}");
+    assert!(run(&nodes[0], "reload --fleet").1.contains("1 of 2 nodes reloaded"));
     assert!(!printed.contains(&name(&nodes[1])), "{printed}");
 }
 

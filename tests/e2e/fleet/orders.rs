@@ -43,7 +43,7 @@ fn an_order_that_misses_a_node_says_so_on_either_side_and_arrives_later() {
     wire.set_cut(true);
     await_redis(&nodes[1..], false);
 
-    for words in ["bans add 127.0.0.2 --for 1h", "shield always", "purge /"] {
+    for words in ["bans add 127.0.0.2 --for 1h", "shield always", "shield rotate", "purge /"] {
         let (is_success, printed) = run(&nodes[0], words);
         assert!(!is_success && printed.contains("1 of 2 nodes") && printed.contains(&name(&nodes[1])), "{printed}");
     }
