@@ -176,3 +176,16 @@ fn chromium_earns_its_own_quota_at_a_spent_address() {
     browser.call("Network.deleteCookies", json!({"name": "tanggul_pass", "domain": "news.test", "path": "/"}));
     assert_eq!(browser.evaluate("fetch('/story').then(answer => answer.status)"), 200, "it outlasts its pass");
 }
+
+#[test]
+fn chromium_with_no_cookies_gets_in_by_itself_when_its_address_has_quota_again() {
+    let blocked = json!({"profile": {"default_content_setting_values": {"cookies": 2}}});
+    let (origin, mut browser) = (site(), Browser::with_preferences(blocked));
+    let node = Node::start(&origin, &BY_READER.replace("1/h", "5/m"));
+    eventually("the address has run short", || node.get("/").status() == 429);
+
+    browser.open(&format!("http://news.test:{}/story", node.listeners[0].port()));
+
+    browser.until("document.querySelector('h1')?.textContent == 'News'");
+    assert!(node.metric(r#"tanggul_requests_total{decision="challenged"}"#) >= 1.0);
+}
