@@ -55,7 +55,7 @@ pub async fn status(node: &Node) -> FleetStatus {
 }
 
 pub fn as_last_heard(node: &Node) -> FleetStatus {
-    let (now, mut members) = (node.clock.now(), node.fleet().map(|fleet| fleet.members()).unwrap_or_default());
+    let (now, mut members) = (node.clock.now(), node.members());
     members.push(Member { id: 0, heard: now, announcement: node.presence.announcement() });
     members.sort_by(|a, b| a.announcement.name.cmp(&b.announcement.name));
     let (live, silent): (Vec<_>, Vec<_>) = members.into_iter().partition(Member::is_live);

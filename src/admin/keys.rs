@@ -34,7 +34,6 @@ pub async fn restore(node: &Node, name: &str) -> Result<Response, Response> {
 }
 
 async fn changed(node: &Node, name: &str, revoked: bool, spread: Spread) -> Result<Response, Response> {
-    let fleet = spread == Spread::Fleet;
-    let stored = fleet || node.reloader.started_with.state_dir.is_some();
+    let (fleet, stored) = (spread == Spread::Fleet, node.stores(spread));
     reach::require(node, spread, 200, &KeyChange { name: name.trim().to_owned(), revoked, fleet, stored }).await
 }

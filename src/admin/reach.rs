@@ -28,7 +28,7 @@ struct Shortfall {
 /// The answer to an order that has been carried out here. It says which nodes have not confirmed it.
 pub async fn report(node: &Node, spread: Spread, status: u16, outcome: &impl Serialize) -> Response {
     let answers = match spread {
-        Spread::Pending => Err(node.fleet().map(|fleet| fleet.members()).unwrap_or_default()),
+        Spread::Pending => Err(node.members()),
         _ => Question::Confirm.ask::<bool>(node).await,
     };
     let name = |member: Member| member.announcement.name;

@@ -85,8 +85,7 @@ async fn changed(
     warnings: String,
     spread: Spread,
 ) -> Result<Response, Response> {
-    let fleet = spread == Spread::Fleet;
-    let stored = fleet || node.reloader.started_with.state_dir.is_some();
+    let (fleet, stored) = (spread == Spread::Fleet, node.stores(spread));
     reach::require(node, spread, status, &RuleChange { added, warnings, fleet, stored }).await
 }
 

@@ -48,7 +48,7 @@ pub fn scrape(node: &Node) -> String {
         metrics.origin_waiting.with_label_values(&name).set(state.waiting as i64);
     }
     metrics.config_info.with_label_values(&[&snapshot.config.digest]).set(1);
-    let members = node.fleet().map(|fleet| fleet.members()).unwrap_or_default();
+    let members = node.members();
     let live = members.iter().filter(|member| member.is_live()).count();
     metrics.fleet_nodes.with_label_values(&["live"]).set(live as i64 + 1);
     metrics.fleet_nodes.with_label_values(&["silent"]).set((members.len() - live) as i64);

@@ -10,6 +10,7 @@ use super::failure::Failure;
 use super::table::{printable_lines, table};
 use crate::admin::{FleetReload, FleetStatus};
 use crate::engine::Decision;
+use crate::fleet::NodeState;
 
 pub fn status(admin: &Admin) -> Result<(), Failure> {
     admin.show("GET", "fleet", None, |fleet: FleetStatus| {
@@ -17,9 +18,11 @@ pub fn status(admin: &Admin) -> Result<(), Failure> {
             let node = &entry.said;
             let rate = |name: &str| node.rates.get(name).copied().unwrap_or(0.0);
             let requests: f32 = Decision::VARIANTS.iter().map(|decision| rate(decision.into_str())).sum();
-            let state = match node.state.into_str() {
-                state @ ("silent" | "crashed") => format!("{} for {}s", state.to_uppercase(), entry.heard_seconds_ago),
-                state => state.to_owned(),
+            let state = match node.state {
+                NodeState::Silent | NodeState::Crashed => {
+                    format!("{} for {}s", node.state.into_str().to_uppercase(), entry.heard_seconds_ago)
+                }
+                state => state.into_str().to_owned(),
             };
             [
                 node.name.clone(),
@@ -40,7 +43,7 @@ pub fn status(admin: &Admin) -> Result<(), Failure> {
             (fleet.redis == "down", "Redis is out of this node's reach, so the other lines may be old."),
             (differ(fleet.nodes.iter().map(|node| &node.said.config_digest)), DIFFERENT),
             (
-                fleet.silent.iter().any(|node| node.said.state.into_str() == "silent"),
+                fleet.silent.iter().any(|node| node.said.state == NodeState::Silent),
                 "A silent node has crashed, or is cut off from Redis.",
             ),
         ];

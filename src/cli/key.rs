@@ -5,6 +5,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 use super::arguments::Admin;
 use super::client::segment;
 use super::failure::Failure;
+use super::reach;
 use crate::admin::KeyChange;
 use crate::config::{Name, VERIFIED_BOT, printable};
 use crate::engine::sha256;
@@ -30,7 +31,7 @@ pub fn new(name: &Name, tier: Option<&Name>) -> Result<String, Failure> {
 /// `verb` is `revoke` or `restore`.
 pub fn change(admin: &Admin, name: &str, verb: &str) -> Result<(), Failure> {
     admin.show("POST", &format!("keys/{}/{verb}", segment(name)), None, |change: KeyChange| {
-        let (name, reach) = (printable(&change.name), if change.fleet { "across the fleet" } else { "on this node" });
+        let (name, reach) = (printable(&change.name), reach(change.fleet));
         match (change.revoked, change.stored) {
             (false, _) => format!("The key of {name} works again {reach}."),
             (true, true) => format!("The key of {name} is revoked {reach}. Take it out of the configuration too."),

@@ -86,11 +86,7 @@ fn dispatch(command: Command) -> Result<(), Failure> {
         Command::Key(KeyCommand::Restore { name, admin }) => key::change(&admin, &name, "restore")?,
         Command::Purge { url, prefix, admin } => {
             admin.show("POST", "purge", serde_json::to_value(PurgeRequest { url, prefix }).ok(), |done: Purged| {
-                format!(
-                    "Purged {} {}.",
-                    config::printable(&done.purged),
-                    if done.fleet { "across the fleet" } else { "on this node" }
-                )
+                format!("Purged {} {}.", config::printable(&done.purged), reach(done.fleet))
             })?;
         }
         Command::Shield { mode, admin } if mode.eq_ignore_ascii_case("rotate") => {
@@ -128,6 +124,11 @@ fn load_for_trial(path: &Path) -> Result<Config, Failure> {
         ));
     }
     Ok(config)
+}
+
+/// Where an order holds.
+fn reach(is_in_fleet: bool) -> &'static str {
+    if is_in_fleet { "across the fleet" } else { "on this node" }
 }
 
 fn counted(count: usize, noun: &str) -> String {

@@ -5,11 +5,11 @@ use serde_json::{Map, Value as Json};
 use super::arguments::{Admin, NewRule, RulesCommand};
 use super::client::segment;
 use super::failure::Failure;
+use super::reach;
 use super::table::{printable_lines, table, time_left};
 use crate::admin::{RuleChange, RuleEntry, RuleRequest};
 
 pub fn run(admin: &Admin, command: RulesCommand) -> Result<(), Failure> {
-    let reach = |change: &RuleChange| if change.fleet { "across the fleet" } else { "on this node" };
     match command {
         RulesCommand::List => admin.show("GET", "rules", None, |rules: Vec<RuleEntry>| match rules.len() {
             0 => "No emergency rules are in force.".to_owned(),
@@ -18,13 +18,15 @@ pub fn run(admin: &Admin, command: RulesCommand) -> Result<(), Failure> {
         RulesCommand::Add(new) => {
             admin.show("POST", "rules", serde_json::to_value(request(new)).ok(), |change: RuleChange| {
                 let restart = if change.stored { "" } else { " With no `state_dir`, a restart ends it." };
-                let (warnings, reach) = (printable_lines(&change.warnings), reach(&change));
+                let (warnings, reach) = (printable_lines(&change.warnings), reach(change.fleet));
                 format!("{warnings}{}\n\nIn force {reach}.{restart}", listing(change.added.into_iter().collect()))
             })
         }
-        RulesCommand::Remove { name } => admin.show("DELETE", &format!("rules/{}", segment(&name)), None, |change| {
-            format!("Removed {}.", reach(&change))
-        }),
+        RulesCommand::Remove { name } => {
+            admin.show("DELETE", &format!("rules/{}", segment(&name)), None, |change: RuleChange| {
+                format!("Removed {}.", reach(change.fleet))
+            })
+        }
     }
 }
 

@@ -42,8 +42,8 @@ impl Call {
 }
 
 impl Fleet {
-    /// Each other node that may be serving, with its answer if that came in time. It asks no silent node, and waits for none once an
-    /// answer `is_enough`.
+    /// Each other node that may be serving, with its answer if that came in time. It asks no silent node, and waits
+    /// for none once an answer `is_enough`.
     pub async fn call(
         &self,
         question: Json,

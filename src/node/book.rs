@@ -50,6 +50,10 @@ impl SharedBook {
         shared
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.book.lock().rules.is_empty()
+    }
+
     pub fn copy(&self) -> OrderBook {
         self.book.lock().clone()
     }

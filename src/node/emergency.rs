@@ -53,7 +53,9 @@ impl EmergencyRules {
         let book = SharedBook::open(services.clone(), BookKind::Rules, inherited);
         let (installing, faults) = Default::default();
         let rules = Arc::new(EmergencyRules { services, shield_controller, book, installing, faults });
-        rules.reinstall().await;
+        if !rules.book.is_empty() {
+            rules.reinstall().await;
+        }
         let _ = tokio::time::timeout(LOOK_EVERY, rules.exchange(false)).await;
         tokio::spawn(rules.clone().keep_in_step());
         rules

@@ -61,7 +61,7 @@ use crate::config::{CertificateError, Config, ShieldMode};
 use crate::downstream::{Account, Resources};
 use crate::engine::shield::{Keys, Shield};
 use crate::engine::{Engine, Policy};
-use crate::fleet::{Call, Fleet, NodeState};
+use crate::fleet::{Call, Fleet, Member, NodeState};
 use crate::state::StateError;
 use crate::state::book::OrderBook;
 use crate::state::journal::Journal;
@@ -184,7 +184,9 @@ impl Node {
         let orders = StandingOrders::start(services.clone(), shield_controller.clone(), orders).await;
         let presence = Presence::start(services.clone(), shield_controller.clone(), name).await;
         let quotas = QuotaReader { services: services.clone() };
-        tokio::spawn(quotas.clone().keep_reporting());
+        if services.fleet.is_some() {
+            tokio::spawn(quotas.clone().keep_reporting());
+        }
         tokio::spawn(downloads.clone().keep_fresh(services.clone()));
         tokio::spawn(files.clone().keep_watching(services.clone()));
         let bans = Arc::new(BanManager::new(services.clone(), journal));
@@ -268,6 +270,16 @@ impl Node {
 
     pub fn fleet(&self) -> Option<&Fleet> {
         self.services.fleet.as_deref()
+    }
+
+    /// The other nodes, as last heard of.
+    pub fn members(&self) -> Vec<Member> {
+        self.services.members()
+    }
+
+    /// Whether an order that has come this far outlives a restart.
+    pub fn stores(&self, spread: Spread) -> bool {
+        spread == Spread::Fleet || self.reloader.started_with.state_dir.is_some()
     }
 
     /// Takes in the orders that it would otherwise find at its next look. False if it could not.

@@ -57,9 +57,13 @@ impl StandingOrders {
     ) -> Arc<Self> {
         let (book, started) = (SharedBook::open(services.clone(), BookKind::Orders, inherited), services.clock.now());
         let orders = Arc::new(StandingOrders { services, shield_controller, book, started, obeyed: AtomicU64::new(0) });
-        orders.apply().await;
-        let _ = tokio::time::timeout(LOOK_EVERY, orders.exchange(false)).await;
-        tokio::spawn(orders.clone().keep_in_step());
+        if !orders.book.is_empty() {
+            orders.apply().await;
+        }
+        if orders.services.fleet.is_some() {
+            let _ = tokio::time::timeout(LOOK_EVERY, orders.exchange(false)).await;
+            tokio::spawn(orders.clone().keep_in_step());
+        }
         orders
     }
 

@@ -82,7 +82,7 @@ impl Presence {
             *self.rates.lock() = SERIES.iter().map(|name| name.to_string()).zip(rates).collect();
             self.announce().await;
 
-            let members = self.services.fleet.iter().flat_map(|fleet| fleet.members());
+            let members = self.services.members().into_iter();
             for member in members.filter(|member| now < member.heard + RATES_HOLD_FOR) {
                 for (rate, name) in rates.iter_mut().zip(SERIES) {
                     *rate += member.announcement.rates.get(name).unwrap_or(&0.0);

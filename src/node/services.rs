@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 use super::snapshot::ConfigSnapshot;
 use crate::clock::Clock;
 use crate::engine::{Engine, RedisState};
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, Member};
 use crate::telemetry::Metrics;
 
 #[derive(Clone)]
@@ -25,6 +25,10 @@ pub struct Services {
 impl Services {
     pub fn snapshot(&self) -> Arc<ConfigSnapshot> {
         self.config.load_full()
+    }
+
+    pub fn members(&self) -> Vec<Member> {
+        self.fleet.as_ref().map(|fleet| fleet.members()).unwrap_or_default()
     }
 
     pub fn redis_state(&self) -> RedisState {
