@@ -23,6 +23,7 @@ from urllib.parse import quote
 from rig import LOOPBACK, free_port, metric, serving
 from wordpress_clients import Browser, Solver
 from wordpress_editors import publish
+from wordpress_purging import publishing
 from wordpress_site import EDITORS, PASSWORD, POSTS, PROTECTED_TEXT, WORKERS, wordpress
 
 CARRIER, CROWD, READS_EVERY = "127.0.9.9", 500, 15.0
@@ -241,6 +242,8 @@ def main() -> None:
             if not arguments.words or any(word in name for word in arguments.words):
                 with tanggul(arguments.release.resolve(), origin, arguments.seconds) as node:
                     print(f"{name}: {asyncio.run(scenario(node))}", flush=True)
+    if not arguments.words or "publishing" in arguments.words:
+        print(f"publishing: {publishing(arguments.release.resolve() / 'tanggul')}")
 
 
 if __name__ == "__main__":

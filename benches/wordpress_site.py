@@ -87,8 +87,8 @@ def run(*command: object) -> None:
 
 
 @contextmanager
-def wordpress() -> Iterator[int]:
-    """Its port."""
+def wordpress(plugin: str = "") -> Iterator[int]:
+    """Its port. `plugin` is PHP that it runs."""
     fpm = next(Path("/usr/sbin").glob("php-fpm*"), None)
     if not fpm or not PACKAGED.is_dir():
         sys.exit("WordPress or php-fpm is missing; scripts/wordpress-drill installs them")
@@ -97,7 +97,7 @@ def wordpress() -> Iterator[int]:
         shutil.copytree(PACKAGED, folder / "site", ignore=lambda at, names: [it for it in names if not Path(at, it).exists()])
         (folder / "site/wp-config.php").write_text(CONFIG.format(folder=folder))
         (folder / "site/wp-content/mu-plugins").mkdir()
-        (folder / "site/wp-content/mu-plugins/offline.php").write_text(OFFLINE)
+        (folder / "site/wp-content/mu-plugins/offline.php").write_text(OFFLINE + plugin)
         (folder / "install.php").write_text(INSTALL)
         (folder / "fpm.conf").write_text(FPM.format(folder=folder, workers=WORKERS))
 

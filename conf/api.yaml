@@ -77,6 +77,8 @@ routes:
 
   - name: api
     upstream: site
+    # An answer to a key is private. If none holds a secret, write {private: true}: see docs/compression.md.
+    compression: true
     limits: [requests]
     cors_origins: ["*"]
     # No program can solve a challenge.

@@ -149,12 +149,14 @@ routes:
   - name: search
     match: {paths: [/search, /wp-json/wp/v2/search]}
     upstream: site
+    compression: true
     limits: [general, search, search_subnet]
 
   # WordPress searches with /?s=words.
   - name: search_query
     match: {exact: [/, /index.php, /page/*], query: [s, "rest_route=*/search*"]}
     upstream: site
+    compression: true
     limits: [general, search, search_subnet]
 
   - name: assets
@@ -162,6 +164,7 @@ routes:
       methods: [GET]
       extensions: [css, js, mjs, map, jpg, jpeg, png, gif, webp, avif, svg, ico, woff, woff2, ttf, mp3, mp4, webm]
     upstream: site
+    compression: true
     # A missing file for which the origin makes a page is paid for as a page.
     limits: [general, assets, traffic]
     # What the origin marks as cacheable is served from memory. `&cached` names these options, and
@@ -177,21 +180,29 @@ routes:
   - name: asset_folders
     match: {paths: [/static, /assets, /images, /wp-content/uploads], methods: [GET]}
     upstream: site
+    compression: true
     limits: [general, assets, traffic]
     cache: *cached
 
   - name: articles
     match: {paths: [/articles, /news], methods: [GET]}
     upstream: site
+    compression: true
     limits: [general, articles, assets, traffic]
     cache: *cached
 
   - name: site
     upstream: site
+    compression: true
     limits: [general, assets, traffic]
     cache: *cached
 
-cache: {memory: 256MiB}
+cache:
+  memory: 256MiB
+  # A disk holds more, and outlives a restart.
+  # disk: {path: /var/cache/tanggul, size: 10GiB}
+  # Where your CMS sends PURGE from.
+  # purge_from: [127.0.0.1]
 
 # Limits cannot see ten thousand addresses that each ask slowly. When the origin comes under
 # pressure, the shield serves the readers who were here before it first, and new browsers get in

@@ -130,10 +130,12 @@ routes:
   - name: search
     match: {query: [s, search, "rest_route=*/search*", "_method=get", "_method=head"]}
     upstream: site
+    compression: true
     limits: &searching [general, search, search_subnet, traffic]
   - name: search_path
     match: {paths: [/search, /*/search, /wp-json/wp/v2/search, /*/wp-json/wp/v2/search]}
     upstream: site
+    compression: true
     limits: *searching
   # The API would also read one from the body of a POST that passes for a GET.
   - name: search_override
@@ -157,11 +159,13 @@ routes:
   - name: browser_reads
     match: {paths: *api, methods: [GET], headers: {content-type: "*"}}
     upstream: site
+    compression: true
     limits: [editing]
     max_body_size: 0
   - name: browser_reads_query
     match: {query: *api_query, methods: [GET], headers: {content-type: "*"}}
     upstream: site
+    compression: true
     limits: [editing]
     max_body_size: 0
 
@@ -173,14 +177,15 @@ routes:
     match: {query: *api_query, headers: {authorization: "*"}}
     upstream: site
     limits: [editing, api_login]
-  - {name: api, match: {paths: *api}, upstream: site, limits: [editing]}
-  - {name: api_query, match: {query: *api_query}, upstream: site, limits: [editing]}
+  - {name: api, match: {paths: *api}, upstream: site, limits: [editing], compression: true}
+  - {name: api_query, match: {query: *api_query}, upstream: site, limits: [editing], compression: true}
   - name: dashboard
     match:
       exact: [/wp-admin, /wp-admin/*.php, /wp-admin/*/*.php, /*/wp-admin, /*/wp-admin/*.php]
       # Where no such file is, WordPress takes these for forms.
       not: [{paths: [/index.php]}, {exact: [/*/wp-admin], methods: [POST]}]
     upstream: site
+    compression: true
     limits: [editing]
 
   # Any other POST can hold a search in its body, which Tanggul does not read.
@@ -204,6 +209,7 @@ routes:
       paths: [/wp-content, /wp-includes, /wp-admin, /favicon.ico, /*/wp-content, /*/wp-includes, /*/wp-admin]
       extensions: [css, js, mjs, map, jpg, jpeg, png, gif, webp, avif, svg, ico, woff, woff2, ttf, mp3, mp4, webm]
     upstream: site
+    compression: true
     limits: [general, assets, traffic]
     request_headers: {remove: [cookie]}
     cache: {ttl: 10m, stale_while_revalidate: 1h, stale_if_error: 1d}
@@ -212,11 +218,13 @@ routes:
   - name: scripts
     match: {path_regex: ['\.php(/|$)'], not: {paths: [/index.php, /*/index.php]}}
     upstream: site
+    compression: true
     limits: &pages [general, assets, traffic]
   - name: personal
     match:
       query: [preview, preview_id, unapproved, moderation-hash, customize_changeset_uuid, _wpnonce, key, add-to-cart]
     upstream: site
+    compression: true
     limits: [general, articles, assets, traffic]
 
   - name: home
@@ -224,6 +232,7 @@ routes:
       exact: [/]
       not: {query: [p, page_id, paged, cat, category_name, tag, m, year, author, author_name, name, pagename, attachment_id, feed]}
     upstream: site
+    compression: true
     limits: *pages
     # WordPress gives its pages no lifetime, so a change shows after a minute.
     cache: &cached
@@ -245,10 +254,16 @@ routes:
 
   - name: site
     upstream: site
+    compression: true
     limits: [general, articles, assets, traffic]
     cache: *cached
 
-cache: {memory: 256MiB}
+cache:
+  memory: 256MiB
+  # A disk holds more, and outlives a restart.
+  # disk: {path: /var/cache/tanggul, size: 10GiB}
+  # Where a plugin such as Proxy Cache Purge sends PURGE from.
+  # purge_from: [127.0.0.1]
 
 # Limits cannot see ten thousand addresses that each ask slowly. When the origin comes under
 # pressure, the shield serves the readers who were here before it first, and new browsers get in

@@ -285,6 +285,20 @@ tests:
           - exp_labels: {severity: warning, instance: node1}
             exp_annotations: {summary: "node1 cannot write to state_dir"}
 
+  - name: a cache that has lost its disk, and one that has none
+    interval: 1m
+    input_series:
+      - {series: 'tanggul_cache_disk_up{instance="node1"}', values: 0x9}
+      - {series: 'tanggul_cache_disk_size_bytes{instance="node1"}', values: 1000x9}
+      - {series: 'tanggul_cache_disk_up{instance="node2"}', values: 0x9}
+      - {series: 'tanggul_cache_disk_size_bytes{instance="node2"}', values: 0x9}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: TanggulCacheDiskDown
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node1}
+            exp_annotations: {summary: "node1 cannot use its cache's disk; its log says why"}
+
   - name: a full table of bans
     interval: 1m
     input_series:

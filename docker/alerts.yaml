@@ -143,6 +143,12 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} drops lines of its access log"}
 
+      - alert: TanggulCacheDiskDown
+        expr: tanggul_cache_disk_up == 0 and tanggul_cache_disk_size_bytes > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} cannot use its cache's disk; its log says why"}
+
       - alert: TanggulListStale
         expr: tanggul_list_healthy == 0
         for: 2h

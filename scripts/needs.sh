@@ -102,6 +102,7 @@ packages_of() {
         h2load) echo nghttp2-client ;;
         luacheck) echo lua-check ;;
         script) echo bsdutils ;;
+        varnishd) echo varnish ;;
         nft) echo nftables ;;
         ip) echo iproute2 ;;
         unshare) echo util-linux ;;

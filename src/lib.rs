@@ -9,6 +9,7 @@ pub mod bench;
 mod cache;
 mod cli;
 mod clock;
+mod compression;
 mod config;
 mod demo;
 mod dns;

@@ -6,20 +6,30 @@ use pingora::http::RequestHeader;
 use subtle::ConstantTimeEq;
 
 use super::failure;
+use crate::config::Admin;
 use crate::engine::sha256;
 use crate::message::is_loopback_host;
 use crate::plain_http::Response;
 
 /// The token comes as a bearer token or, from a browser, as the password of Basic authentication.
-pub fn check(request: &RequestHeader, token: Option<&str>, on_loopback: bool) -> Result<(), Response> {
+pub fn check(request: &RequestHeader, admin: &Admin, is_purge: bool, on_loopback: bool) -> Result<(), Response> {
     let header = |name: &str| request.headers.get(name).map(|value| value.to_str().unwrap_or("?"));
     let host = header("host").unwrap_or_default();
-    if let Some(token) = token {
-        let (scheme, credentials) = header("authorization").and_then(|value| value.split_once(' ')).unwrap_or_default();
-        let is_bearer = scheme.eq_ignore_ascii_case("bearer");
-        let given = if is_bearer { Some(credentials.trim().to_owned()) } else { password(scheme, credentials) };
-        // Digests, so that not even the token's length shows in the time taken.
-        if !bool::from(sha256(given.unwrap_or_default().as_bytes()).ct_eq(&sha256(token.as_bytes()))) {
+    let (scheme, credentials) = header("authorization").and_then(|value| value.split_once(' ')).unwrap_or_default();
+    let is_bearer = scheme.eq_ignore_ascii_case("bearer");
+    let given = if is_bearer { Some(credentials.trim().to_owned()) } else { password(scheme, credentials) };
+    // Digests, so that not even the token's length shows in the time taken.
+    let given = sha256(given.unwrap_or_default().as_bytes());
+    let is_given = |token: &str| bool::from(given.ct_eq(&sha256(token.as_bytes())));
+    if admin.purge_token().is_some_and(is_given) && !admin.token().is_some_and(is_given) {
+        if !is_purge {
+            return Err(failure(403, "this is `admin.purge_token`, which may purge and nothing else"));
+        }
+        if is_bearer {
+            return Ok(());
+        }
+    } else if let Some(token) = admin.token() {
+        if !is_given(token) {
             let refusal = failure(
                 401,
                 "the admin token is missing or wrong: set TANGGUL_ADMIN_TOKEN to the `admin.token` of the node",
@@ -34,6 +44,8 @@ pub fn check(request: &RequestHeader, token: Option<&str>, on_loopback: bool) ->
         if is_bearer {
             return Ok(());
         }
+    } else if is_purge && admin.purge_token().is_some() && (is_bearer || !on_loopback) {
+        return Err(failure(401, "the purge token is missing or wrong").with("WWW-Authenticate", "Bearer"));
     } else if !on_loopback {
         return Err(failure(403, "the admin API is closed: off loopback it needs `admin.token`"));
     } else if !is_loopback_name(host) {

@@ -70,7 +70,8 @@ async fn answer(node: &Arc<Node>, request: &RequestHeader, body: &[u8], on_loopb
         ("GET", path) if let Some(file) = path.strip_prefix("/assets").and_then(dashboard::asset) => file,
         (_, path) => {
             let (route, file) = (path.strip_prefix("/api/v1/"), dashboard::file(path).filter(|_| method == "GET"));
-            match (route, file, access::check(request, node.snapshot().config.admin.token(), on_loopback)) {
+            let is_purge = method == "POST" && route == Some("purge");
+            match (route, file, access::check(request, &node.snapshot().config.admin, is_purge, on_loopback)) {
                 (None, None, _) => failure(404, "there is no such page"),
                 // The page holds no secret, and asks for the token itself.
                 (None, Some(page), Err(refusal))
@@ -112,7 +113,7 @@ async fn api(node: &Arc<Node>, method: &str, (path, query): (&str, &str), body: 
         ("GET", ("shield", "")) => Ok(json(200, &shield::state(node))),
         ("POST", ("shield", "")) => shield::set(node, &parse(body)?).await,
         ("POST", ("shield", "rotate")) => shield::rotate(node).await,
-        ("POST", ("purge", "")) => purge::purge(node, &parse(body)?).await,
+        ("POST", ("purge", "")) => purge::purge(node, parse(body)?).await,
         ("POST", ("bans", "")) => bans::add(node, &parse(body)?).await,
         ("POST", ("bans", rest)) if let Some(id) = rest.strip_prefix("undo/") => bans::undo(node, id).await,
         ("DELETE", ("bans", client)) => bans::remove(node, client, &query).await,

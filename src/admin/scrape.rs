@@ -15,6 +15,7 @@ pub fn scrape(node: &Node) -> String {
     metrics.tracked_keys.set(node.engine.limits.tracked_keys() as i64);
     metrics.cache_bytes.set(node.cache.bytes() as i64);
     metrics.cache_entries.set(node.cache.entries() as i64);
+    metrics.cache_disk_entries.set(node.cache.disk().map_or(0, |disk| disk.entries()) as i64);
     metrics.certificate_expiry.reset();
     for loaded in node.reloader.certificates.iter().flat_map(|(_, certificates)| certificates.current().to_vec()) {
         metrics

@@ -52,6 +52,15 @@ pub struct CacheStatus {
     pub memory: u64,
     pub entries: usize,
     pub results: BTreeMap<String, u64>,
+    pub disk: Option<DiskStatus>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct DiskStatus {
+    pub up: bool,
+    pub bytes: u64,
+    pub size: u64,
+    pub entries: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -115,6 +124,12 @@ pub fn status(node: &Node) -> Status {
                 .iter()
                 .map(|result| (result.into_str().to_owned(), metrics.cache(*result).get()))
                 .collect(),
+            disk: node.cache.disk().map(|disk| DiskStatus {
+                up: metrics.cache_disk_up.get() == 1,
+                bytes: metrics.cache_disk_bytes.get() as u64,
+                size: metrics.cache_disk_size.get() as u64,
+                entries: disk.entries(),
+            }),
         },
         upstreams: upstreams(node, &snapshot, now),
     }

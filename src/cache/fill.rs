@@ -1,136 +1,111 @@
 //! A response on its way into the cache.
 //!
-//! The body gathers here at the origin's pace, and the client that asked for it reads it from here at
-//! its own. So a slow client keeps neither the origin nor those who wait for the fill waiting, and what it
-//! has yet to read is counted against the cache's memory.
+//! The body goes onto a tape at the origin's pace, and every client reads it from there at its own. So a slow
+//! client keeps neither the origin nor the others waiting.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 use super::lock::FillLock;
-use super::memory::Buffer;
-use super::object::{Draft, Object};
-use super::store::Cache;
+use super::object::Object;
+use super::store::{Cache, Uncacheable};
+use super::tape::Tape;
 
-/// The most that is copied out for the client at once.
-const PIECE_BYTES: usize = 32 << 10;
+/// For a fill that takes all of the origin's body.
+pub(super) const ALL: Range<u64> = 0..u64::MAX;
 
 pub struct Fill {
     cache: &'static Cache,
     state: Mutex<State>,
-    changed: Notify,
+    ended: CancellationToken,
 }
 
 struct State {
     lock: Option<FillLock>,
-    draft: Option<Draft>,
-    body: Body,
-}
-
-enum Body {
-    Awaited,
-    Gathering(Buffer),
-    /// The whole body, or what there was of it when the fill was given up.
-    Ended(Bytes),
+    filling: Option<(Arc<Object>, Arc<Tape>)>,
+    /// The part of the origin's body that is taken, and how much of that body has come.
+    window: Range<u64>,
+    received: u64,
 }
 
 impl Fill {
     pub(super) fn new(cache: &'static Cache, lock: Option<FillLock>) -> Arc<Self> {
-        Arc::new(Fill {
-            cache,
-            state: Mutex::new(State { lock, draft: None, body: Body::Awaited }),
-            changed: Notify::new(),
-        })
-    }
-
-    /// The body from `offset` on, as far as it has come. `None` once the fill has no more to give.
-    /// A fill has one reader, to whom it hands its body over when it has ended.
-    pub async fn read(&self, offset: usize) -> Option<Bytes> {
-        loop {
-            let changed = self.changed.notified();
-            match &mut self.state.lock().body {
-                Body::Ended(body) => {
-                    return (offset < body.len()).then_some(std::mem::take(body)).map(|body| body.slice(offset..));
-                }
-                Body::Gathering(buffer) if offset < buffer.as_ref().len() => {
-                    let rest = &buffer.as_ref()[offset..];
-                    return Some(Bytes::copy_from_slice(&rest[..rest.len().min(PIECE_BYTES)]));
-                }
-                _ => {}
-            }
-            changed.await;
-        }
+        let state = Mutex::new(State { lock, filling: None, window: ALL, received: 0 });
+        Arc::new(Fill { cache, state, ended: CancellationToken::new() })
     }
 
     /// Whether the origin's head has come.
     pub fn has_begun(&self) -> bool {
-        self.state.lock().draft.is_some()
+        self.state.lock().filling.is_some()
     }
 
-    /// Returns once the response is stored, or is not going to be.
+    /// Whether any client is reading it.
+    pub fn has_audience(&self) -> bool {
+        let object = self.state.lock().filling.as_ref().map(|(object, _)| object.clone());
+        object.is_some_and(|object| object.content().is_some_and(|content| content.has_audience()))
+    }
+
+    /// Returns once nothing more of the origin's response is needed.
     pub async fn ended(&self) {
-        loop {
-            let changed = self.changed.notified();
-            if matches!(self.state.lock().body, Body::Ended(_)) {
-                return;
-            }
-            changed.await;
-        }
+        self.ended.cancelled().await;
     }
 
-    /// The response is to be stored. After a 304 there is no `buffer`, since the body is there already.
-    pub(super) fn begin(&self, draft: Draft, buffer: Option<Buffer>) {
-        let mut state = self.state.lock();
-        if let Some(lock) = state.lock.take_if(|_| !draft.policy.shareable) {
+    /// `window` of the origin's body is to be that of `object`.
+    pub(super) fn begin(&self, object: &Arc<Object>, window: Range<u64>) {
+        let Some(tape) = object.content().map(|content| content.identity.clone()) else { return self.fail() };
+        let (cache, now, mut state) = (self.cache, self.cache.clock.now(), self.state.lock());
+        if object.policy.shareable && !tape.is_spilled() {
+            cache.note_variants(&object.key, &object.policy.vary);
+            let lock = state.lock.get_or_insert_with(|| cache.locks.unlisted(now));
+            lock.stream(cache.hash(object.key.bytes()), object, now);
+        } else if let Some(lock) = state.lock.take() {
             lock.give_up();
         }
-        (state.draft, state.body) = (Some(draft), buffer.map_or(Body::Awaited, Body::Gathering));
+        (state.filling, state.window) = (Some((object.clone(), tape)), window);
     }
 
-    /// False if the fill is given up, because the body is too large or memory is short.
-    pub(super) fn append(&self, chunk: &[u8]) -> bool {
-        let mut state = self.state.lock();
-        let State { body: Body::Gathering(buffer), draft: Some(draft), .. } = &mut *state else { return false };
-        if buffer.append(chunk, self.cache.max_object) {
-            self.changed.notify_waiters();
-            return true;
+    pub(super) async fn append(&self, chunk: &[u8]) {
+        let Some((tape, is_complete)) = self.push(chunk) else { return };
+        if is_complete {
+            self.store();
+        } else if !tape.room().await {
+            self.fail();
         }
-        if buffer.as_ref().len() + chunk.len() > self.cache.max_object {
-            self.cache.mark_uncacheable(draft.key.bytes(), false, self.cache.clock.now());
-        }
-        drop(state);
-        self.give_up();
-        false
     }
 
-    /// Stores the response with the body that was gathered or, after a 304, with that of `old`.
-    pub(super) fn store(&self, old: Option<&Object>) {
+    fn push(&self, chunk: &[u8]) -> Option<(Arc<Tape>, bool)> {
         let mut state = self.state.lock();
-        let body = match std::mem::replace(&mut state.body, Body::Ended(Bytes::new())) {
-            Body::Gathering(buffer) => {
-                let (body, footprint) = buffer.freeze();
-                state.body = Body::Ended(body.clone());
-                Some((body, footprint))
+        let State { lock, filling, window, received } = &mut *state;
+        let ((object, tape), now) = (filling.as_ref()?, self.cache.clock.now());
+        let within = |offset: u64| offset.saturating_sub(*received).min(chunk.len() as u64) as usize;
+        let was_kept = !tape.is_spilled();
+        let length = tape.push(&chunk[within(window.start)..within(window.end)], self.cache.max_object);
+        *received += chunk.len() as u64;
+        if was_kept && tape.is_spilled() {
+            if length > self.cache.max_object as u64 {
+                self.cache.mark_uncacheable(&object.key, Uncacheable::ForAll, now);
             }
-            _ => old.map(|old| (old.body.clone(), old.body_footprint)),
-        };
-        if let (Some(draft), Some(body)) = (state.draft.take(), body) {
-            self.cache.store(&draft.complete(body, &self.cache.memory, self.cache.clock.now()));
+            lock.take().into_iter().for_each(FillLock::give_up);
         }
-        if let Some(lock) = state.lock.take() {
-            lock.stored();
+        lock.iter().for_each(|lock| lock.note_progress(now));
+        Some((tape.clone(), *received >= window.end))
+    }
+
+    /// The body has ended.
+    pub(super) fn store(&self) {
+        let filling = self.state.lock().filling.take();
+        if let Some((object, _)) = filling.filter(|(_, tape)| tape.finish()) {
+            self.cache.store(&object);
         }
-        self.changed.notify_waiters();
+        self.fail();
     }
 
     /// The response cannot be stored, and nor could those of the requests that wait for it.
     pub(super) fn give_up(&self) {
-        if let Some(lock) = self.end() {
-            lock.give_up();
-        }
+        self.end().into_iter().for_each(FillLock::give_up);
     }
 
     /// The fill has failed, if it is not over already. One of those who wait takes over.
@@ -140,13 +115,10 @@ impl Fill {
 
     fn end(&self) -> Option<FillLock> {
         let mut state = self.state.lock();
-        state.body = Body::Ended(match std::mem::replace(&mut state.body, Body::Awaited) {
-            Body::Awaited => Bytes::new(),
-            Body::Gathering(buffer) => Bytes::from_owner(buffer),
-            Body::Ended(body) => body,
-        });
-        state.draft = None;
-        self.changed.notify_waiters();
+        if let Some((_, tape)) = state.filling.take() {
+            tape.break_off();
+        }
+        self.ended.cancel();
         state.lock.take()
     }
 }

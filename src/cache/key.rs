@@ -9,7 +9,7 @@ use crate::config::RouteCache;
 use crate::engine::{KeyHolder, Request};
 use crate::message::cookies::without_own_cookies;
 use crate::message::path::glob;
-use crate::message::{Header, header_items, is_forwarding, reads_as};
+use crate::message::{Accepted, Coding, Header, header_items, is_forwarding, reads_as};
 
 /// What a trusted proxy may say about the URL that the client used.
 const KEYED_HEADERS: [&str; 4] = ["x-forwarded-proto", "x-forwarded-host", "x-forwarded-port", "x-forwarded-prefix"];
@@ -26,8 +26,6 @@ const OVERRIDES: [&str; 8] = [
 ];
 /// Headers that the cache acts on itself, since it needs the whole response.
 const SELECTORS: [&str; 5] = ["accept-encoding", "range", "if-range", "if-none-match", "if-modified-since"];
-/// The codings that an origin is offered. Each subset is one variant.
-const CODINGS: [&str; 3] = ["gzip", "br", "zstd"];
 
 /// Where a request was sent, beyond what its own target and Host say.
 #[derive(Clone, Copy, Default)]
@@ -41,6 +39,8 @@ pub struct Site<'a> {
     pub route: &'a str,
     /// The API key whose name and tier the origin is told.
     pub holder: Option<&'a KeyHolder>,
+    /// The route compresses, so its origin is asked not to.
+    pub compresses: bool,
 }
 
 /// Its parts are kept apart by line feeds, which none of them can hold.
@@ -51,6 +51,7 @@ pub struct CacheKey {
     host_end: usize,
     target_end: usize,
     primary_end: usize,
+    offers_codings: bool,
 }
 
 impl CacheKey {
@@ -83,7 +84,26 @@ impl CacheKey {
                 push_value(&mut bytes, request.headers, name);
             }
         }
-        CacheKey { primary_end: bytes.len(), bytes, host_end: host.len(), target_end }
+        CacheKey { primary_end: bytes.len(), bytes, host_end: host.len(), target_end, offers_codings: !site.compresses }
+    }
+
+    /// The key of a part of this response.
+    pub(super) fn part(&self, name: &str) -> Self {
+        let bytes = [&self.bytes, &b"\n\n\n"[..], name.as_bytes()].concat();
+        CacheKey { primary_end: bytes.len(), bytes, offers_codings: false, ..*self }
+    }
+
+    /// Has the origin offered the client's codings after all, unless that would be another variant.
+    pub(super) fn offer_codings(&mut self) {
+        self.offers_codings |= self.bytes.len() == self.primary_end;
+    }
+
+    /// The `Accept-Encoding` that the origin is sent. Browsers spell it in many ways, and a flood in
+    /// endless ones; this makes eight of them.
+    pub fn codings(&self, headers: &[Header<'_>]) -> String {
+        let accepted = if self.offers_codings { Accepted::of(headers) } else { Accepted::default() };
+        let codings: Vec<_> = Coding::ALL.into_iter().filter(|it| accepted.names(*it)).map(Coding::name).collect();
+        if codings.is_empty() { "identity".to_owned() } else { codings.join(", ") }
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -115,7 +135,12 @@ impl CacheKey {
         for name in names {
             self.bytes.extend_from_slice(b"\n\n");
             self.bytes.extend_from_slice(name.as_bytes());
-            push_value(&mut self.bytes, headers, name);
+            if name == "accept-encoding" {
+                let codings = self.codings(headers);
+                self.bytes.extend_from_slice(codings.as_bytes());
+            } else {
+                push_value(&mut self.bytes, headers, name);
+            }
         }
     }
 }
@@ -129,37 +154,22 @@ pub fn is_unkeyed(name: &str) -> bool {
 /// Appends a path with the query parameters that `options` let through.
 pub fn push_target(out: &mut Vec<u8>, path: &[u8], query: Option<&[u8]>, options: Option<&RouteCache>) {
     out.extend_from_slice(path);
-    let kept = |pair: &&[u8]| {
-        let Some(options) = options else { return true };
-        let name: Vec<u8> = percent_decode(pair.split(|b| *b == b'=').next().unwrap_or_default()).collect();
-        let among = |patterns: &[String]| patterns.iter().any(|pattern| glob(pattern.as_bytes(), &name));
-        !among(&options.drop_query) && options.keep_query.as_deref().is_none_or(among)
-    };
+    let kept = |pair: &&[u8]| !options.is_some_and(|options| is_dropped(pair, options));
     for (index, pair) in query.into_iter().flat_map(|query| query.split(|b| *b == b'&')).filter(kept).enumerate() {
         out.push(if index == 0 { b'?' } else { b'&' });
         out.extend_from_slice(pair);
     }
 }
 
-/// The `Accept-Encoding` that the origin is sent. Browsers spell it in many ways, and a flood in
-/// endless ones; this makes eight of them.
-pub fn accepted_codings(headers: &[Header<'_>]) -> String {
-    let accepts = |coding: &&str| {
-        header_items(headers, "accept-encoding").any(|item| {
-            let mut parts = item.split(|b| *b == b';').map(<[u8]>::trim_ascii);
-            let refused = |weight: &[u8]| weight.len() > 2 && weight[2..].iter().all(|b| matches!(b, b'0' | b'.'));
-            parts.next().is_some_and(|name| name.eq_ignore_ascii_case(coding.as_bytes())) && !parts.any(refused)
-        })
-    };
-    let codings: Vec<&str> = CODINGS.into_iter().filter(accepts).collect();
-    if codings.is_empty() { "identity".to_owned() } else { codings.join(", ") }
+/// Whether `options` keep this `name=value` from the cache and the origin.
+pub fn is_dropped(pair: &[u8], options: &RouteCache) -> bool {
+    let name: Vec<u8> = percent_decode(pair.split(|b| *b == b'=').next().unwrap_or_default()).collect();
+    let among = |patterns: &[String]| patterns.iter().any(|pattern| glob(pattern.as_bytes(), &name));
+    among(&options.drop_query) || !options.keep_query.as_deref().is_none_or(among)
 }
 
 /// Appends a header as the origin will see it. One that `Connection` names never gets there.
 fn push_value(out: &mut Vec<u8>, headers: &[Header<'_>], name: &str) {
-    if name == "accept-encoding" {
-        return out.extend_from_slice(accepted_codings(headers).as_bytes());
-    }
     let named: HashSet<Vec<u8>> = header_items(headers, "connection")
         .filter(|item| reads_as(item, name))
         .map(<[u8]>::to_ascii_lowercase)

@@ -1,71 +1,175 @@
-//! Which request fills a key, and which wait for it: pingora-cache's lock, held by a guard.
+//! Which request fills a key, which wait for its head, and which read its body as it comes.
 //!
 //! The lock is taken before a Pingora session exists, so that those who wait need no place in the origin's
-//! budget, and a request that is shed costs no session.
+//! budget, and a request that is shed costs no session. Pingora's own lock cannot hand over a fill under way.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use pingora::cache::CacheKey;
-use pingora::cache::lock::{CacheKeyLock, CacheLock, LockStatus, Locked, ReadLock, WritePermit};
+use parking_lot::Mutex;
+use smallvec::{SmallVec, smallvec};
+use tokio::sync::watch;
 
-/// After this long, a request that waits for another's fill may start its own.
+use super::object::Object;
+use crate::engine::{Micros, micros};
+
+/// After this long without progress, another request may take a fill's place.
 pub(super) const FILL_PATIENCE: Duration = Duration::from_secs(10);
+const SHARDS: usize = 64;
 
-#[derive(Debug)]
-pub(super) struct FillLocks(pub CacheLock);
+type Shard = Mutex<HashMap<u64, Lock, ahash::RandomState>>;
 
-/// Dropping it lets one of those who wait take over.
+pub(super) struct FillLocks([Shard; SHARDS]);
+
+#[derive(Clone)]
+pub struct Lock(watch::Sender<State>);
+
+#[derive(Clone)]
+pub(super) struct State {
+    pub stage: Stage,
+    /// When the origin was asked, or last sent something.
+    pub moved_at: Micros,
+    /// How many have stopped waiting, to ask for themselves.
+    pub let_go: u32,
+}
+
+#[derive(Clone)]
+pub(super) enum Stage {
+    Awaited,
+    Streaming(Arc<Object>),
+    /// It is stored, or has failed.
+    Over,
+    /// The response is of no use to others, so they all ask the origin at once.
+    GivenUp,
+}
+
+/// Dropping it wakes those who wait, and if nothing is stored then, one of them takes over.
 pub(super) struct FillLock {
     locks: &'static FillLocks,
-    hash: u64,
-    permit: Option<WritePermit>,
-    status: LockStatus,
+    lock: Lock,
+    hashes: SmallVec<[u64; 2]>,
 }
 
 impl Default for FillLocks {
     fn default() -> Self {
-        FillLocks(CacheLock::new(FILL_PATIENCE))
+        FillLocks(std::array::from_fn(|_| Shard::default()))
     }
 }
 
 impl FillLocks {
-    /// The lock of the key with this hash, or else the means to wait for its holder.
-    pub fn try_lock(&'static self, hash: u64) -> Result<FillLock, ReadLock> {
-        match self.0.lock(&key(hash), false) {
-            Locked::Write(permit) => {
-                Ok(FillLock { locks: self, hash, permit: Some(permit), status: LockStatus::TransientError })
-            }
-            Locked::Read(wait) => Err(wait),
+    /// The lock of the key with this hash, or else its holder's.
+    pub fn try_lock(&'static self, hash: u64, now: Micros) -> Result<FillLock, Lock> {
+        let lock = Lock::new(now);
+        self.enter(hash, &lock, now).map(|()| FillLock { locks: self, lock, hashes: smallvec![hash] })
+    }
+
+    /// For a fill that nobody waits for, unless its response turns out to be of use to them.
+    pub fn unlisted(&'static self, now: Micros) -> FillLock {
+        FillLock { locks: self, lock: Lock::new(now), hashes: SmallVec::new() }
+    }
+
+    /// Lets go of all who wait for this key's head.
+    pub fn give_up(&self, hash: u64) {
+        let mut shard = self.shard(hash).lock();
+        if let Some(lock) = shard.get(&hash).filter(|lock| matches!(lock.0.borrow().stage, Stage::Awaited)) {
+            lock.0.send_modify(|state| state.stage = Stage::GivenUp);
+            shard.remove(&hash);
         }
+    }
+
+    /// Makes room for another fill of the key.
+    pub fn remove(&self, hash: u64, lock: &Lock) {
+        let mut shard = self.shard(hash).lock();
+        if shard.get(&hash).is_some_and(|listed| listed.0.same_channel(&lock.0)) {
+            shard.remove(&hash);
+        }
+    }
+
+    #[cfg(test)]
+    pub fn len(&self) -> usize {
+        self.0.iter().map(|shard| shard.lock().len()).sum()
+    }
+
+    fn enter(&self, hash: u64, lock: &Lock, now: Micros) -> Result<(), Lock> {
+        let mut shard = self.shard(hash).lock();
+        match shard.get(&hash).filter(|held| now < held.0.borrow().moved_at + micros(FILL_PATIENCE)) {
+            Some(held) => Err(held.clone()),
+            None => {
+                shard.insert(hash, lock.clone());
+                Ok(())
+            }
+        }
+    }
+
+    fn shard(&self, hash: u64) -> &Shard {
+        &self.0[hash as usize % SHARDS]
+    }
+}
+
+impl Lock {
+    fn new(now: Micros) -> Self {
+        Lock(watch::Sender::new(State { stage: Stage::Awaited, moved_at: now, let_go: 0 }))
+    }
+
+    pub(super) fn state(&self) -> State {
+        self.0.borrow().clone()
+    }
+
+    /// Returns when the head has come, or never will.
+    pub(super) async fn answered(&self) {
+        let _ = self.0.subscribe().wait_for(|state| !matches!(state.stage, Stage::Awaited)).await;
+    }
+
+    /// True if fewer than `most` have been let go.
+    pub(super) fn let_go(&self, most: u32) -> bool {
+        let mut is_let_go = false;
+        self.quietly(|state| {
+            is_let_go = state.let_go < most;
+            state.let_go += u32::from(is_let_go);
+        });
+        is_let_go
+    }
+
+    fn quietly(&self, change: impl FnOnce(&mut State)) {
+        self.0.send_if_modified(|state| {
+            change(state);
+            false
+        });
     }
 }
 
 impl FillLock {
-    /// Tells those who wait that the response is of no use to them, so that they all ask the origin at once.
-    pub fn give_up(mut self) {
-        self.status = LockStatus::GiveUp;
+    /// Offers `object`, whose key has this hash, to all who wait and all who are yet to come.
+    pub fn stream(&mut self, hash: u64, object: &Arc<Object>, now: Micros) {
+        // The key may have been given up meanwhile, or be that of a variant by now.
+        self.lock.quietly(|state| (state.stage, state.moved_at) = (Stage::Streaming(object.clone()), now));
+        if self.locks.enter(hash, &self.lock, now).is_ok() {
+            self.hashes.push(hash);
+        }
+        self.lock.0.send_modify(|_| {});
     }
 
-    pub fn stored(mut self) {
-        self.status = LockStatus::Done;
+    pub fn note_progress(&self, now: Micros) {
+        self.lock.quietly(|state| state.moved_at = now);
+    }
+
+    pub fn give_up(self) {
+        self.end(Stage::GivenUp);
+    }
+
+    fn end(&self, stage: Stage) {
+        self.hashes.iter().for_each(|hash| self.locks.remove(*hash, &self.lock));
+        self.lock.0.send_modify(|state| {
+            if !matches!(state.stage, Stage::GivenUp) {
+                state.stage = stage;
+            }
+        });
     }
 }
 
 impl Drop for FillLock {
     fn drop(&mut self) {
-        let Some(permit) = self.permit.take() else { return };
-        let (locks, key, timed_out) = (&self.locks.0, key(self.hash), permit.lock_status() == LockStatus::AgeTimeout);
-        locks.release(&key, permit, self.status);
-        // Pingora keeps a lock that has timed out until it is taken again, which may be never.
-        if timed_out && let Locked::Write(permit) = locks.lock(&key, false) {
-            locks.release(&key, permit, LockStatus::Done);
-        }
+        self.end(Stage::Over);
     }
-}
-
-/// The lock needs only a hash, and the store has one already.
-fn key(hash: u64) -> CacheKey {
-    let mut key = CacheKey::new("", "");
-    key.set_primary_bin_override(u128::from(hash).to_be_bytes());
-    key
 }

@@ -42,6 +42,10 @@ impl Memory {
         self.used.load(Relaxed)
     }
 
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
     /// For what is small and has been allocated already.
     pub fn charge(self: &Arc<Self>, bytes: usize) -> Lease {
         self.used.fetch_add(bytes, Relaxed);
@@ -90,6 +94,12 @@ impl Buffer {
         }
         self.bytes.extend_from_slice(chunk);
         true
+    }
+
+    /// All of its room, for a read to fill.
+    pub fn zeroed(&mut self) -> &mut [u8] {
+        self.bytes.resize(self.bytes.capacity(), 0);
+        &mut self.bytes
     }
 
     /// The body, and the memory that it takes.

@@ -3,50 +3,57 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use bytes::Bytes;
 use http::HeaderValue;
 use pingora::http::ResponseHeader;
 
+use super::content::Content;
+use super::fields::StoredFields;
 use super::key::CacheKey;
+use super::ledger::Watch;
 use super::memory::{Lease, Memory, footprint};
 use super::policy::CachePolicy;
-use super::purge::Watch;
+use super::slices::Slices;
+use super::tape::Reader;
+use crate::compression::Gain;
 use crate::engine::{Micros, SECOND};
-use crate::message::{FieldSink, Header, field_lines, fields_of, is_any_of};
+use crate::message::Header;
 
-/// Fields that describe one transfer or one client. Hop-by-hop ones are gone before this.
-const NOT_STORED: [&str; 11] = [
-    "age",
-    "connection",
-    "content-length",
-    "transfer-encoding",
-    "trailer",
-    "x-request-id",
-    "x-ratelimit-limit",
-    "x-ratelimit-remaining",
-    "x-ratelimit-reset",
-    "ratelimit",
-    "ratelimit-policy",
-];
-/// The object itself, its place in the table, its purge stamp, and the small allocations around them.
-pub const OVERHEAD: usize = 736;
+/// The object itself, its place in the table, its stamp, its tape, and the small allocations around them.
+pub const OVERHEAD: usize = 1024;
 /// After a failure, how long the origin is left alone while the stale copy is served.
 const REST_AFTER_FAILURE: Micros = SECOND;
 
 pub struct Object {
     pub key: CacheKey,
     pub status: u16,
-    /// The header lines as HTTP/1.1 writes them.
-    pub fields: Bytes,
-    pub body: Bytes,
+    pub fields: StoredFields,
     pub policy: CachePolicy,
-    pub watch: Watch,
-    pub(super) body_footprint: usize,
+    pub gain: Gain,
+    pub(super) body: Body,
+    pub(super) watch: Watch,
+    /// When its head came.
     pub(super) stored_at: Micros,
+    /// The disk's note of where it has this object.
+    pub(super) segment: AtomicU64,
     lease: Lease,
     /// No background refresh starts before this.
     refresh_at: AtomicU64,
     failing_until: AtomicU64,
+}
+
+#[derive(Clone)]
+pub(super) enum Body {
+    Whole(Arc<Content>),
+    /// Each slice is an object of its own.
+    Sliced(Slices),
+}
+
+/// An object for one client.
+#[derive(Clone)]
+pub struct Stored {
+    pub object: Arc<Object>,
+    /// Holds the start of a body that is still on its way.
+    pub(super) pin: Option<Box<Reader>>,
 }
 
 /// What a stored response is good for at some moment.
@@ -61,41 +68,31 @@ pub enum Freshness {
 }
 
 /// All of an object but its body.
-pub struct Draft {
+pub(super) struct Draft {
     pub key: CacheKey,
     pub status: u16,
-    pub fields: Bytes,
+    pub fields: StoredFields,
     pub policy: CachePolicy,
+    pub gain: Gain,
     pub watch: Watch,
 }
 
 impl Draft {
-    /// The lines to store of a response's head.
-    pub fn fields_of(response: &ResponseHeader) -> Bytes {
-        let mut fields = Vec::with_capacity(512);
-        for field in fields_of(response).iter().filter(|field| !is_any_of(field.name, &NOT_STORED)) {
-            fields.put(field.name, field.value);
-        }
-        if response.status == 200 && !response.headers.contains_key("accept-ranges") {
-            fields.put("Accept-Ranges", b"bytes");
-        }
-        Bytes::copy_from_slice(&fields)
-    }
-
-    pub fn complete(self, (body, body_footprint): (Bytes, usize), memory: &Arc<Memory>, now: Micros) -> Arc<Object> {
-        let Draft { key, status, fields, policy, watch } = self;
+    pub fn complete(self, body: Body, memory: &Arc<Memory>, now: Micros) -> Arc<Object> {
+        let Draft { key, status, fields, policy, gain, watch } = self;
         let names = weight_of(&policy.vary);
-        let lease = memory.charge(OVERHEAD + footprint(key.bytes().len()) + footprint(fields.len()) + names);
-        let (refresh_at, failing_until) = Default::default();
+        let lease = memory.charge(OVERHEAD + footprint(key.bytes().len()) + footprint(fields.lines().len()) + names);
+        let (segment, refresh_at, failing_until) = Default::default();
         Arc::new(Object {
             key,
             status,
             fields,
-            body,
             policy,
+            gain,
+            body,
             watch,
-            body_footprint,
             stored_at: now,
+            segment,
             lease,
             refresh_at,
             failing_until,
@@ -107,13 +104,52 @@ pub(super) fn weight_of(names: &[String]) -> usize {
     names.iter().map(|name| name.len() + 40).sum()
 }
 
+impl From<Arc<Object>> for Stored {
+    fn from(object: Arc<Object>) -> Self {
+        Stored { object, pin: None }
+    }
+}
+
+impl Stored {
+    /// For an object that is being filled. `None` if it is too late to read it from its start.
+    pub(super) fn pinned(object: &Arc<Object>) -> Option<Self> {
+        let pin = match object.content() {
+            Some(content) => Some(Box::new(content.identity.reader()?)),
+            None => None,
+        };
+        Some(Stored { object: object.clone(), pin })
+    }
+
+    /// Of the body as the origin sent it. `None` if that is in slices.
+    pub fn reader(&self) -> Option<Reader> {
+        self.pin.as_deref().cloned().or_else(|| self.object.content()?.identity.reader())
+    }
+}
+
 impl Object {
-    pub fn weight(&self) -> usize {
-        self.body_footprint + self.lease.bytes()
+    pub fn slices(&self) -> Option<Slices> {
+        if let Body::Sliced(slices) = self.body { Some(slices) } else { None }
+    }
+
+    pub(super) fn content(&self) -> Option<&Arc<Content>> {
+        if let Body::Whole(content) = &self.body { Some(content) } else { None }
+    }
+
+    /// `None` while it is on its way, unless the origin has said.
+    pub fn length(&self) -> Option<u64> {
+        match &self.body {
+            Body::Whole(content) => content.identity.length(),
+            Body::Sliced(slices) => Some(slices.length),
+        }
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        self.content().map_or(0, |content| content.footprint()) + self.lease.bytes()
     }
 
     pub fn freshness(&self, now: Micros) -> Freshness {
         match now.checked_sub(self.policy.fresh_until) {
+            None if self.watch.is_softened() => Freshness::Refreshable,
             None => Freshness::Fresh,
             Some(stale_for) if stale_for < self.policy.while_revalidating => Freshness::Refreshable,
             Some(_) if self.covers_error(now) && now < self.failing_until.load(Relaxed) => Freshness::StandIn,
@@ -145,14 +181,14 @@ impl Object {
     }
 
     pub(super) fn head(&self) -> pingora::Result<ResponseHeader> {
-        let mut head = ResponseHeader::build(self.status, Some(16))?;
-        for Header { name, value } in field_lines(&self.fields) {
-            if let Ok(value) = HeaderValue::from_maybe_shared(self.fields.slice_ref(value)) {
-                head.append_header(self.fields.slice_ref(name.as_bytes()), value)?;
+        let (mut head, lines) = (ResponseHeader::build(self.status, Some(16))?, self.fields.lines());
+        for Header { name, value } in self.fields.all() {
+            if let Ok(value) = HeaderValue::from_maybe_shared(lines.slice_ref(value)) {
+                head.append_header(lines.slice_ref(name.as_bytes()), value)?;
             }
         }
-        if self.status != 204 {
-            head.insert_header("Content-Length", self.body.len())?;
+        if let Some(length) = self.length().filter(|_| self.status != 204) {
+            head.insert_header("Content-Length", length)?;
         }
         Ok(head)
     }

@@ -18,14 +18,9 @@ const MAX_LIFETIME: Micros = 10 * 365 * 86_400 * SECOND;
 const MAX_VARY_NAMES: usize = 16;
 
 /// What of a request bears on whether its response may be shared.
-#[derive(Clone, Copy)]
-pub struct Requester {
-    /// It has `Authorization` or an API key.
-    pub authorised: bool,
-    pub has_cookies: bool,
-}
+pub type Requester = crate::compression::Credentials;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct CachePolicy {
     /// When the origin made it, on the node's clock.
     pub born: Micros,
@@ -50,6 +45,28 @@ pub struct Age {
 }
 
 impl CachePolicy {
+    /// For what ends only with something else.
+    pub(super) fn lasting(now: Micros) -> Self {
+        let (while_revalidating, if_error, may_be_stale, vary) = Default::default();
+        let (born, fresh_until) = (now, now + MAX_LIFETIME);
+        CachePolicy {
+            born,
+            fresh_until,
+            while_revalidating,
+            if_error,
+            may_be_stale,
+            shareable: true,
+            public: true,
+            vary,
+        }
+    }
+
+    /// The same on a clock that is ahead by so much.
+    pub(super) fn shifted(self, by: i64) -> Self {
+        let [born, fresh_until] = [self.born, self.fresh_until].map(|at| at.saturating_add_signed(by));
+        CachePolicy { born, fresh_until, ..self }
+    }
+
     pub fn age(&self, now: Micros) -> Age {
         Age {
             seconds: now.saturating_sub(self.born) / SECOND,
@@ -79,8 +96,8 @@ impl CachePolicy {
         {
             return None;
         }
-        let targeted = CacheControl::from_headers_named("cdn-cache-control", headers)
-            .filter(|own| KNOWN.iter().any(|name| own.has_key(name)));
+        let targeted = targeted_control(headers);
+        let accel_age = accel_expires(headers, now).filter(|_| targeted.is_none());
         let surrogate = surrogate_directives(headers);
         let surrogate_age = surrogate.iter().find_map(|directive| directive.strip_prefix("max-age="));
         let surrogate_age = surrogate_age.filter(|_| targeted.is_none()).map(|age| delta_seconds(age).unwrap_or(0));
@@ -92,7 +109,8 @@ impl CachePolicy {
             read(control.as_ref()?).unwrap_or(Some(0)).map(|seconds| u64::from(seconds) * SECOND)
         };
         let public = says("public") || says("s-maxage") || says("must-revalidate");
-        let no_store = says("no-store") || surrogate.iter().any(|directive| directive == "no-store");
+        let no_store =
+            says("no-store") || surrogate.iter().any(|directive| directive == "no-store") || accel_age == Some(0);
         let unknown = StatusCode::from_u16(status).ok()?.canonical_reason().is_none();
         if no_store || says("private") || (requester.authorised && !public) || (unknown && says("must-understand")) {
             return None;
@@ -101,6 +119,7 @@ impl CachePolicy {
         let date = http_date(headers, &DATE);
         let stated = (says("no-cache").then_some(0))
             .or(surrogate_age)
+            .or(accel_age)
             .or_else(|| seconds(CacheControl::s_maxage))
             .or_else(|| seconds(CacheControl::max_age))
             .or_else(|| {
@@ -141,6 +160,26 @@ impl CachePolicy {
 
 /// A `CDN-Cache-Control` with none of these is not understood, and so is ignored.
 const KNOWN: [&str; 7] = ["max-age", "s-maxage", "no-store", "no-cache", "private", "public", "must-revalidate"];
+
+/// RFC 9213 §2.1: one that is no structured dictionary, or has a value of the wrong type, is ignored whole.
+fn targeted_control(headers: &HeaderMap) -> Option<CacheControl> {
+    const NAME: &str = "cdn-cache-control";
+    let control = CacheControl::from_headers_named(NAME, headers)?;
+    let lines: Vec<_> = headers.get_all(NAME).iter().map(|line| line.as_bytes().to_ascii_lowercase()).collect();
+    let members = sfv::Parser::parse_dictionary(&lines.join(&b", "[..])).ok()?;
+    let is_number = |member: &_| matches!(member, sfv::ListEntry::Item(item) if item.bare_item.as_int().is_some());
+    let is_well_typed = ["max-age", "s-maxage"].into_iter().filter_map(|name| members.get(name)).all(is_number);
+    (is_well_typed && KNOWN.iter().any(|name| control.has_key(name))).then_some(control)
+}
+
+/// The lifetime in nginx's `X-Accel-Expires`: seconds, or after `@` a Unix time.
+fn accel_expires(headers: &HeaderMap, now: Micros) -> Option<Micros> {
+    let value = headers.get("x-accel-expires")?.to_str().ok()?.trim();
+    match value.strip_prefix('@') {
+        Some(time) => Some(delta_seconds(time)?.saturating_sub(now)),
+        None => delta_seconds(value),
+    }
+}
 
 /// Other statuses answer something about one request, such as its credentials or its size, and
 /// storing one would let that request spoil the page for everyone.

@@ -1,19 +1,23 @@
-//! What has been purged, remembered well enough to catch every variant and every fill under way.
+//! What an operator or a CMS orders to be purged.
 
-use std::collections::{HashMap, VecDeque};
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Weak};
-
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::key::CacheKey;
-use crate::config::Fault;
+use super::fields::split_tags;
+use super::key::push_target;
+use super::ledger::{Selector, url_hash};
+use crate::config::{Fault, RouteCache};
 
-const SHARDS: usize = 64;
-/// Sweeps remembered for the fills that were under way. A fill older than all of them is dropped.
-const MAX_SWEEPS: usize = 64;
 const MAX_URL_BYTES: usize = 8192;
+const MAX_TAG_BYTES: usize = 1024;
+const MAX_IN_AN_ORDER: usize = 1000;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PurgeOrder {
+    pub urls: Vec<Purge>,
+    pub tags: Vec<String>,
+    /// What it covers is served stale until it has been fetched anew.
+    pub soft: bool,
+}
 
 /// What to purge, on every scheme and port.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,12 +68,6 @@ impl Purge {
             prefix,
         })
     }
-
-    pub(super) fn covers(&self, key: &CacheKey) -> bool {
-        let target = self.target.as_bytes();
-        self.host.as_ref().is_none_or(|host| host.as_bytes() == key.host())
-            && if self.prefix { key.target().starts_with(target) } else { key.target() == target }
-    }
 }
 
 impl std::fmt::Display for Purge {
@@ -78,96 +76,74 @@ impl std::fmt::Display for Purge {
     }
 }
 
-type Shard = Mutex<HashMap<u64, Weak<Stamp>, ahash::RandomState>>;
-
-/// Purges are numbered. Only a URL that is stored or being fetched has a stamp, so purging others,
-/// which any client's POST does, costs no memory and takes nothing else along.
-pub(super) struct Purges {
-    count: AtomicU64,
-    stamps: [Arc<Shard>; SHARDS],
-    sweeps: Mutex<VecDeque<(u64, Purge)>>,
-    hasher: ahash::RandomState,
-}
-
-/// The number of a URL's last purge. Its variants and fills share it, and it goes with the last of them.
-struct Stamp {
-    purged: AtomicU64,
-    key: u64,
-    shard: Arc<Shard>,
-}
-
-/// Tells whether a URL has been purged since the origin was asked for it.
-#[derive(Clone)]
-pub struct Watch {
-    stamp: Arc<Stamp>,
-    purges_before: u64,
-}
-
-impl Watch {
-    pub fn is_purged(&self) -> bool {
-        self.stamp.purged.load(SeqCst) > self.purges_before
+impl From<Purge> for PurgeOrder {
+    fn from(purge: Purge) -> Self {
+        PurgeOrder { urls: vec![purge], ..PurgeOrder::default() }
     }
 }
 
-impl Drop for Stamp {
-    fn drop(&mut self) {
-        let mut shard = self.shard.lock();
-        // The URL may have a new stamp by now.
-        if shard.get(&self.key).is_some_and(|stamp| stamp.strong_count() == 0) {
-            shard.remove(&self.key);
+impl PurgeOrder {
+    /// Each of `tags` may be a list, as an origin writes one.
+    pub fn parse(urls: &[String], prefix: bool, tags: &[String], soft: bool) -> Result<Self, Fault> {
+        let urls: Vec<_> = urls.iter().map(|url| Purge::parse(url, prefix)).collect::<Result<_, _>>()?;
+        let tags = tags.iter().flat_map(|list| split_tags(list.as_bytes()));
+        let tags: Vec<String> = tags.map(|tag| String::from_utf8_lossy(tag).into_owned()).collect();
+        if tags.iter().any(|tag| tag.len() > MAX_TAG_BYTES || tag.contains(char::is_control)) {
+            return Err(Fault::new("this is not a tag", "a tag has up to 1024 bytes, and no control character"));
         }
-    }
-}
-
-impl Purges {
-    pub fn new() -> Self {
-        Purges {
-            count: AtomicU64::new(0),
-            stamps: std::array::from_fn(|_| Arc::default()),
-            sweeps: Mutex::default(),
-            hasher: ahash::RandomState::new(),
+        match urls.len() + tags.len() {
+            0 => Err(Fault::new("there is nothing to purge", "name a URL or a tag")),
+            1..=MAX_IN_AN_ORDER => Ok(PurgeOrder { urls, tags, soft }),
+            _ => Err(Fault::new("this is too much for one purge", "send up to 1000 URLs and tags at a time")),
         }
     }
 
-    pub fn watch(&self, url: &[u8]) -> Watch {
-        let (key, shard) = self.place_of(url);
-        let mut stamps = shard.lock();
-        let known = stamps.entry(key).or_default();
-        let stamp =
-            known.upgrade().unwrap_or_else(|| Arc::new(Stamp { purged: AtomicU64::new(0), key, shard: shard.clone() }));
-        *known = Arc::downgrade(&stamp);
-        Watch { stamp, purges_before: self.count.load(SeqCst) }
-    }
-
-    pub fn stamp(&self, url: &[u8]) {
-        let (key, shard) = self.place_of(url);
-        let stamp = shard.lock().get(&key).and_then(Weak::upgrade);
-        if let Some(stamp) = stamp {
-            stamp.purged.fetch_max(self.count.fetch_add(1, SeqCst) + 1, SeqCst);
+    /// One hard purge that takes at least all that this order does.
+    pub fn cover(&self) -> Purge {
+        match (&self.urls[..], &self.tags[..]) {
+            ([only], []) => only.clone(),
+            _ => Purge::everything(),
         }
     }
 
-    #[cfg(test)]
-    pub fn watched(&self) -> usize {
-        self.stamps.iter().map(|shard| shard.lock().len()).sum()
-    }
-
-    pub fn note_sweep(&self, purge: Purge) {
-        let mut sweeps = self.sweeps.lock();
-        if sweeps.len() == MAX_SWEEPS {
-            sweeps.pop_front();
+    /// A URL is purged as each of `routes` would have stored it.
+    pub(super) fn selectors(&self, routes: &[&RouteCache]) -> Vec<Selector> {
+        let mut selectors: Vec<_> = self.tags.iter().map(|tag| Selector::tag(tag.as_bytes())).collect();
+        for Purge { host, target, prefix } in &self.urls {
+            let (host, target) = (host.as_deref().unwrap_or_default().as_bytes(), target.as_bytes());
+            if *prefix {
+                selectors.push(Selector::prefix(host, target));
+            } else {
+                let spellings = spellings(target, routes.iter().copied());
+                selectors.extend(spellings.iter().map(|target| Selector::Url(url_hash(host, target))));
+            }
         }
-        sweeps.push_back((self.count.fetch_add(1, SeqCst) + 1, purge));
+        selectors
     }
+}
 
-    pub fn swept_since(&self, key: &CacheKey, watch: &Watch) -> bool {
-        let sweeps = self.sweeps.lock();
-        let since = || sweeps.iter().filter(|(number, _)| *number > watch.purges_before);
-        since().count() == MAX_SWEEPS || since().any(|(_, purge)| purge.covers(key))
+impl std::fmt::Display for PurgeOrder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        const SHOWN: usize = 5;
+        let all = self.urls.iter().map(Purge::to_string).chain(self.tags.iter().map(|tag| format!("the tag {tag}")));
+        f.write_str(&all.take(SHOWN).collect::<Vec<_>>().join(", "))?;
+        if let more @ 1.. = (self.urls.len() + self.tags.len()).saturating_sub(SHOWN) {
+            write!(f, " and {more} more")?;
+        }
+        f.write_str(if self.soft { " softly" } else { "" })
     }
+}
 
-    fn place_of(&self, url: &[u8]) -> (u64, &Arc<Shard>) {
-        let key = self.hasher.hash_one(url);
-        (key, &self.stamps[key as usize % SHARDS])
+/// A target as it is, and as each route's query rules leave it.
+pub(super) fn spellings<'a>(target: &[u8], routes: impl Iterator<Item = &'a RouteCache>) -> Vec<Vec<u8>> {
+    let mut all = vec![target.to_vec()];
+    let Some(mark) = memchr::memchr(b'?', target) else { return all };
+    for options in routes {
+        let mut kept = Vec::new();
+        push_target(&mut kept, &target[..mark], Some(&target[mark + 1..]), Some(options));
+        if !all.contains(&kept) {
+            all.push(kept);
+        }
     }
+    all
 }

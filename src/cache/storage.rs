@@ -13,15 +13,15 @@ use pingora::cache::storage::{HandleHit, HandleMiss, MissFinishType, PurgeOutcom
 use pingora::cache::trace::SpanHandle;
 use pingora::cache::{CacheKey, CacheMeta, HitHandler, MissHandler, PurgeType, Storage};
 use pingora::http::ResponseHeader;
-use pingora::{Error, ErrorType, OkOrErr, Result};
+use pingora::{ErrorType, OkOrErr, Result};
 
 use super::fill::Fill;
-use super::object::Object;
 use super::policy::CachePolicy;
 use super::store::Cache;
-use crate::engine::{Micros, seconds_up};
+use crate::engine::{Micros, SECOND, seconds_up};
 
-struct Reader(Option<Bytes>);
+/// It gives no body, since each client reads that from the tape.
+struct Reader;
 
 struct Writer(Arc<Fill>);
 
@@ -51,10 +51,14 @@ fn fill_of(meta: &CacheMeta) -> Result<&Arc<Fill>> {
 impl Storage for Cache {
     async fn lookup(&'static self, key: &CacheKey, _: &SpanHandle) -> Result<Option<(CacheMeta, HitHandler)>> {
         let Some(object) = self.get(key.primary_key()) else { return Ok(None) };
-        let mut meta = meta(object.head()?, &object.policy, self.clock.now());
-        let reader = Reader(Some(object.body.clone()));
+        let (now, mut policy) = (self.clock.now(), object.policy.clone());
+        if object.watch.is_softened() {
+            let early = policy.fresh_until.saturating_sub(now - SECOND);
+            (policy.fresh_until, policy.if_error) = (policy.fresh_until - early, policy.if_error + early);
+        }
+        let mut meta = meta(object.head()?, &policy, now);
         meta.extensions_mut().insert(object);
-        Ok(Some((meta, Box::new(reader))))
+        Ok(Some((meta, Box::new(Reader))))
     }
 
     async fn get_miss_handler(&'static self, _: &CacheKey, meta: &CacheMeta, _: &SpanHandle) -> Result<MissHandler> {
@@ -66,9 +70,8 @@ impl Storage for Cache {
         Ok(PurgeOutcome::NotFound)
     }
 
-    /// After a 304. Pingora has given the new meta the extensions of the old one too.
-    async fn update_meta(&'static self, _: &CacheKey, meta: &CacheMeta, _: &SpanHandle) -> Result<bool> {
-        fill_of(meta)?.store(meta.extensions().get::<Arc<Object>>().map(Arc::as_ref));
+    /// After a 304, whose object the transaction has stored already.
+    async fn update_meta(&'static self, _: &CacheKey, _: &CacheMeta, _: &SpanHandle) -> Result<bool> {
         Ok(true)
     }
 
@@ -80,7 +83,7 @@ impl Storage for Cache {
 #[async_trait]
 impl HandleHit for Reader {
     async fn read_body(&mut self) -> Result<Option<Bytes>> {
-        Ok(self.0.take())
+        Ok(None)
     }
 
     async fn finish(self: Box<Self>, _: &'static (dyn Storage + Sync), _: &CacheKey, _: &SpanHandle) -> Result<()> {
@@ -98,13 +101,14 @@ impl HandleHit for Reader {
 
 #[async_trait]
 impl HandleMiss for Writer {
-    /// On an error Pingora stops storing, and lets the rest of the response stream through.
+    /// Pingora's task is ended once the fill needs no more.
     async fn write_body(&mut self, chunk: Bytes, _: bool) -> Result<()> {
-        if self.0.append(&chunk) { Ok(()) } else { Error::e_explain(ErrorType::InternalError, "no room in the cache") }
+        self.0.append(&chunk).await;
+        Ok(())
     }
 
     async fn finish(self: Box<Self>) -> Result<MissFinishType> {
-        self.0.store(None);
+        self.0.store();
         Ok(MissFinishType::Created(0))
     }
 }

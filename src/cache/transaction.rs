@@ -3,21 +3,27 @@
 use std::sync::Arc;
 
 use http::HeaderMap;
-use http::header::{CONTENT_LENGTH, SET_COOKIE};
+use http::header::{ACCEPT_RANGES, SET_COOKIE};
 use pingora::cache::{CacheMeta, CachePhase, ForcedFreshness, HttpCache, NoCacheReason, RespCacheable};
-use pingora::http::ResponseHeader;
+use pingora::http::{RequestHeader, ResponseHeader};
 
-use super::fill::Fill;
+use super::content::Content;
+use super::fields::StoredFields;
+use super::fill::{ALL, Fill};
 use super::key::CacheKey;
+use super::ledger::Watch;
 use super::lookup::Lookup;
-use super::object::{Draft, Object};
+use super::object::{Body, Draft, Object, Stored};
 use super::policy::{Age, CachePolicy, Requester, is_about_the_resource};
-use super::purge::Watch;
+use super::ranges::{Ask, Unusable, first_wanted, length_of, widen};
+use super::slices::Slices;
 use super::storage::meta;
-use super::store::Cache;
+use super::store::{Cache, Uncacheable};
+use super::tape::Tape;
+use crate::compression::Gain;
 use crate::config::RouteCache;
 use crate::engine::Micros;
-use crate::message::{FieldSink, Header, decimal, field_lines};
+use crate::message::{FieldSink, Header, field_lines, fields_of};
 use crate::telemetry::CacheResult;
 
 /// A 304 cannot change these, since they describe the bytes that are stored (RFC 9111 §3.2).
@@ -40,14 +46,18 @@ pub struct CacheTransaction {
     /// The client's own fields, which choose its variant.
     request_fields: Vec<u8>,
     fill: Arc<Fill>,
+    /// For a further slice: the object that it is part of, and its index.
+    slice: Option<(Arc<Object>, u64)>,
     /// What Pingora's look-up found.
     found: Option<Arc<Object>>,
+    /// `None` until the origin is first asked.
+    ask: Option<Ask>,
     /// When the origin was asked.
     asked: Option<(Micros, Watch)>,
     /// The fields of the origin's 304.
     not_modified: Option<HeaderMap>,
-    /// The age of a response after its 304.
-    renewed: Option<Age>,
+    /// What the origin's response has become.
+    stored: Option<Stored>,
 }
 
 impl CacheOutcome {
@@ -58,15 +68,15 @@ impl CacheOutcome {
 
 impl CacheTransaction {
     pub fn new(lookup: Lookup, headers: &[Header<'_>]) -> Self {
-        let Lookup { cache, key, requester, lock, .. } = lookup;
+        let Lookup { cache, key, requester, lock, slice, .. } = lookup;
         let mut request_fields =
             Vec::with_capacity(headers.iter().map(|field| field.name.len() + field.value.len() + 4).sum());
         for field in headers {
             request_fields.put(field.name, field.value);
         }
-        let (found, asked, not_modified, renewed) = Default::default();
+        let (found, ask, asked, not_modified, stored) = Default::default();
         let fill = Fill::new(cache, lock);
-        CacheTransaction { cache, key, requester, request_fields, fill, found, asked, not_modified, renewed }
+        CacheTransaction { cache, key, requester, request_fields, fill, slice, found, ask, asked, not_modified, stored }
     }
 
     pub fn fill(&self) -> &Arc<Fill> {
@@ -90,17 +100,74 @@ impl CacheTransaction {
     }
 
     /// From now on, a purge of the URL also takes the response that is on its way.
-    pub fn on_request(&mut self) {
-        self.asked = Some((self.cache.clock.now(), self.cache.purges.watch(self.key.url())));
+    pub fn on_request(&mut self, request: &mut RequestHeader) -> pingora::Result<()> {
+        self.asked = Some((self.cache.clock.now(), self.cache.ledger.watch(self.key.url())));
+        let headers: Vec<_> = field_lines(&self.request_fields).collect();
+        let ask = self.ask.unwrap_or_else(|| self.first_ask(&headers).unwrap_or(Ask::Whole));
+        self.ask.insert(ask).write(request, &headers)
     }
 
-    pub fn on_response(&mut self, response: &ResponseHeader) {
+    /// A slice, where the client wants a range or the body is known to be large.
+    fn first_ask(&self, headers: &[Header<'_>]) -> Option<Ask> {
+        if let Some((whole, index)) = &self.slice {
+            return Some(Ask::Slice(*index, whole.slices()?.slice_bytes));
+        }
+        let first = match &self.found {
+            Some(found) => found.slices().map(|_| first_wanted(headers).unwrap_or(0)),
+            None => first_wanted(headers),
+        };
+        let size = self.cache.slice_bytes()?;
+        Some(Ask::Slice(first? / size, size))
+    }
+
+    /// Sees to it that the answer to a range of the cache's own choice never reaches a client.
+    pub fn on_response(&mut self, response: &mut ResponseHeader, options: &RouteCache) -> Result<(), Unusable> {
         self.not_modified = (response.status == 304).then(|| response.headers.clone());
+        let Some(ask @ Ask::Slice(index, size)) = self.ask else { return Ok(()) };
+        if let Some(slices) = self.slice.as_ref().and_then(|(whole, _)| whole.slices()) {
+            return ask.check(response, slices);
+        }
+        let next = match (response.status.as_u16(), ask.answered_by(response)) {
+            (_, Some(length)) if length <= size => return widen(response, length).map_err(|_| Unusable::Status(502)),
+            (_, Some(length)) => match self.better_ask(response, length, options) {
+                Some(better) => better,
+                None => return Ok(()),
+            },
+            (416, _) if index > 0 => Ask::Slice(0, size),
+            (416, _) => Ask::Whole,
+            (206, _) => {
+                self.mark_uncacheable(200);
+                Ask::ClientsRange
+            }
+            _ => return Ok(()),
+        };
+        self.ask = Some(next);
+        Err(Unusable::WrongRange)
+    }
+
+    /// `None` if the body of which `part` is a slice is best stored so.
+    fn better_ask(&self, part: &ResponseHeader, length: u64, options: &RouteCache) -> Option<Ask> {
+        let policy = self.policy(200, &part.headers, options).filter(|policy| policy.shareable);
+        let can_slice = policy.is_some() && self.slices(&part.headers, length).is_some();
+        let fits = policy.is_some() && length <= self.cache.max_object as u64;
+        // One range must not keep a script from being compressed for everyone.
+        let gains = Gain::of(200, &fields_of(part), Some(length), self.requester) != Gain::None;
+        if fits && (gains || !can_slice) {
+            return Some(Ask::Whole);
+        }
+        (!can_slice).then(|| {
+            self.mark_uncacheable(200);
+            Ask::ClientsRange
+        })
     }
 
     /// Decides whether the origin's response is stored.
     pub fn admit(&mut self, response: &ResponseHeader, options: &RouteCache) -> RespCacheable {
-        match self.begin_fill(response, options) {
+        let begun = match self.slice.clone() {
+            Some((whole, index)) => self.begin_slice(response, &whole, index),
+            None => self.begin_fill(response, options),
+        };
+        match begun.map(|policy| self.meta(response, &policy)) {
             Ok(meta) => RespCacheable::Cacheable(meta),
             Err(reason) => {
                 self.fill.give_up();
@@ -118,66 +185,145 @@ impl CacheTransaction {
         true
     }
 
-    /// Called with the head that the client is about to get.
-    pub fn outcome(&self, phase: CachePhase, response: &mut ResponseHeader) -> CacheOutcome {
-        let age = || self.found.as_ref().map(|object| object.policy.age(self.cache.clock.now()));
+    /// Called with the head that the client is about to get. Its body is that of the `Stored`, if there is one.
+    pub fn outcome(&mut self, phase: CachePhase, response: &mut ResponseHeader) -> (CacheOutcome, Option<Stored>) {
         let fetched = if self.found.is_some() { CacheResult::Expired } else { CacheResult::Miss };
-        let (result, stored, age) = match phase {
-            CachePhase::Miss | CachePhase::Expired => return CacheOutcome { result: fetched, stored: true, age: None },
-            CachePhase::Hit => (CacheResult::Hit, false, age()),
-            CachePhase::Stale | CachePhase::StaleUpdating => (CacheResult::Stale, false, age()),
-            CachePhase::Revalidated => (CacheResult::Revalidated, true, self.renewed),
+        let found = self.found.take().map(Stored::from);
+        let (result, stored, body) = match phase {
+            CachePhase::Miss | CachePhase::Expired => {
+                return (CacheOutcome { result: fetched, stored: true, age: None }, self.stored.take());
+            }
+            CachePhase::Hit => (CacheResult::Hit, false, found),
+            CachePhase::Stale | CachePhase::StaleUpdating => (CacheResult::Stale, false, found),
+            CachePhase::Revalidated => (CacheResult::Revalidated, true, self.stored.take()),
             CachePhase::RevalidatedNoCache(_) => {
                 // The 304 was for this client alone, and Pingora has dropped what made it so.
                 for cookie in self.not_modified.iter().flat_map(|fields| fields.get_all(SET_COOKIE)) {
                     let _ = response.append_header("Set-Cookie", cookie);
                 }
-                (CacheResult::Revalidated, false, age())
+                (CacheResult::Revalidated, false, found)
             }
             _ => (fetched, false, None),
         };
         // No body is going to be stored, so nobody need wait while this client reads.
         self.fill.fail();
-        CacheOutcome { result, stored, age }
+        let age = body.as_ref().map(|body| body.object.policy.age(self.cache.clock.now()));
+        (CacheOutcome { result, stored, age }, body)
     }
 
-    fn begin_fill(&mut self, response: &ResponseHeader, options: &RouteCache) -> Result<CacheMeta, NoCacheReason> {
-        let freshened = self.freshened();
-        let is_revalidation = freshened.is_some();
-        let head = freshened.as_ref().unwrap_or(response);
-        let (now, status) = (self.cache.clock.now(), head.status.as_u16());
-        let (asked, watch) = self.asked.take().ok_or(NoCacheReason::InternalError)?;
-        let length = head.headers.get(CONTENT_LENGTH).and_then(|length| decimal(length.as_bytes())).unwrap_or(0);
-        // The origin's dates are compared with the system's clock.
-        let drift = self.cache.clock.drift();
-        let [asked_at, at] = [asked.min(now), now].map(|at| at.saturating_add_signed(drift));
-        let policy = CachePolicy::of(status, &head.headers, self.requester, options, asked_at, at).map(|policy| {
-            let [born, fresh_until] = [policy.born, policy.fresh_until].map(|at| at.saturating_sub_signed(drift));
-            CachePolicy { born, fresh_until, ..policy }
-        });
-        let Some(policy) = policy.filter(|_| length <= self.cache.max_object as u64) else {
-            // A failure, or an answer to credentials, says nothing of what others will get.
-            if status < 500 && !self.requester.authorised {
-                let for_one_client = !is_about_the_resource(status) || (self.requester.has_cookies && status < 400);
-                self.cache.mark_uncacheable(self.key.bytes(), for_one_client, now);
-            }
+    fn begin_fill(&mut self, response: &ResponseHeader, options: &RouteCache) -> Result<CachePolicy, NoCacheReason> {
+        let part_of = self.ask.and_then(|ask| ask.answered_by(response));
+        let mut head = self.freshened().unwrap_or_else(|| response.clone());
+        part_of.map(|length| widen(&mut head, length)).transpose().map_err(|_| NoCacheReason::InternalError)?;
+        let (status, length) = (head.status.as_u16(), length_of(&head));
+        let Some(policy) = self.policy(status, &head.headers, options) else {
+            self.mark_uncacheable(status);
             return Err(NoCacheReason::OriginNotCache);
         };
-        let buffer = if is_revalidation {
-            self.renewed = Some(policy.age(now));
-            None
-        } else {
-            Some(self.cache.memory.buffer(length as usize).ok_or(NoCacheReason::StorageError)?)
+        let renewed = self.found.as_ref().filter(|_| self.not_modified.is_some()).map(|found| found.body.clone());
+        let body = match (renewed.clone(), part_of) {
+            (Some(body), _) => body,
+            (None, Some(length)) => {
+                Body::Sliced(self.slices(&head.headers, length).ok_or(NoCacheReason::InternalError)?)
+            }
+            (None, None) => self.new_body(&head, &policy)?,
         };
-        let headers: Vec<_> =
-            if policy.vary.is_empty() { Vec::new() } else { field_lines(&self.request_fields).collect() };
-        self.key.vary(&policy.vary, &headers);
-        let fields = Draft::fields_of(head);
-        let mut meta = meta(freshened.unwrap_or_else(|| response.clone()), &policy, now);
-        meta.extensions_mut().insert(self.fill.clone());
+        let (_, watch) = self.asked.take().ok_or(NoCacheReason::InternalError)?;
+        self.key.vary(&policy.vary, &field_lines(&self.request_fields).collect::<Vec<_>>());
+        // What is stored for everyone holds no reader's secret, whoever asked for it.
+        let is_common = policy.shareable && !policy.vary.iter().any(|name| name == "cookie" || name == "authorization");
+        let gain = match Gain::of(status, &fields_of(&head), length, self.requester) {
+            Gain::Private if is_common => Gain::Public,
+            gain => gain,
+        };
         // The clone takes no more memory than the key needs.
-        self.fill.begin(Draft { key: self.key.clone(), status, fields, policy, watch }, buffer);
-        Ok(meta)
+        let draft = Draft { key: self.key.clone(), status, fields: StoredFields::of(&head), policy, gain, watch };
+        let object = draft.complete(body, &self.cache.memory, self.cache.clock.now());
+        self.stored = Stored::pinned(&object);
+        if renewed.is_some() || object.slices().is_some() {
+            self.cache.store(&object);
+        }
+        match (renewed, object.slices(), self.ask) {
+            (Some(_), ..) => self.fill.fail(),
+            (None, Some(_), Some(Ask::Slice(index, _))) => drop(self.begin_slice(response, &object, index)),
+            (None, Some(_), _) => drop(self.begin_slice(response, &object, 0)),
+            (None, None, _) => self.fill.begin(&object, ALL),
+        }
+        Ok(object.policy.clone())
+    }
+
+    /// Room for a whole body, or else the slices of one that is too large.
+    fn new_body(&self, head: &ResponseHeader, policy: &CachePolicy) -> Result<Body, NoCacheReason> {
+        let length = length_of(head);
+        let Some(large) = length.filter(|length| *length > self.cache.max_object as u64) else {
+            let buffer = self.cache.memory.buffer(length.unwrap_or(0) as usize).ok_or(NoCacheReason::StorageError)?;
+            return Ok(Body::Whole(Content::new(Tape::new(Some(buffer), length), Default::default())));
+        };
+        let may_take_ranges = head.status == 200 && self.ask == Some(Ask::Whole) && policy.shareable;
+        let slices = self.slices(&head.headers, large).filter(|_| may_take_ranges);
+        let reason = match (slices, head.headers.get(ACCEPT_RANGES)) {
+            (Some(slices), Some(unit)) if unit.as_bytes().eq_ignore_ascii_case(b"bytes") => {
+                return Ok(Body::Sliced(slices));
+            }
+            (Some(_), None) => Uncacheable::InOnePiece,
+            _ => Uncacheable::ForAll,
+        };
+        if !self.requester.authorised {
+            self.cache.mark_uncacheable(&self.key, reason, self.cache.clock.now());
+        }
+        Err(NoCacheReason::ResponseTooLarge)
+    }
+
+    /// Takes a slice of `whole` out of `response`.
+    fn begin_slice(
+        &mut self,
+        response: &ResponseHeader,
+        whole: &Arc<Object>,
+        index: u64,
+    ) -> Result<CachePolicy, NoCacheReason> {
+        let slices = whole.slices().ok_or(NoCacheReason::InternalError)?;
+        let (range, now) = (slices.range(index), self.cache.clock.now());
+        let room = || self.cache.memory.buffer((range.end - range.start) as usize);
+        let (buffer, length, window) = match (response.status.as_u16(), self.slice.is_some()) {
+            (206, _) => (room(), range.end - range.start, ALL),
+            (_, false) => (room(), range.end - range.start, range.clone()),
+            // The origin takes no ranges after all. This client reads on to the end, and others go to the origin.
+            (_, true) => {
+                self.cache.discard(whole);
+                self.cache.mark_uncacheable(&whole.key, Uncacheable::ForAll, now);
+                (None, slices.length - range.start, range.start..u64::MAX)
+            }
+        };
+        let slice = self.cache.slice(whole, slices.key(&whole.key, index), Tape::new(buffer, Some(length)));
+        self.stored = self.stored.take().or_else(|| Stored::pinned(&slice));
+        self.fill.begin(&slice, window);
+        Ok(slice.policy.clone())
+    }
+
+    fn slices(&self, headers: &HeaderMap, length: u64) -> Option<Slices> {
+        Slices::of(headers, length, self.cache.slice_bytes()?, self.found.as_ref().and_then(|found| found.slices()))
+    }
+
+    fn policy(&self, status: u16, headers: &HeaderMap, options: &RouteCache) -> Option<CachePolicy> {
+        // The origin's dates are compared with the system's clock.
+        let (now, drift) = (self.cache.clock.now(), self.cache.clock.drift());
+        let [asked_at, at] = [self.asked.as_ref()?.0.min(now), now].map(|at| at.saturating_add_signed(drift));
+        Some(CachePolicy::of(status, headers, self.requester, options, asked_at, at)?.shifted(-drift))
+    }
+
+    fn meta(&self, response: &ResponseHeader, policy: &CachePolicy) -> CacheMeta {
+        let mut meta = meta(self.freshened().unwrap_or_else(|| response.clone()), policy, self.cache.clock.now());
+        meta.extensions_mut().insert(self.fill.clone());
+        meta
+    }
+
+    fn mark_uncacheable(&self, status: u16) {
+        // A failure, or an answer to credentials, says nothing of what others will get.
+        if status < 500 && !self.requester.authorised {
+            let for_one_client = !is_about_the_resource(status) || (self.requester.has_cookies && status < 400);
+            let reason = if for_one_client { Uncacheable::ForOneClient } else { Uncacheable::ForAll };
+            self.cache.mark_uncacheable(&self.key, reason, self.cache.clock.now());
+        }
     }
 
     /// After a 304, the stored head with the 304's fields in it (RFC 9111 §4.3.4). Pingora's own merge

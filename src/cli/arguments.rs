@@ -90,13 +90,20 @@ pub enum Command {
     },
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
-    /// Remove a URL from the cache, across the fleet
+    /// Remove URLs or tags from the cache, across the fleet
     Purge {
         /// A URL, or a path alone for every host
-        url: String,
+        #[arg(value_name = "URL", required_unless_present = "tags")]
+        urls: Vec<String>,
         /// Remove every URL that starts with it
-        #[arg(long)]
+        #[arg(long, requires = "urls")]
         prefix: bool,
+        /// Remove every response that has this tag in Surrogate-Key or Cache-Tag
+        #[arg(long = "tag", value_name = "TAG")]
+        tags: Vec<String>,
+        /// Serve the old copy until the new one has been fetched
+        #[arg(long)]
+        soft: bool,
         #[command(flatten)]
         admin: Admin,
     },

@@ -19,6 +19,11 @@ pub fn status(admin: &Admin) -> Result<(), Failure> {
         let (cache, shield) = (&status.cache, &status.shield);
         let served = |result: &str| cache.results.get(result).copied().unwrap_or(0);
         let hits = (served("hit") + served("stale")) * 100 / cache.results.values().sum::<u64>().max(1);
+        let disk = match &cache.disk {
+            Some(disk) if disk.up => format!("; {} of {} on disk", ByteSize(disk.bytes), ByteSize(disk.size)),
+            Some(_) => "; its disk is out of use, and the log says why".to_owned(),
+            None => String::new(),
+        };
         let uptime = humantime::format_duration(Duration::from_secs(status.uptime_seconds));
         let summary = pairs([
             (
@@ -38,7 +43,7 @@ pub fn status(admin: &Admin) -> Result<(), Failure> {
             ("Rules", format!("{} for an emergency", status.emergency_rules)),
             ("Redis", status.redis.clone()),
             ("Shield", format!("{}, {}", shield.mode, if shield.active { "raised" } else { "not raised" })),
-            ("Cache", format!("{} of {}, {hits}% hits", ByteSize(cache.bytes as u64), ByteSize(cache.memory))),
+            ("Cache", format!("{} of {}, {hits}% hits{disk}", ByteSize(cache.bytes as u64), ByteSize(cache.memory))),
         ]);
         let routes = status.routes.iter().map(|route| {
             let [a, b, c, d, e, f] =

@@ -84,8 +84,9 @@ fn dispatch(command: Command) -> Result<(), Failure> {
         Command::Key(KeyCommand::New { name, tier }) => say(&key::new(&name, tier.as_ref())?),
         Command::Key(KeyCommand::Revoke { name, admin }) => key::change(&admin, &name, "revoke")?,
         Command::Key(KeyCommand::Restore { name, admin }) => key::change(&admin, &name, "restore")?,
-        Command::Purge { url, prefix, admin } => {
-            admin.show("POST", "purge", serde_json::to_value(PurgeRequest { url, prefix }).ok(), |done: Purged| {
+        Command::Purge { mut urls, prefix, tags, soft, admin } => {
+            let request = PurgeRequest { url: urls.pop(), urls, tags, prefix, soft, ..PurgeRequest::default() };
+            admin.show("POST", "purge", serde_json::to_value(request).ok(), |done: Purged| {
                 format!("Purged {} {}.", config::printable(&done.purged), reach(done.fleet))
             })?;
         }

@@ -38,7 +38,7 @@ use std::path::Path;
 pub use self::regex::Regex;
 pub use address::{Origin, Resolver, ServerUrl, listen_address, network};
 pub use bots::{Bot, Bots, Domain};
-pub use cache::{Cache, RouteCache};
+pub use cache::{Cache, CacheDisk, RouteCache};
 pub use certificate::{Certificate, CertificateError, CertificateFiles};
 pub use diagnostic::{Fault, Report, printable};
 pub use files::WatchedFile;
@@ -48,7 +48,7 @@ pub use limits::{
 };
 pub use lists::{Download, GeoFiles, List};
 pub use matching::{CookiePattern, HostPattern, Match, Method, values};
-pub use network::{Balance, Connections, HealthCheck, Protocol, Server, Upstream};
+pub use network::{Admin, Balance, Connections, HealthCheck, Protocol, Server, Upstream};
 pub use pages::{CONTENT, Language, PageKind};
 pub use path::PathPattern;
 pub use policies::{BuiltIn, built_in};

@@ -35,6 +35,8 @@ section! {
         address: At<SocketAddr> = "127.0.0.1:9480",
         /// The bearer token of the admin API. Off loopback the API stays closed without one.
         token: Option<Secret>,
+        /// A second token, which may purge and nothing else.
+        purge_token: Option<Secret>,
     }
 
     pub struct Connections {
@@ -178,8 +180,16 @@ impl Upstream {
 }
 
 impl Admin {
-    /// An empty token, as from `${TOKEN:-}`, is no token.
     pub fn token(&self) -> Option<&str> {
-        self.token.as_ref().map(|token| token.0.as_str()).filter(|token| !token.is_empty())
+        given(self.token.as_ref())
     }
+
+    pub fn purge_token(&self) -> Option<&str> {
+        given(self.purge_token.as_ref())
+    }
+}
+
+/// An empty token, as from `${TOKEN:-}`, is no token.
+fn given(token: Option<&Secret>) -> Option<&str> {
+    token.map(|token| token.0.as_str()).filter(|token| !token.is_empty())
 }

@@ -103,7 +103,7 @@ impl Reader<'_> {
         for entry in entries.iter().filter(|entry| !known.contains(&&*entry.key)) {
             let mut fault = Fault::unknown("key", &entry.key, known.iter().copied());
             let meant = nearest(&entry.key, known);
-            fault.secret = meant.is_some_and(|key| SECRET_KEYS.contains(&key));
+            fault.secret = meant.is_some_and(|key| SECRET_KEYS.contains(&key) || key == "purge_token");
             suggested.extend(meant.map(str::to_owned));
             if entry.key.contains(':') {
                 fault.help = "put a space after the colon".to_owned();

@@ -113,6 +113,10 @@ choice! {
 }
 
 impl Config {
+    pub fn workers(&self) -> usize {
+        self.threads.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), |it| it.get())
+    }
+
     /// The union of the lists with these names.
     pub fn networks_of(&self, names: &[At<Name>]) -> NetworkList {
         let list = |name: &At<Name>| match self.lists.get(name.as_str()) {

@@ -24,6 +24,8 @@ section! {
         cost: At<Count> = "1",
         /// `true` to cache its responses, or a map of options.
         cache: Option<RouteCache>,
+        /// `true` to compress the responses that gain from it, or a map of options.
+        compression: Option<Compression>,
         /// One budget for the pages of all clients with no history. Beyond it they are challenged.
         newcomers: Option<Newcomers>,
         /// Whether a request without a listed API key gets a 401.
@@ -44,6 +46,13 @@ section! {
         upgrades: Vec<UpgradeProtocol> = "[websocket]",
         /// Web origins, or "*", whose scripts may read this route's refusals.
         cors_origins: Vec<WebOrigin>,
+    }
+
+    pub struct Compression or enabled {
+        /// Whether this route's responses are compressed.
+        enabled: bool = "true",
+        /// Whether private ones are too. Their size can then betray a secret in them.
+        private: bool = "false",
     }
 
     pub struct HeaderEdits {
@@ -82,6 +91,11 @@ impl Route {
     pub fn cache_options(&self) -> Option<&RouteCache> {
         self.cache.as_ref().filter(|cache| cache.enabled)
     }
+
+    pub fn compression_options(&self) -> Option<&Compression> {
+        self.compression.as_ref().filter(|compression| compression.enabled)
+    }
+
     pub fn label(&self, index: usize) -> Name {
         self.name.as_ref().map_or_else(|| Name(format!("route-{}", index + 1).into()), |name| name.value.clone())
     }

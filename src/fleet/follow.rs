@@ -20,6 +20,8 @@ use crate::engine::{Ban, Micros};
 
 const BLOCK: Duration = Duration::from_secs(1);
 const ENTRIES_IN_A_READ: usize = 100;
+/// How often the node learns that it has missed no purge, when there are none.
+const TELL_EVERY: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_millis(200);
 /// A smaller difference between the clocks is the round trip's noise.
 const MIN_SKEW: u64 = 100_000;
@@ -86,6 +88,7 @@ impl Follower<'_> {
         let mut standing = self.catch_up().await?;
         self.fleet.caught_up.notify_one();
         let mut checked = Instant::now();
+        let mut told = self.tell_purges_read(&cursors[PURGES], &standing).await;
         loop {
             let mut read = redis::cmd("XREAD");
             read.arg("COUNT").arg(ENTRIES_IN_A_READ).arg("BLOCK").arg(BLOCK.as_millis() as u64);
@@ -121,8 +124,19 @@ impl Follower<'_> {
                     return Ok(());
                 }
                 checked = Instant::now();
+                if !is_behind && (told.0 != cursors[PURGES] || told.1.elapsed() >= TELL_EVERY) {
+                    told = self.tell_purges_read(&cursors[PURGES], &standing).await;
+                }
             }
         }
+    }
+
+    /// Returns what it has told, and when.
+    async fn tell_purges_read(&self, cursor: &str, standing: &Standing) -> (String, Instant) {
+        let (clock, epoch) = (self.fleet.clock, standing.epoch.clone());
+        let bookmark = crate::cache::Bookmark { cursor: cursor.to_owned(), epoch, at: clock.wall(clock.now()) };
+        let _ = self.events.send(FleetEvent::PurgesRead(bookmark)).await;
+        (cursor.to_owned(), Instant::now())
     }
 
     /// Takes every record that Redis has, then gives it those that it lacks. Lifts are records too,
@@ -202,8 +216,8 @@ impl Follower<'_> {
     }
 
     async fn take_purge(&self, entry: &StreamId) {
-        if let Some((_, purge)) = json::<(u64, Purge)>(entry).filter(|(sender, _)| *sender != self.fleet.id) {
-            let _ = self.events.send(FleetEvent::Purge(purge)).await;
+        if let Some((_, order)) = purges::read(entry).filter(|(sender, _)| *sender != self.fleet.id) {
+            let _ = self.events.send(FleetEvent::Purge(order)).await;
         }
     }
 
@@ -243,7 +257,7 @@ impl Follower<'_> {
                 let unread: StreamRangeReply = self.ask(&unread).await?;
                 if unread.ids.len() == purges::KEPT || last.at.elapsed() >= Duration::from_millis(purges::KEPT_FOR_MS) {
                     cursors[PURGES] = end_of(&self.link, &streams[PURGES]).await?;
-                    let _ = self.events.send(FleetEvent::Purge(Purge::everything())).await;
+                    let _ = self.events.send(FleetEvent::Purge(Purge::everything().into())).await;
                 }
                 if epoch != last.epoch {
                     tokio::spawn(purges::recover(self.fleet.clone(), self.events.clone(), last.at.elapsed()));

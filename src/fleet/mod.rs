@@ -60,7 +60,9 @@ pub enum FleetEvent {
     /// A record that is already in the engine's table.
     Ban(Ban),
     Violations(Vec<Tally>),
-    Purge(crate::cache::Purge),
+    Purge(crate::cache::PurgeOrder),
+    /// Every purge up to here has come before this.
+    PurgesRead(crate::cache::Bookmark),
     Signature(crate::engine::shield::Signature),
     /// `sent` is on this node's clock.
     Report {

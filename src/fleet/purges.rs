@@ -5,13 +5,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use redis::RedisResult;
+use redis::streams::{StreamId, StreamRangeReply};
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, mpsc};
 use tokio::time::sleep;
 
-use super::publish::{end_of, time_of};
+use super::link::within;
+use super::publish::{PATIENCE, end_of, json, time_of};
 use super::roster::REMEMBERED_FOR;
 use super::{Fleet, FleetEvent};
-use crate::cache::Purge;
+use crate::cache::{Bookmark, Purge, PurgeOrder};
 use crate::engine::{Micros, micros};
 
 pub const STREAM: &str = "purges";
@@ -30,28 +33,56 @@ const RETURN_WITHIN: Duration = Duration::from_secs(5);
 pub struct OwnPurges(Mutex<VecDeque<Own>>);
 
 struct Own {
-    purge: Purge,
+    order: PurgeOrder,
     made: Instant,
     /// When Redis took it, on Redis's clock.
     stored: Option<Micros>,
 }
 
+/// An entry of the stream. A node that knows only the fields of `cover` purges too much, but never too little.
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    #[serde(flatten)]
+    cover: Purge,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    order: Option<PurgeOrder>,
+}
+
+/// An entry's sender and its order.
+pub fn read(entry: &StreamId) -> Option<(u64, PurgeOrder)> {
+    json(entry).map(|(sender, Entry { cover, order })| (sender, order.unwrap_or_else(|| cover.into())))
+}
+
 impl Fleet {
     /// One that cannot be sent now is sent when Redis is back.
-    pub async fn announce_purge(&self, purge: &Purge) -> RedisResult<()> {
-        let (made, stored) = (Instant::now(), self.store_purge(purge).await);
+    pub async fn announce_purge(&self, order: PurgeOrder) -> RedisResult<()> {
+        let (made, stored) = (Instant::now(), self.store_purge(&order).await);
         let mut own = self.own_purges.0.lock().await;
-        own.push_back(Own { purge: purge.clone(), made, stored: stored.as_ref().ok().copied() });
+        own.push_back(Own { order, made, stored: stored.as_ref().ok().copied() });
         if own.len() > MAX_OWN
             && let Some((dropped, next)) = own.pop_front().zip(own.front_mut())
         {
-            (next.purge, next.stored) = (Purge::everything(), next.stored.filter(|_| dropped.stored.is_some()));
+            (next.order, next.stored) = (Purge::everything().into(), next.stored.filter(|_| dropped.stored.is_some()));
         }
         stored.map(drop)
     }
 
-    async fn store_purge(&self, purge: &Purge) -> RedisResult<Micros> {
-        Ok(time_of(&self.append(&self.link_or_error()?, STREAM, purge, KEPT, KEPT_FOR_MS).await?))
+    /// The purges after `bookmark`, in no order. `None` if Redis may no longer have them all.
+    pub async fn purges_since(&self, bookmark: &Bookmark) -> RedisResult<Option<Vec<PurgeOrder>>> {
+        let (link, mut unread) = (self.link_or_error()?, redis::cmd("XREVRANGE"));
+        unread.arg(self.keys.shared(STREAM)).arg("+").arg(&bookmark.cursor).arg("COUNT").arg(KEPT);
+        let mut entries = within::<StreamRangeReply>(PATIENCE, link.run(&unread)).await?.ids;
+        let away = self.clock.wall(self.clock.now()).abs_diff(bookmark.at);
+        let is_complete = entries.pop_if(|oldest| oldest.id == bookmark.cursor).is_some()
+            || (entries.len() < KEPT && away < KEPT_FOR_MS * 1000);
+        let is_same_redis = self.store_bans(&link, &[]).await?.epoch == bookmark.epoch;
+        Ok((is_complete && is_same_redis).then(|| entries.iter().filter_map(read).map(|(_, order)| order).collect()))
+    }
+
+    async fn store_purge(&self, order: &PurgeOrder) -> RedisResult<Micros> {
+        let cover = order.cover();
+        let entry = Entry { order: Some(order.clone()).filter(|order| *order != cover.clone().into()), cover };
+        Ok(time_of(&self.append(&self.link_or_error()?, STREAM, &entry, KEPT, KEPT_FOR_MS).await?))
     }
 
     /// Sends what Redis never got, and what it has lost to a failover or an eviction.
@@ -66,7 +97,7 @@ impl Fleet {
         let end = time_of(&end_of(&self.link_or_error()?, &self.keys.shared(STREAM)).await?);
         own.iter_mut().for_each(|own| own.stored = own.stored.filter(|stored| *stored <= end));
         for own in own.iter_mut().filter(|own| own.stored.is_none()) {
-            own.stored = Some(self.store_purge(&own.purge).await?);
+            own.stored = Some(self.store_purge(&own.order).await?);
         }
         Ok(())
     }
@@ -92,5 +123,5 @@ pub async fn recover(fleet: Arc<Fleet>, events: mpsc::Sender<FleetEvent>, away: 
         }
     }
     tracing::warn!("Redis has lost its data, and purges may have been lost with it, so the cache is emptied");
-    let _ = events.send(FleetEvent::Purge(Purge::everything())).await;
+    let _ = events.send(FleetEvent::Purge(Purge::everything().into())).await;
 }

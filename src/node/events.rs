@@ -36,7 +36,8 @@ impl EventHandler {
                     self.shield_controller.set_mode(mode).await;
                 }
                 FleetEvent::Call(call) => drop(self.calls.try_send(call)),
-                FleetEvent::Purge(purge) => self.purger.purge_here(purge).await,
+                FleetEvent::Purge(order) => self.purger.purge_here(&order),
+                FleetEvent::PurgesRead(bookmark) => self.purger.note_read(bookmark),
                 FleetEvent::Violations(tallies) => {
                     let policy = &self.services.snapshot().policy;
                     for ban in tallies.into_iter().filter_map(|tally| engine.absorb(policy, tally, clock.now())) {

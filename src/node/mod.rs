@@ -57,6 +57,7 @@ pub use self::snapshot::ConfigSnapshot;
 use self::timekeeper::Timekeeper;
 use crate::cache::{Cache, SetupError};
 use crate::clock::Clock;
+use crate::compression::Budget;
 use crate::config::{CertificateError, Config, ShieldMode};
 use crate::downstream::{Account, Resources};
 use crate::engine::shield::{Keys, Shield};
@@ -105,6 +106,8 @@ pub struct Node {
     pub account: Arc<Account>,
     pub engine: Arc<Engine>,
     pub cache: &'static Cache,
+    /// For the responses that are compressed as they pass.
+    pub compression: Arc<Budget>,
     pub shield: Arc<Shield>,
     pub shield_controller: Arc<ShieldController>,
     pub shield_keeper: Arc<ShieldKeeper>,
@@ -174,7 +177,8 @@ impl Node {
             fleet,
             control: Handle::current(),
         };
-        let cache = Cache::leak(&config.cache, clock)?;
+        let workers = config.workers();
+        let cache = Cache::leak(&config.cache, workers, clock, metrics.clone())?;
         let shield = Arc::new(Shield::new(Keys::new(&secrets.secrets)));
         let learned = learned.or_else(|| ShieldState::open(config.state_dir.as_ref()?));
         let mode = shield_keeper::restore(&services, &shield, learned);
@@ -190,7 +194,7 @@ impl Node {
         tokio::spawn(downloads.clone().keep_fresh(services.clone()));
         tokio::spawn(files.clone().keep_watching(services.clone()));
         let bans = Arc::new(BanManager::new(services.clone(), journal));
-        let purger = Purger { services: services.clone(), cache };
+        let purger = Purger::start(services.clone(), cache);
         let timekeeper = Timekeeper {
             services: services.clone(),
             bans: bans.clone(),
@@ -230,6 +234,7 @@ impl Node {
             kernel_bans: KernelBans::new(services.clone()),
             enforcer: Enforcer::new(services.clone(), bans.clone()),
             calls: calls.into(),
+            compression: Budget::for_workers(workers),
             recent: Recent::new(),
             top: Top::default(),
             draining: AtomicBool::new(false),
@@ -307,6 +312,7 @@ impl Node {
             journal.release();
         }
         self.shield_keeper.save();
+        self.cache.close_disk().await;
         if let Some(log) = &self.snapshot().access_log {
             log.finish();
         }

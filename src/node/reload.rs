@@ -118,7 +118,7 @@ fn needs_restart(old: &Config, new: &Config) -> Vec<&'static str> {
         ("state_dir", old.state_dir != new.state_dir),
         ("max_tracked_keys", old.max_tracked_keys != new.max_tracked_keys),
         ("bans.max_tracked", old.bans.max_tracked != new.bans.max_tracked),
-        ("cache", old.cache != new.cache),
+        ("cache", !old.cache.is_built_like(&new.cache)),
         ("redis", old.redis != new.redis),
     ];
     changes.into_iter().filter(|(_, changed)| *changed).map(|(key, _)| key).collect()

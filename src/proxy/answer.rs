@@ -1,12 +1,11 @@
 //! What a step yields when the request goes no further.
 
 use std::ops::ControlFlow;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue};
 
-use crate::cache::Object;
+use crate::cache::Stored;
 
 /// A step either passes the request on, with what it found, or answers it.
 pub type Step<T = ()> = ControlFlow<Answer, T>;
@@ -32,8 +31,8 @@ pub enum Answer {
     Written(Box<Written>),
     /// Leave to send the request that a CORS preflight asks about.
     Preflight,
-    Stored(Arc<Object>),
-    /// The client has gone or is dropped, or its response has broken off.
+    Stored(Stored),
+    /// The client has gone or is dropped, or its response has been sent or has broken off.
     Nothing,
 }
 

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use super::request_id::RequestId;
 use crate::cache::CacheOutcome;
+use crate::compression::Credentials;
 use crate::config::Route;
-use crate::downstream::{ConnectionInfo, Holder, RequestHead};
+use crate::downstream::{ConnectionInfo, Exchange, Holder, RequestHead};
 use crate::engine::shield::{Kind, Standing, Visitor};
 use crate::engine::{Decision, Identity, KeyHolder, Listed, Micros, Request, SECOND, Source, Verdict};
+use crate::message::is_any_of;
 use crate::node::{ConfigSnapshot, Node};
 use crate::upstream::Endpoint;
 
@@ -162,6 +164,20 @@ impl<'a> RequestContext<'a> {
     pub fn required_key(&self) -> Option<&'a KeyHolder> {
         let (policy, who) = (&self.facts.snapshot.policy, &self.facts.who);
         policy.holder(who).filter(|_| policy.requires_key(who))
+    }
+
+    pub fn credentials(&self) -> Credentials {
+        let (request, key_header) = (self.request(), self.snapshot().config.api_keys.header.as_str());
+        let authorised = request.headers.iter().any(|field| is_any_of(field.name, &["authorization", key_header]));
+        let is_sent = || self.route().is_none_or(|route| !route.request_headers.takes("cookie"));
+        Credentials { authorised, has_cookies: request.has_cookies() && is_sent() }
+    }
+
+    /// For the account, while a body passes between the client and this route's origin.
+    pub fn exchange(&self, route: usize, is_stream: bool) -> Exchange {
+        let options = self.snapshot().route(route);
+        let origin = (!options.long_lived && !is_stream).then(|| self.snapshot().budget_id(route));
+        Exchange { origin, spools: options.spool && !is_stream, is_stream }
     }
 
     pub fn verdict(&self) -> &Verdict {

@@ -1,17 +1,18 @@
 //! The one way that a request takes, in HTTP/1 and in HTTP/2.
 
-use std::ops::ControlFlow::Break;
+use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use super::answer::Answer;
 use super::log::LogOnDrop;
 use super::origin::{self, Origins};
 use super::response;
 use super::semaphore::Semaphores;
-use super::steps::{admission, cache, identify, limits, route, rules, shield};
+use super::steps::{admission, cache, identify, limits, route, rules, shield, slices};
 use crate::downstream::{Accounted, BadRequest, ConnectionInfo, Downstream, RequestHead, Turnstile};
 use crate::engine::Request;
 use crate::node::{ConfigSnapshot, Node};
@@ -47,15 +48,24 @@ impl Proxy {
                 let steps = async {
                     let claim = rules::apply(ctx).await?;
                     let destination = route::choose(ctx);
-                    let peeked = cache::peek(ctx, destination);
+                    let mut peeked = cache::peek(ctx, destination);
                     limits::enforce(ctx, client, destination, claim, &self.semaphores, &self.draining).await?;
                     let route = route::dispatch(ctx, client, destination).await?;
                     shield::observe(ctx);
-                    let miss = cache::look_up(ctx, client, route, peeked, &self.origins).await?;
-                    let body = origin::receive_body(ctx, client, route, &self.semaphores).await?;
-                    let _open = admission::admit_to_node(ctx, client, route, &self.turnstile, &self.semaphores).await?;
-                    let permit = admission::admit(ctx, client, route, miss.as_ref()).await?;
-                    self.origins.forward(ctx, client, route, body, miss, permit).await
+                    // A second time if a body that is stored in slices turns out to have changed.
+                    for _ in 0..2 {
+                        let fetched = async {
+                            let miss = cache::look_up(ctx, client, route, peeked.take(), &self.origins).await?;
+                            let body = origin::receive_body(ctx, client, route, &self.semaphores).await?;
+                            let _open =
+                                admission::admit_to_node(ctx, client, route, &self.turnstile, &self.semaphores).await?;
+                            let permit = admission::admit(ctx, client, route, miss.as_ref()).await?;
+                            self.origins.forward(ctx, client, route, body, miss, permit).await
+                        };
+                        let Break(answer) = fetched.await else { return Continue(()) };
+                        slices::send(ctx, client, route, answer, &self.origins).await?;
+                    }
+                    Break(Answer::Status(502))
                 };
                 // The origin's response has gone through the same filters and writer, as it came.
                 if let Break(answer) = steps.await {

@@ -74,6 +74,7 @@ impl Running {
                 tracing::info!("process {} has taken over; this one ends with its last connection", successor.id);
                 self.admin.abort();
                 successor.update(&self.node);
+                tokio::spawn(self.node.cache.close_disk());
             }
             None => {
                 system::notify("STOPPING=1");

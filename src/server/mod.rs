@@ -123,9 +123,7 @@ fn bind_all(config: &Config, mut inherited: Vec<Bound>) -> Result<Vec<Bound>, Se
 impl Running {
     fn start(node: Arc<Node>, listeners: Vec<Bound>) -> io::Result<(Self, Addresses)> {
         let config = &node.reloader.started_with;
-        let threads = config
-            .threads
-            .map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), |threads| threads.get());
+        let threads = config.workers();
         let (limiter, draining) = (ConnectionLimiter::new(node.clone(), threads), CancellationToken::new());
         let runtimes: Vec<Handle> =
             (0..threads).map(|index| start_thread(format!("worker-{index}"))).collect::<io::Result<_>>()?;

@@ -2,7 +2,7 @@
 
 pub mod book;
 mod error;
-mod file;
+pub mod file;
 pub mod journal;
 pub mod lists;
 pub mod secrets;

@@ -37,6 +37,28 @@ pub enum ShieldOutcome {
     Shed,
 }
 
+/// How a read from the cache's disk ended.
+#[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum DiskRead {
+    Hit,
+    Purged,
+    Damaged,
+    /// The disk was too slow, or memory too short.
+    Busy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Compression {
+    /// Once, for all who get a stored response.
+    Stored,
+    /// For one client.
+    Streamed,
+    /// Left undone, to spare the CPU.
+    Yielded,
+}
+
 impl CacheResult {
     pub fn is_from_cache(self) -> bool {
         matches!(self, CacheResult::Hit | CacheResult::Stale | CacheResult::Revalidated)
@@ -85,6 +107,8 @@ pub struct Metrics {
     limit_refusals: IntCounterVec,
     closed: Vec<IntCounter>,
     cache_requests: Vec<IntCounter>,
+    disk_reads: Vec<IntCounter>,
+    compressions: Vec<IntCounter>,
     shield_requests: [Vec<IntCounter>; Class::VARIANTS.len()],
     pub shield_active: IntGauge,
     pub shield_mode: IntGaugeVec,
@@ -96,6 +120,11 @@ pub struct Metrics {
     pub cache_bytes: IntGauge,
     pub cache_entries: IntGauge,
     pub cache_purges: IntCounter,
+    pub cache_disk_up: IntGauge,
+    pub cache_disk_bytes: IntGauge,
+    pub cache_disk_size: IntGauge,
+    pub cache_disk_entries: IntGauge,
+    pub cache_disk_written: IntCounter,
     pub rule_matches: IntCounterVec,
     pub emergency_rules: IntGauge,
     pub list_networks: IntGaugeVec,
@@ -159,6 +188,8 @@ impl Metrics {
         let gauge = |name, help| add(&registry, IntGauge::with_opts(opts(name, help)));
         let gauges = |name, help, labels: &[&str]| add(&registry, IntGaugeVec::new(opts(name, help), labels));
 
+        let disk_reads = counters("cache_disk_reads_total", "Reads from the cache's disk, by result.", &["result"])?;
+        let compressions = counters("compressions_total", "Bodies compressed, or left as they were.", &["kind"])?;
         gauges("build_info", "Always 1; the label is the running version.", &["version"])?
             .with_label_values(&[env!("CARGO_PKG_VERSION")])
             .set(1);
@@ -211,6 +242,16 @@ impl Metrics {
                 .iter()
                 .map(|result| cached.with_label_values(&[result.into_str()]))
                 .collect(),
+            disk_reads: DiskRead::VARIANTS.iter().map(|it| disk_reads.with_label_values(&[it.into_str()])).collect(),
+            compressions: Compression::VARIANTS
+                .iter()
+                .map(|it| compressions.with_label_values(&[it.into_str()]))
+                .collect(),
+            cache_disk_up: gauge("cache_disk_up", "1 while the cache's disk is in use.")?,
+            cache_disk_bytes: gauge("cache_disk_bytes", "What the cache's files hold.")?,
+            cache_disk_size: gauge("cache_disk_size_bytes", "The most that they may hold; 0 without a disk.")?,
+            cache_disk_entries: gauge("cache_disk_entries", "Responses, slices and notes on the cache's disk.")?,
+            cache_disk_written: counter("cache_disk_written_bytes_total", "Bytes written to the cache's disk.")?,
             cache_bytes: gauge("cache_bytes", "Memory that the cache holds, fills in progress included.")?,
             cache_entries: gauge("cache_entries", "Stored responses, and notes on URLs that vary or are uncacheable.")?,
             cache_purges: counter("cache_purges_total", "Purges applied, from this node or the fleet.")?,
@@ -346,6 +387,14 @@ impl Metrics {
 
     pub fn cache(&self, result: CacheResult) -> &IntCounter {
         &self.cache_requests[result as usize]
+    }
+
+    pub fn disk_reads(&self, result: DiskRead) -> &IntCounter {
+        &self.disk_reads[result as usize]
+    }
+
+    pub fn compressions(&self, kind: Compression) -> &IntCounter {
+        &self.compressions[kind as usize]
     }
 
     pub fn shield(&self, class: Class, outcome: ShieldOutcome) -> &IntCounter {

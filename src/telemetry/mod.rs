@@ -10,7 +10,10 @@ mod top;
 
 pub use access_log::{AccessLog, OpenError, Record, RequestFields};
 pub use history::{History, SERIES, Traffic};
-pub use metrics::{CacheResult, CloseReason, LimitMetrics, Metrics, RouteMetrics, ShieldOutcome, StatusCounters, each};
+pub use metrics::{
+    CacheResult, CloseReason, Compression, DiskRead, LimitMetrics, Metrics, RouteMetrics, ShieldOutcome,
+    StatusCounters, each,
+};
 pub use process_log::ProcessLog;
 pub use recent::{Recent, Refusal, summary};
 pub use top::{Activity, Dimension, Sample, Top};

@@ -22,6 +22,10 @@ fn the_most_specific_header_sets_the_lifetime() {
         ("Cache-Control: s-maxage=40\nSurrogate-Control: max-age=50;other", 40),
         ("Surrogate-Control: max-age=50\nCDN-Cache-Control: max-age=60", 60),
         ("Cache-Control: max-age=30\nCDN-Cache-Control: unheard-of", 30),
+        ("Cache-Control: max-age=30\nCDN-Cache-Control: max-age=60, &&bad", 30),
+        ("Cache-Control: max-age=30\nCDN-Cache-Control: max-age=\"60\"", 30),
+        ("Cache-Control: max-age=30\nX-Accel-Expires: 70", 70),
+        ("X-Accel-Expires: @1600000080", 80),
         ("X-Nothing: said", 5),
     ] {
         assert_eq!(fresh_for(lines, "{ttl: 5s}"), Some(seconds), "{lines}");
@@ -43,6 +47,8 @@ fn what_cannot_be_read_makes_a_response_stale() {
         "Cache-Control: max-age=soon",
         "Cache-Control: max-age=-1",
         "Expires: 0",
+        "X-Accel-Expires: 0",
+        "Cache-Control: no-store\nCDN-Cache-Control: max-age=60, &&bad",
         "Surrogate-Control: max-age=soon",
         "Cache-Control: max-age=100\nAge: -5",
         "Cache-Control: max-age=100\nAge: 1.5",

@@ -1,11 +1,11 @@
 //! One fill at a time for each variant.
 
-use std::time::Duration;
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use pingora::http::{RequestHeader, ResponseHeader};
+use tokio::time::Instant;
 
-use pingora::cache::lock::CacheLock;
-use pingora::http::ResponseHeader;
-
-use super::super::lock::FillLocks;
+use super::super::lock::FILL_PATIENCE;
 use super::*;
 
 /// A request for `a.test/`.
@@ -29,18 +29,23 @@ impl Reader {
     }
 
     fn take_turn(&mut self) -> Turn {
-        self.lookup.take_turn(&self.headers, self.lookup.cache.clock.now())
+        self.lookup.take_turn(&self.headers, true, self.lookup.cache.clock.now())
     }
 
     /// Stores what the origin sends, and lets the lock go.
     fn fill(self, vary: &str) {
+        self.begin(vary).fill().store();
+    }
+
+    /// The origin's head has come.
+    fn begin(self, vary: &str) -> CacheTransaction {
         let mut response = ResponseHeader::build(200, None).unwrap();
         response.insert_header("Cache-Control", "max-age=600").unwrap();
         response.insert_header("Vary", vary).unwrap();
         let mut transaction = CacheTransaction::new(self.lookup, &self.headers);
-        transaction.on_request();
+        transaction.on_request(&mut RequestHeader::build("GET", b"/", None).unwrap()).unwrap();
         assert!(transaction.admit(&response, &options("true")).is_cacheable());
-        transaction.fill().store(None);
+        transaction
     }
 }
 
@@ -59,9 +64,9 @@ fn a_request_that_searched_before_a_fill_ended_and_locks_after_it_searches_again
         if !finds {
             assert!(matches!(slow.take_turn(), Turn::Fetch));
             let Turn::Wait(late) = Reader::new(&rig, language).take_turn() else { panic!("one variant has two fills") };
-            assert!(late.locked());
+            assert!(late.answered().now_or_never().is_none());
             slow.fill(vary);
-            assert!(!late.locked());
+            assert!(late.answered().now_or_never().is_some());
         }
     }
 }
@@ -79,7 +84,7 @@ async fn an_old_variant_that_anothers_fill_brings_back_to_light_is_not_taken_for
     };
 
     filler.fill("Accept-Language");
-    waiter.lookup.wait(fill).await;
+    waiter.lookup.wait(fill, Patience::Full).await;
 
     assert_eq!((waiter.search(1_000_000), waiter.lookup.expired().is_some()), (None, true));
 }
@@ -93,22 +98,75 @@ async fn when_a_fill_is_dropped_one_of_those_who_wait_takes_over() {
     };
 
     drop(first);
-    second.lookup.wait(fill).await;
+    second.lookup.wait(fill, Patience::Full).await;
 
     assert!(matches!((second.take_turn(), third.take_turn()), (Turn::Fetch, Turn::Wait(_))));
 }
 
+#[test]
+fn a_fill_under_way_is_joined_by_its_own_variant_alone_and_not_after_a_purge() {
+    let rig = Rig::new();
+    let mut first = Reader::new(&rig, "id");
+    assert!(matches!(first.take_turn(), Turn::Fetch));
+
+    let _filling = first.begin("Accept-Language");
+
+    assert!(matches!(Reader::new(&rig, "id").take_turn(), Turn::Join(_)));
+    assert!(matches!(Reader::new(&rig, "en").take_turn(), Turn::Fetch));
+    rig.purge("a.test/", false);
+    let mut late = Reader::new(&rig, "id");
+    assert!(matches!((late.take_turn(), late.take_turn()), (Turn::SearchAgain, Turn::Fetch)));
+}
+
+#[test]
+fn a_lock_without_progress_is_taken_over_and_none_is_left_behind() {
+    let (locks, patience) = (&Rig::new().cache.locks, crate::engine::micros(FILL_PATIENCE));
+    let stuck = locks.try_lock(1, NOW).ok().unwrap();
+    stuck.note_progress(NOW + SECOND);
+    assert!(locks.try_lock(1, NOW + patience).is_err());
+
+    let second = locks.try_lock(1, NOW + SECOND + patience).ok().unwrap();
+
+    drop(stuck);
+    assert_eq!(locks.len(), 1);
+    drop(second);
+    assert_eq!(locks.len(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn those_whose_answers_may_be_their_own_stop_waiting_in_ever_larger_groups() {
+    for (patience, gone_by_second) in [
+        (Patience::Full, [0, 0, 0]),
+        (Patience::Short, [0, 4, 8]),
+        (Patience::Least, [8, 16, 32]),
+        (Patience::None, [99; 3]),
+    ] {
+        let (rig, start) = (Rig::new(), Instant::now());
+        let mut first = Reader::new(&rig, "id");
+        assert!(matches!(first.take_turn(), Turn::Fetch));
+
+        let waits = join_all((0..99).map(async |_| {
+            let mut reader = Reader::new(&rig, "id");
+            let Turn::Wait(fill) = reader.take_turn() else { panic!("it does not wait") };
+            reader.lookup.wait(fill, patience).await;
+            start.elapsed().as_secs_f64().round() as usize
+        }))
+        .await;
+
+        assert_eq!([0, 1, 2].map(|second| waits.iter().filter(|it| **it <= second).count()), gone_by_second);
+    }
+}
+
 #[tokio::test]
-async fn a_lock_that_timed_out_is_not_kept() {
-    let locks: &FillLocks = Box::leak(Box::new(FillLocks(CacheLock::new(Duration::ZERO))));
-    let empty = format!("{locks:?}");
-    let (Ok(lock), Err(wait)) = (locks.try_lock(1), locks.try_lock(1)) else {
+async fn one_private_answer_lets_go_of_all_who_wait() {
+    let rig = Rig::new();
+    let [mut first, mut second] = ["id"; 2].map(|language| Reader::new(&rig, language));
+    let (Turn::Fetch, Turn::Wait(fill)) = (first.take_turn(), second.take_turn()) else {
         panic!("there is not one fill and one waiter")
     };
-    wait.wait().await;
-    assert_ne!(format!("{locks:?}"), empty);
 
-    lock.stored();
+    rig.cache.mark_uncacheable(first.lookup.key(), Uncacheable::ForOneClient, rig.cache.clock.now());
 
-    assert_eq!(format!("{locks:?}"), empty);
+    assert!(second.lookup.wait(fill, Patience::Full).now_or_never().is_some());
+    assert!(second.lookup.is_unlikely_to_be_stored());
 }

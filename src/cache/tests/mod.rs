@@ -1,8 +1,10 @@
 //! The cache without a network.
 
+mod disk;
 mod lifetimes;
 mod locks;
 mod store;
+mod tape;
 mod urls;
 
 use std::net::Ipv4Addr;
@@ -10,15 +12,20 @@ use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use super::content::Content;
+use super::fields::StoredFields;
 use super::memory::{self, Memory};
-use super::object::Draft;
+use super::object::{Body, Draft};
 use super::policy::CachePolicy;
-use super::store::{Found, PASS_FOR};
+use super::store::{PASS_FOR, Uncacheable};
+use super::tape::Tape;
 use super::*;
 use crate::clock::Clock;
+use crate::compression::Gain;
 use crate::config::{self, RouteCache};
 use crate::engine::{Micros, Request, SECOND};
 use crate::message::Header;
+use crate::telemetry::Metrics;
 
 /// Sun, 13 Sep 2020 12:26:40 GMT.
 const NOW: Micros = 1_600_000_000 * SECOND;
@@ -62,22 +69,32 @@ struct Rig {
 
 impl Rig {
     fn new() -> Self {
-        let config = config::for_test("cache: {memory: 1MiB}\nroutes: [{upstream: site}]");
+        Rig::with("{memory: 1MiB}")
+    }
+
+    fn with(cache: &str) -> Self {
+        let config = config::for_test(&format!("cache: {cache}\nroutes: [{{upstream: site}}]"));
         let policy = policy(200, "Cache-Control: max-age=60", GUEST, "true").unwrap();
-        Rig { cache: Cache::leak(&config.cache, Clock::start()).unwrap(), policy }
+        Rig { cache: Cache::leak(&config.cache, 1, Clock::start(), Metrics::new().unwrap().into()).unwrap(), policy }
     }
 
     /// An object that the origin has been asked for, but that is not stored yet.
     fn fetch(&self, url: &str, size: usize) -> Arc<Object> {
-        let mut buffer = self.cache.memory.buffer(size).unwrap();
-        assert!(buffer.append(&vec![0; size], size));
-        self.draft(url).complete(buffer.freeze(), &self.cache.memory, NOW)
+        self.fetch_with(url, &vec![0; size], "")
     }
 
-    fn draft(&self, url: &str) -> Draft {
+    fn fetch_with(&self, url: &str, body: &[u8], lines: &str) -> Arc<Object> {
+        let tape = Tape::new(self.cache.memory.buffer(body.len()), None);
+        tape.push(body, body.len());
+        assert!(tape.finish());
+        self.object(url, tape, lines)
+    }
+
+    fn object(&self, url: &str, tape: Arc<Tape>, lines: &str) -> Arc<Object> {
         let (key, policy) = (key_of(url, &[], None), self.policy.clone());
-        let watch = self.cache.purges.watch(key.url());
-        Draft { key, status: 200, fields: Default::default(), policy, watch }
+        let (watch, fields) = (self.cache.ledger.watch(key.url()), StoredFields::new(fields(lines).into_iter()));
+        let draft = Draft { key, status: 200, fields, policy, gain: Gain::None, watch };
+        draft.complete(Body::Whole(Content::new(tape, Default::default())), &self.cache.memory, NOW)
     }
 
     fn put(&self, url: &str, size: usize) {
@@ -88,15 +105,19 @@ impl Rig {
         self.cache.store(object);
     }
 
-    fn find(&self, url: &str, now: Micros) -> Found {
-        self.cache.find(&mut key_of(url, &[], None), &[], GUEST, now)
+    fn find(&self, url: &str, now: Micros) -> Result<Option<Arc<Object>>, Uncacheable> {
+        self.cache.find(&mut key_of(url, &[], None), &[], now)
     }
 
     fn has(&self, url: &str) -> bool {
-        matches!(self.find(url, NOW), Found::Object(_))
+        matches!(self.find(url, NOW), Ok(Some(_)))
     }
 
     fn purge(&self, url: &str, prefix: bool) {
-        self.cache.purge(&Purge::parse(url, prefix).unwrap(), [].into_iter());
+        self.cache.purge(&Purge::parse(url, prefix).unwrap().into(), [].into_iter());
+    }
+
+    fn purge_tag(&self, tag: &str, soft: bool) {
+        self.cache.purge(&PurgeOrder::parse(&[], false, &[tag.to_owned()], soft).unwrap(), [].into_iter());
     }
 }

@@ -11,9 +11,9 @@ fn writes_to_other_urls_take_nothing_along_and_leave_nothing_behind() {
 
     (0..200_000).for_each(|n| rig.cache.invalidate(b"a", format!("/{n}").as_bytes(), [].into_iter()));
 
-    assert_eq!((rig.has("a/page"), rig.cache.purges.watched()), (true, 1));
+    assert_eq!((rig.has("a/page"), rig.cache.ledger.stamps.len()), (true, 1));
     rig.purge("a/page", false);
-    assert_eq!((rig.has("a/page"), rig.cache.purges.watched()), (false, 0));
+    assert_eq!((rig.has("a/page"), rig.cache.ledger.stamps.len()), (false, 0));
 }
 
 #[test]
@@ -34,15 +34,49 @@ fn a_purge_takes_what_is_stored_and_what_is_on_its_way_but_nothing_later() {
 }
 
 #[test]
-fn a_fill_older_than_every_remembered_sweep_is_dropped() {
+fn a_tag_takes_the_objects_that_have_it_in_either_field_and_any_letter_case() {
     let rig = Rig::new();
-    let late = rig.fetch("a/page", 1);
+    let tagged = ["Surrogate-Key: home  Post-1", "Cache-Tag: x,post-1 , y", "Cache-Tag: post-12", "X-Tag: post-1"];
+    for (number, lines) in tagged.iter().enumerate() {
+        rig.store(&rig.fetch_with(&format!("a/{number}"), b"", lines));
+    }
+    let late = rig.fetch_with("a/4", b"", tagged[0]);
 
-    rig.purge("a/page", true);
-    (0..100).for_each(|_| rig.purge("b/", true));
+    rig.purge_tag("POST-1", false);
     rig.store(&late);
 
-    assert!(!rig.has("a/page"));
+    assert_eq!([0, 1, 2, 3, 4].map(|number| rig.has(&format!("a/{number}"))), [false, false, true, true, false]);
+}
+
+#[test]
+fn a_soft_purge_leaves_an_object_to_be_served_during_its_refresh_but_no_longer_than_it_would_have_been() {
+    let rig = Rig::new();
+    let object = rig.fetch_with("a/", b"", "Cache-Tag: home");
+    rig.store(&object);
+
+    rig.purge_tag("home", true);
+
+    assert!(rig.has("a/"));
+    assert_eq!([NOW, NOW + 60 * SECOND].map(|now| object.freshness(now)), [Freshness::Refreshable, Freshness::Expired]);
+    rig.purge_tag("home", false);
+    assert!(!rig.has("a/"));
+}
+
+#[test]
+fn when_old_purges_are_forgotten_so_is_only_what_was_never_held_against_them() {
+    let rig = Rig::new();
+    let late = rig.fetch("a/late", 1);
+    rig.put("a/kept", 1);
+    rig.purge("a/late", true);
+
+    for thousand in 0..=ledger::MAX_MARKS / 1000 {
+        rig.purge_tag(&(0..1000).map(|number| format!("{thousand}-{number} ")).collect::<String>(), false);
+        rig.cache.sweep();
+    }
+    rig.store(&late);
+
+    assert_eq!([rig.has("a/kept"), rig.has("a/late")], [true, false]);
+    assert!(rig.cache.ledger.snapshot().1.len() <= ledger::MAX_MARKS / 2 + 1000);
 }
 
 #[test]
@@ -51,12 +85,12 @@ fn a_url_is_known_as_uncacheable_for_a_while_unless_it_has_a_fresh_object() {
     rig.put("a/fresh", 1);
 
     for url in ["a/fresh", "a/private"] {
-        rig.cache.mark_uncacheable(key_of(url, &[], None).bytes(), false, NOW);
+        rig.cache.mark_uncacheable(&key_of(url, &[], None), Uncacheable::ForAll, NOW);
     }
 
     assert!(rig.has("a/fresh"));
-    assert!(matches!(rig.find("a/private", NOW + PASS_FOR - 1), Found::Uncacheable));
-    assert!(matches!(rig.find("a/private", NOW + PASS_FOR), Found::Nothing));
+    assert!(matches!(rig.find("a/private", NOW + PASS_FOR - 1), Err(Uncacheable::ForAll)));
+    assert!(matches!(rig.find("a/private", NOW + PASS_FOR), Ok(None)));
 }
 
 #[test]
@@ -65,10 +99,11 @@ fn a_body_is_counted_until_its_last_reader_lets_go() {
     let object = rig.fetch(&format!("a/{}", "x".repeat(4000)), 50_000);
     rig.store(&object);
     assert!(rig.cache.bytes() > 54_000);
-    let reader = object.body.slice(..1);
+    let reader = object.content().unwrap().identity.whole().unwrap().slice(..1);
 
     drop(object);
     rig.purge("/", true);
+    rig.cache.sweep();
 
     assert_eq!(rig.cache.bytes(), memory::footprint(50_000));
     drop(reader);
@@ -86,21 +121,6 @@ fn a_fill_grows_only_within_the_memory_and_gives_back_what_it_did_not_use() {
 
     let (body, taken) = buffer.freeze();
     assert_eq!((&body[..], taken, memory.used()), (&[1; 1100][..], 1280, 1280));
-}
-
-#[tokio::test]
-async fn a_fill_that_is_given_up_is_counted_until_it_has_been_sent() {
-    let (rig, start) = (Rig::new(), vec![1; 1000]);
-    let fill = Fill::new(rig.cache, None);
-    fill.begin(rig.draft("a/large"), rig.cache.memory.buffer(0));
-
-    assert!(fill.append(&start) && !fill.append(&vec![2; MIB]));
-
-    let unsent = fill.read(400).await.unwrap();
-    assert_eq!((&unsent[..], fill.read(1000).await), (&start[400..], None));
-    assert!(rig.cache.bytes() >= 1000);
-    drop(unsent);
-    assert_eq!(rig.cache.bytes(), 0);
 }
 
 #[test]

@@ -6,7 +6,7 @@ pub mod rules;
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 
-use super::cache::{Cache, MIN_CACHE_MEMORY};
+use super::cache::{Cache, MIN_CACHE_DISK, MIN_CACHE_MEMORY};
 use super::certificate::CertificateFiles;
 use super::clients::check_keys;
 use super::crawlers::{self, CRAWLERS};
@@ -255,6 +255,9 @@ fn cache(cache: &Cache, reader: &mut Reader<'_>) {
             size.at,
             Fault::new("`max_object_size` is above a sixteenth of `memory`", "lower it, or raise `memory`"),
         );
+    }
+    if let Some(disk) = cache.disk.as_ref().filter(|disk| disk.size.0 < MIN_CACHE_DISK) {
+        reader.error(disk.size.at, Fault::new("`disk.size` is too small", "use at least 16MiB, and write the unit"));
     }
 }
 

@@ -13,6 +13,8 @@ use crate::proxy::context::{OriginNote, RequestContext};
 use crate::upstream::{Address, Ending, Endpoint, Pool, Via, describe};
 
 pub const MAX_ATTEMPTS: usize = 3;
+/// Further ones, where an answer was sound but not the one that the cache needs.
+pub const MAX_REPEATS: usize = 8;
 
 pub struct Attempts {
     pool: Arc<Pool>,
@@ -25,6 +27,7 @@ pub struct Attempts {
     /// The addresses that have failed this request.
     failed: SmallVec<[Address; 1]>,
     made: usize,
+    repeats: usize,
     /// False if the client has a hand in how long the origin takes.
     pub is_timed: bool,
     /// When the present attempt began, until it is answered or has failed.
@@ -41,8 +44,8 @@ impl Attempts {
             None => Pool::hash(&request.path),
         });
         let (clock, is_timed) = (ctx.node().clock, !snapshot.route(route).long_lived);
-        let (endpoint, failed, made, began, note) = Default::default();
-        Attempts { pool, clock, affinity, permit, endpoint, failed, made, is_timed, began, note }
+        let (endpoint, failed, made, repeats, began, note) = Default::default();
+        Attempts { pool, clock, affinity, permit, endpoint, failed, made, repeats, is_timed, began, note }
     }
 
     pub fn count(&self, via: Via) {
@@ -93,10 +96,17 @@ impl Attempts {
         );
         let may_retry = if was_declined { retry != Retry::Impossible } else { broke && retry == Retry::Harmless };
         // The origin closed an idle connection just as it was reused, which is no fault of its own.
-        if may_retry && (was_reused || was_declined) && self.made < MAX_ATTEMPTS {
+        if may_retry && (was_reused || was_declined) && self.made < MAX_ATTEMPTS + self.repeats {
             return true;
         }
         self.give_up_on_endpoint() && may_retry
+    }
+
+    /// True to ask again, if need be `elsewhere` than the servers that have answered.
+    pub fn repeat(&mut self, elsewhere: bool) -> bool {
+        self.failed.extend(self.endpoint.iter().filter(|_| elsewhere).map(|endpoint| endpoint.address.clone()));
+        self.repeats += 1;
+        self.repeats <= MAX_REPEATS && self.pool.has_other_than(&self.failed)
     }
 
     /// Notes the origin's final head.
@@ -131,7 +141,7 @@ impl Attempts {
         let Some(endpoint) = &self.endpoint else { return false };
         self.pool.errors.inc();
         self.failed.push(endpoint.address.clone());
-        self.made < MAX_ATTEMPTS && self.pool.has_other_than(&self.failed)
+        self.made < MAX_ATTEMPTS + self.repeats && self.pool.has_other_than(&self.failed)
     }
 
     /// Ends the wait for the present attempt's answer.

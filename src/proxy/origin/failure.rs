@@ -5,7 +5,13 @@ use pingora::{Error, ErrorSource, ErrorType};
 use crate::downstream::{ClientError, Downstream};
 use crate::proxy::answer::Answer;
 use crate::proxy::context::RequestContext;
+use crate::proxy::response::stored::BROKEN_FILL;
 use crate::telemetry::CloseReason;
+
+/// The origin is to be asked again, for other bytes.
+pub const WRONG_RANGE: ErrorType = ErrorType::Custom("WrongRange");
+/// No server has the version of a body whose slices are stored.
+pub const OTHER_VERSION: ErrorType = ErrorType::Custom("BodyChanged");
 
 #[derive(Debug)]
 pub enum Failure {
@@ -15,6 +21,8 @@ pub enum Failure {
     Client(ClientError),
     /// It was long overdue, and another request needed its place.
     Displaced,
+    /// The body that it was reading from the cache has stopped short.
+    BrokenFill,
     SlowBody,
     BodyTooLarge,
 }
@@ -44,6 +52,7 @@ impl Failure {
             }
             Failure::Origin(kind) => (Some(502), kind.as_str()),
             Failure::Internal(kind) => (Some(500), kind.as_str()),
+            Failure::BrokenFill => (Some(502), BROKEN_FILL),
             Failure::Client(error) => ((error == ClientError::InvalidChunk).then_some(400), error.into_str()),
             Failure::Displaced => {
                 ctx.node().metrics.closed(CloseReason::GaveWay).inc();

@@ -13,10 +13,10 @@ use super::relay::relay;
 use super::request::UpstreamRequest;
 use super::response::BAD_TRANSFER_CODING;
 use super::upload::{RequestBody, is_grpc_stream};
-use crate::cache::{CacheTransaction, Lookup};
+use crate::cache::{CacheTransaction, Lookup, Stored};
 use crate::clock::Clock;
 use crate::config::Protocol;
-use crate::downstream::{Accounted, Downstream, Exchange};
+use crate::downstream::{Accounted, Downstream};
 use crate::node::Permit;
 use crate::proxy::answer::{Answer, Step};
 use crate::proxy::context::{CacheRole, RequestContext};
@@ -35,7 +35,7 @@ impl Origins {
         Origins { pingora: PingoraProxy::new(semaphores), relay_connections: Connections::start(clock, runtime) }
     }
 
-    /// Sends the request, and writes the response as it comes. It breaks off only if that fails.
+    /// Sends the request, and writes the response as it comes. It breaks off if that fails, or is stored in slices.
     pub async fn forward(
         &self,
         ctx: &mut RequestContext<'_>,
@@ -54,15 +54,15 @@ impl Origins {
         };
         let (snapshot, upstream) = (ctx.snapshot(), &ctx.snapshot().pool(route).config);
         let is_plain = snapshot.route(route).cache_options().is_none()
+            && snapshot.route(route).compression_options().is_none()
             && upstream.protocol == Protocol::Http1
             && request.asked.upgrade.is_none();
         ctx.outcome_mut().reached_origin = true;
-        let (options, is_stream) = (snapshot.route(route), is_grpc_stream(ctx, route));
+        let is_stream = is_grpc_stream(ctx, route);
         attempts.is_timed &= !is_stream && !matches!(&body, RequestBody::Upload(first, _) if !first.is_last);
         attempts.note = snapshot.access_log.is_some().then(Arc::default);
         ctx.outcome_mut().origin = attempts.note.clone();
-        let origin = (!options.long_lived && !is_stream).then(|| snapshot.budget_id(route));
-        client.begin_exchange(Exchange { origin, spools: options.spool && !is_stream, is_stream });
+        client.begin_exchange(ctx.exchange(route, is_stream));
 
         let mut writer = ResponseWriter::new(ctx, client);
         // Both are boxed, so that a request which is answered earlier carries no room for them. The relay's box
@@ -74,7 +74,7 @@ impl Origins {
                     Box::new_uninit(),
                     relay(&self.relay_connections, request, &body, &mut attempts, &mut writer),
                 );
-                unless(displaced, Box::into_pin(work)).await
+                unless(displaced, Box::into_pin(work)).await.map(|()| None)
             }
             body => {
                 attempts.count(Via::Pingora);
@@ -83,7 +83,11 @@ impl Origins {
                 unless(displaced, Box::pin(self.pingora.forward(call, request, body, &mut writer))).await
             }
         };
-        let Err(failure) = forwarded else { return Continue(()) };
+        let failure = match forwarded {
+            Ok(None) => return Continue(()),
+            Ok(Some(sliced)) => return Break(Answer::Stored(sliced)),
+            Err(failure) => failure,
+        };
         if matches!(failure, Failure::Client(_)) {
             let bytes = &mut ctx.outcome_mut().bytes;
             *bytes = bytes.saturating_sub(client.discard_spool() as usize);
@@ -95,6 +99,21 @@ impl Origins {
             invalidate(ctx, &[]);
         }
         Break(failure.into_answer(ctx, client))
+    }
+
+    /// Asks for the slice that `lookup` has not found. The fetch goes on whether its head is waited for or not.
+    pub fn fetch_slice(
+        &self,
+        ctx: &RequestContext<'_>,
+        route: usize,
+        lookup: Lookup,
+        permit: Option<Permit>,
+    ) -> Result<impl Future<Output = Result<Stored, Failure>> + use<>, Failure> {
+        let attempts = Attempts::new(ctx, route, permit);
+        let request = UpstreamRequest::new(ctx, route, Some(lookup.key())).ok_or(Failure::BrokenFill)?;
+        attempts.count(Via::Pingora);
+        self.pingora
+            .fetch(Call::new(ctx.snapshot(), route, attempts, Some(CacheTransaction::new(lookup, &[]))), request)
     }
 
     /// The work of fetching anew, with no client, what `lookup` found stale. `None` if too much of
@@ -119,10 +138,10 @@ impl Origins {
     }
 }
 
-async fn unless(
+async fn unless<T>(
     displaced: Option<impl Future<Output = ()> + Unpin>,
-    work: impl Future<Output = Result<(), Failure>> + Unpin,
-) -> Result<(), Failure> {
+    work: impl Future<Output = Result<T, Failure>> + Unpin,
+) -> Result<T, Failure> {
     let Some(displaced) = displaced else { return work.await };
     match select(work, displaced).await {
         Either::Left((done, _)) => done,

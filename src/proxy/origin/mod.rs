@@ -12,6 +12,7 @@ mod response;
 mod tests;
 mod upload;
 
+pub use failure::{Failure, OTHER_VERSION};
 pub use forward::Origins;
 #[cfg(feature = "fuzz")]
 pub use response::read as read_response;

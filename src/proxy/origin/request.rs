@@ -13,7 +13,7 @@ use pingora::{ErrorType, OrErr};
 use smallvec::SmallVec;
 
 use super::response::Asked;
-use crate::cache::{CacheKey, accepted_codings, is_unkeyed};
+use crate::cache::{CacheKey, is_unkeyed};
 use crate::config::{HeaderEdits, Protocol};
 use crate::engine::Source;
 use crate::message::cookies::without_own_cookies;
@@ -52,8 +52,7 @@ impl UpstreamRequest {
         head.extend_from_slice(b" HTTP/1.1\r\n");
 
         let upgrade = offered_upgrade(ctx).filter(|_| !is_http2 && key.is_none());
-        let filter =
-            Filter { ctx, pool, edits: &ctx.snapshot().route(route).request_headers, is_for_cache: key.is_some() };
+        let filter = Filter { ctx, pool, edits: &ctx.snapshot().route(route).request_headers, key };
         filter.write_fields(&mut head);
         if let Some(protocol) = upgrade {
             head.put("Connection", b"Upgrade");
@@ -148,7 +147,7 @@ struct Filter<'f, 'a> {
     ctx: &'f RequestContext<'a>,
     pool: &'a Pool,
     edits: &'a HeaderEdits,
-    is_for_cache: bool,
+    key: Option<&'f CacheKey>,
 }
 
 impl Filter<'_, '_> {
@@ -191,8 +190,8 @@ impl Filter<'_, '_> {
                 out.put(name, value);
             }
         };
-        if self.is_for_cache {
-            put("Accept-Encoding", accepted_codings(request.headers).as_bytes());
+        if let Some(key) = self.key {
+            put("Accept-Encoding", key.codings(request.headers).as_bytes());
         }
         let mut chain = SmallVec::new();
         write_address(&mut chain, ctx.who().address);
@@ -238,7 +237,7 @@ impl Filter<'_, '_> {
             || is_hop_by_hop(name)
             || is_any_of(name, &NOT_COPIED)
             || self.is_named_by_connection(name)
-            || (self.is_for_cache && is_unkeyed(name))
+            || (self.key.is_some() && is_unkeyed(name))
             || self.edits.takes(name))
     }
 

@@ -4,9 +4,10 @@ use http::Version;
 
 use super::head::{ResponseHead, Source};
 use super::{location, rate_limit};
+use crate::cache::TAG_FIELDS;
 use crate::config::HeaderEdits;
 use crate::engine::Micros;
-use crate::message::{FieldSink, Header, VOUCH_HEADER, header_items, is_hop_by_hop, with_http_date};
+use crate::message::{FieldSink, Header, VOUCH_HEADER, header_items, is_any_of, is_hop_by_hop, with_http_date};
 use crate::proxy::context::{CacheRole, CacheState, RequestContext};
 use crate::telemetry::CacheResult;
 
@@ -30,9 +31,12 @@ pub fn apply(ctx: &RequestContext<'_>, head: &ResponseHead<'_>, now: Micros, out
         let puts_rate_limit = !rate_limit::origin_is_stricter(ctx, head, now);
         let is_from_cache = ctx.cache().is_some_and(|cache| cache.outcome.age.is_some());
         let exposes = exposes_rate_limit(ctx, head);
+        // A cache in front needs them too.
+        let hides_tags = ctx.cache().is_some() && !ctx.is_from_proxy();
         let is_replaced = |name: &str| {
             name.eq_ignore_ascii_case("x-request-id")
                 || name.eq_ignore_ascii_case(VOUCH_HEADER)
+                || (hides_tags && is_any_of(name, &TAG_FIELDS))
                 || (puts_rate_limit && rate_limit::puts(ctx, name))
                 || (exposes && name.eq_ignore_ascii_case(EXPOSE))
                 || (is_from_cache && name.eq_ignore_ascii_case("age"))
@@ -40,7 +44,7 @@ pub fn apply(ctx: &RequestContext<'_>, head: &ResponseHead<'_>, now: Micros, out
         };
         out.put_lines(head.unfiltered);
         for field in head.fields.iter().filter(|field| !is_replaced(field.name)) {
-            origin_field(ctx, field, out);
+            origin_field(ctx, head.status, field, out);
         }
         // A cache in front must not hand one reader's standing to everyone.
         if !ctx.cookies().is_empty() && head.field(VOUCH_HEADER).is_some() {
@@ -68,7 +72,7 @@ pub fn apply(ctx: &RequestContext<'_>, head: &ResponseHead<'_>, now: Micros, out
 pub fn apply_to_interim(ctx: &RequestContext<'_>, head: &ResponseHead<'_>, out: &mut impl FieldSink) {
     edited(ctx, out, |out| {
         for field in head.fields {
-            origin_field(ctx, field, out);
+            origin_field(ctx, head.status, field, out);
         }
     });
 }
@@ -124,11 +128,12 @@ fn edited<S: FieldSink>(ctx: &RequestContext<'_>, out: &mut S, fields: impl FnOn
     }
 }
 
-fn origin_field(ctx: &RequestContext<'_>, field: &Header<'_>, out: &mut impl FieldSink) {
-    match location::made_public(ctx, field) {
-        Some(value) => out.put(field.name, &value),
-        None => out.put(field.name, field.value),
-    }
+fn origin_field(ctx: &RequestContext<'_>, status: u16, field: &Header<'_>, out: &mut impl FieldSink) {
+    let public = location::made_public(ctx, field);
+    let value = public.as_deref().unwrap_or(field.value);
+    let is_redirect = (300..400).contains(&status) && field.name.eq_ignore_ascii_case("location");
+    let restored = if is_redirect { location::with_dropped_parameters(ctx, value) } else { None };
+    out.put(field.name, restored.as_deref().unwrap_or(value));
 }
 
 /// RFC 9110 §6.5.1: in HTTP/1 only a chunked body can have trailers.
@@ -164,7 +169,8 @@ fn cache_fields(cache: CacheState, head: &ResponseHead<'_>, out: &mut impl Field
         out.put_number("Age", age.seconds);
     }
     // A stored response has it among its fields.
-    if outcome.stored && head.status == 200 && head.length.is_some() && head.field("accept-ranges").is_none() {
+    let is_unsaid = || head.field("accept-ranges").or(head.field("content-encoding")).is_none();
+    if outcome.stored && head.status == 200 && head.length.is_some() && is_unsaid() {
         out.put("Accept-Ranges", b"bytes");
     }
     let mut number = itoa::Buffer::new();

@@ -13,7 +13,7 @@ pub fn invalidate(ctx: &RequestContext<'_>, fields: &[Header<'_>]) {
     for field in fields.iter().filter(|field| is_any_of(field.name, &["location", "content-location"])) {
         let public = location::made_public(ctx, field);
         if let Some(purge) = on_same_host(&host, &target, public.as_deref().unwrap_or(field.value)) {
-            cache.purge(&purge, snapshot.caching_routes());
+            cache.invalidate(&host, purge.target.as_bytes(), snapshot.caching_routes());
         }
     }
 }

@@ -1,9 +1,17 @@
-//! Where a route sets `Host`, the origin writes that inner name into its redirects. This puts the public
-//! one back.
+//! Puts back into an origin's redirects what the origin could not know: the public name, where a route sets
+//! `Host`, and the parameters that the cache has kept from it.
 
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+
+use crate::cache::is_dropped;
 use crate::config::ServerUrl;
-use crate::message::{Header, decimal, is_any_of, is_valid_host, split_absolute, split_port, strip_prefix_any_case};
-use crate::proxy::context::RequestContext;
+use crate::message::{
+    Header, decimal, is_any_of, is_valid_host, split_absolute, split_once, split_port, strip_prefix_any_case,
+};
+use crate::proxy::context::{CacheRole, RequestContext};
+
+/// What a browser escapes in a query.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'<').add(b'>');
 
 /// The field's value for the client, if that is not the origin's.
 #[inline]
@@ -19,6 +27,32 @@ pub fn made_public(ctx: &RequestContext<'_>, field: &Header<'_>) -> Option<Vec<u
         return Some([start, &public_url(ctx, url)?].concat());
     }
     None
+}
+
+/// A campaign's parameters follow a redirect within the site, as they would without the cache.
+pub fn with_dropped_parameters(ctx: &RequestContext<'_>, url: &[u8]) -> Option<Vec<u8>> {
+    let request = ctx.request();
+    let options =
+        ctx.route()?.cache_options().filter(|_| ctx.cache().is_some_and(|it| it.role == CacheRole::Answers))?;
+    let (before_fragment, _) = split_once(url, b'#');
+    let own = split_once(before_fragment, b'?').1;
+    let name = |pair: &[u8]| split_once(pair, b'=').0.to_vec();
+    let own_names: Vec<_> = own.into_iter().flat_map(|query| query.split(|b| *b == b'&')).map(name).collect();
+    let is_lost = |pair: &[u8]| is_dropped(pair, options) && !pair.is_empty() && !own_names.contains(&name(pair));
+    let lost: Vec<_> = request.query?.split(|b| *b == b'&').filter(|pair| is_lost(pair)).collect();
+    if lost.is_empty() || !is_on_site(ctx, url)? {
+        return None;
+    }
+    let lost = percent_encode(&lost.join(&b'&'), ESCAPED).to_string();
+    let mark: &[u8] = own.map_or(b"?", |query| if query.is_empty() { b"" } else { b"&" });
+    Some([before_fragment, mark, lost.as_bytes(), &url[before_fragment.len()..]].concat())
+}
+
+fn is_on_site(ctx: &RequestContext<'_>, url: &[u8]) -> Option<bool> {
+    let here = url::Url::parse(&format!("http://{}/", str::from_utf8(public_authority(ctx)?).ok()?)).ok()?;
+    let there = here.join(str::from_utf8(url).ok()?).ok()?;
+    let site = |url: &url::Url| url.host_str().map(|host| host.strip_prefix("www.").unwrap_or(host).to_owned());
+    Some(site(&here) == site(&there))
 }
 
 fn public_url(ctx: &RequestContext<'_>, url: &[u8]) -> Option<Vec<u8>> {

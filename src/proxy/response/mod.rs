@@ -1,6 +1,7 @@
 //! The way out. Every response, be it Tanggul's own, a stored one or an origin's, goes through
 //! `ResponseWriter`, which applies the `filters` and hands it to the client's protocol.
 
+mod compression;
 mod filters;
 pub mod grpc;
 mod head;
@@ -11,6 +12,7 @@ mod rate_limit;
 mod security;
 mod selection;
 mod send;
+pub mod stored;
 mod vouch;
 mod writer;
 

@@ -143,6 +143,16 @@ impl Cutter {
         }
     }
 
+    /// The next bytes of the whole body that the client gets.
+    pub fn wanted(&self) -> Option<Range<u64>> {
+        self.ranges.front().map(|(_, range)| range.start.max(self.offset) as u64..range.end as u64)
+    }
+
+    /// The same, and the next piece is to start with them.
+    pub fn skip_to_wanted(&mut self) -> Option<Range<u64>> {
+        self.wanted().inspect(|wanted| self.offset = wanted.start as usize)
+    }
+
     pub fn is_done(&self) -> bool {
         self.ranges.is_empty()
     }

@@ -1,18 +1,15 @@
 //! Sends the answers that need no origin: Tanggul's own, and stored responses.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::head::{ResponseHead, Source};
-use super::selection::is_selective;
 use super::writer::ResponseWriter;
-use super::{filters, grpc, own, security};
-use crate::cache::{CacheOutcome, Object};
-use crate::downstream::{BadRequest, Downstream, ResponseStart};
+use super::{grpc, own, security, stored};
+use crate::cache::Feed;
+use crate::downstream::{Accounted, BadRequest, Downstream, ResponseStart};
 use crate::engine::{Decision, Micros, seconds_up};
-use crate::message::{FieldSink, Header, field_lines, with_http_date};
+use crate::message::{FieldSink, Header, with_http_date};
 use crate::proxy::answer::{Answer, Written};
 use crate::proxy::context::RequestContext;
 use crate::proxy::log;
@@ -21,13 +18,21 @@ use crate::proxy::request_id::RequestId;
 /// For a 405, which only CONNECT gets (RFC 9110 §15.5.6).
 const ALLOW: &[u8] = b"GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS";
 
-pub async fn send(ctx: &mut RequestContext<'_>, client: &mut impl Downstream, answer: Answer) {
-    let now = ctx.node().clock.now();
+pub async fn send(ctx: &mut RequestContext<'_>, client: &mut Accounted<'_, impl Downstream>, answer: Answer) {
+    let mut now = ctx.node().clock.now();
     let mut writer = ResponseWriter::new(ctx, client);
     writer.client.discard_body();
     match answer {
         Answer::Nothing => return,
-        Answer::Stored(object) => write_stored(&mut writer, &object, now),
+        Answer::Stored(stored) => match stored::write_head(&mut writer, stored, now) {
+            Some(Feed::Whole(body)) => writer.body(body),
+            Some(Feed::Growing(mut reader)) => match Box::pin(stored::write_body(&mut writer, &mut reader, 0)).await {
+                Ok(Ok(())) => now = writer.ctx.node().clock.now(),
+                Ok(Err(_)) => return ctx.outcome_mut().error = Some(stored::BROKEN_FILL),
+                Err(error) => return ctx.outcome_mut().error = Some(error.into_str()),
+            },
+            None => return ctx.outcome_mut().error = Some(stored::BROKEN_FILL),
+        },
         Answer::Written(written) => write_written(&mut writer, *written, now),
         own => write_own(&mut writer, own, now),
     }
@@ -55,31 +60,6 @@ pub fn reject(client: &mut impl Downstream, bad: BadRequest, now: Micros) {
     });
     client.write_body(body.into());
     client.write_end(None);
-}
-
-fn write_stored(writer: &mut ResponseWriter<'_, '_, impl Downstream>, object: &Arc<Object>, now: Micros) {
-    if let Some(cache) = writer.ctx.cache() {
-        writer.ctx.set_cache_outcome(CacheOutcome { age: Some(object.policy.age(now)), ..cache.outcome });
-    }
-    // The usual hit has its fields copied as one, which takes a fraction of the time.
-    let is_plain = !is_selective(writer.ctx.request()) && !filters::reads_stored_fields(writer.ctx);
-    let (fields, unfiltered) =
-        if is_plain { (Vec::new(), &object.fields[..]) } else { (field_lines(&object.fields).collect(), &[][..]) };
-    let length = (object.status != 204).then_some(object.body.len() as u64);
-    let has_body = !object.body.is_empty();
-    writer.head(
-        &ResponseHead {
-            source: Source::Origin,
-            status: object.status,
-            reason: "",
-            fields: &fields,
-            unfiltered,
-            length,
-            has_body,
-        },
-        now,
-    );
-    writer.body(object.body.clone());
 }
 
 fn write_written(writer: &mut ResponseWriter<'_, '_, impl Downstream>, written: Written, now: Micros) {

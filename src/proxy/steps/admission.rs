@@ -3,6 +3,7 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::challenge;
 use crate::cache::{CacheOutcome, Lookup, Object};
@@ -20,6 +21,7 @@ use crate::telemetry::{CacheResult, ShieldOutcome};
 const RETRY_AFTER: Micros = 3 * SECOND;
 /// An expired copy is not given out in place of a refusal once it is older than this.
 const MAX_STALENESS: Micros = 86_400 * SECOND;
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(250);
 /// The requests on `long_lived` routes that one client may have open, and one API key.
 const MAX_LONG_LIVED: u32 = 64;
 const MAX_LONG_LIVED_OF_A_KEY: usize = 1024;
@@ -117,6 +119,31 @@ pub fn admit_refresh(
     }
 }
 
+/// The same for more of a response that has begun, which can no longer be turned away. It waits until there is a place.
+pub async fn admit_again(ctx: &RequestContext<'_>, route: usize) -> Option<Permit> {
+    if let Continue(permit) = admit_if_idle(ctx, route) {
+        return permit;
+    }
+    let ((budget, target), node) = (budget_for(ctx, route), ctx.node());
+    let standing = node.shield_controller.mode().acts().then(|| node.shield.rank(&ctx.visitor(), node.clock.now()));
+    loop {
+        match budget.acquire(target, standing.map_or(Rank::STRANGER, |standing| standing.rank)).await {
+            Some(permit) => return Some(permit),
+            None => tokio::time::sleep(ASK_AGAIN_AFTER).await,
+        }
+    }
+}
+
+/// The same for what nobody waits for yet. It breaks off unless there is a place at once.
+pub fn admit_if_idle(ctx: &RequestContext<'_>, route: usize) -> ControlFlow<(), Option<Permit>> {
+    if !has_budget(ctx, route) {
+        return Continue(None);
+    }
+    let (budget, target) = budget_for(ctx, route);
+    let permit = if ctx.node().shield.is_raised() { None } else { budget.try_acquire(target) };
+    permit.map_or(Break(()), |permit| Continue(Some(permit)))
+}
+
 fn budget_for<'a>(ctx: &RequestContext<'a>, route: usize) -> (&'a Arc<OriginBudget>, Target) {
     let ((budget, target), who) = (ctx.snapshot().budget(route, &ctx.request().path), ctx.who());
     // Each request of an exempt client counts as a client of its own.
@@ -147,7 +174,7 @@ fn turn_away(ctx: &mut RequestContext<'_>, expired: Option<&Arc<Object>>) -> Ans
     if let Some(object) = expired.filter(will_do) {
         ctx.set_cache_outcome(CacheOutcome::of(CacheResult::Stale));
         count(ctx, ShieldOutcome::Stale);
-        return Answer::Stored(object.clone());
+        return Answer::Stored(object.clone().into());
     }
     ctx.clear_cookies();
     let newcomer = ctx.standing().filter(|standing| acts && standing.rank.tier == Tier::Newcomer);

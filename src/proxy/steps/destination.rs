@@ -19,6 +19,8 @@ pub enum Destination {
     Usage,
     /// The solution to a challenge.
     Solution,
+    /// `PURGE`, where `cache.purge_from` names anyone.
+    Purge,
 }
 
 /// The port to which the listener redirects this request.

@@ -36,7 +36,10 @@ pub async fn enforce(
 ) -> Step {
     let (node, snapshot, request, started) = (ctx.node(), ctx.snapshot(), ctx.request(), ctx.started());
     // These cost the origin nothing, so they spend none of a route's limits.
-    let is_free = matches!(destination, Destination::Rule | Destination::Redirect(_) | Destination::Solution);
+    let is_free = matches!(
+        destination,
+        Destination::Rule | Destination::Redirect(_) | Destination::Solution | Destination::Purge
+    );
     let routes = is_free.then(|| std::mem::take(&mut ctx.who_mut().routes));
     ctx.who_mut().is_newcomer = shield::is_newcomer(ctx);
     *ctx.verdict_mut() = node.enforcer.decide(snapshot, request, ctx.who_mut(), claim, started).await;

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::destination::{Destination, https_port, is_solution};
-use super::{challenge, rules, usage};
+use super::{challenge, purge, rules, usage};
 use crate::downstream::Downstream;
 use crate::engine::Request;
 use crate::message::is_plain_host;
@@ -14,6 +14,7 @@ use crate::telemetry::CloseReason;
 pub fn choose(ctx: &mut RequestContext<'_>) -> Destination {
     let request = ctx.request();
     let destination = match https_port(ctx) {
+        _ if request.method == "PURGE" && !ctx.snapshot().config.cache.purge_from.is_empty() => Destination::Purge,
         _ if ctx.who().is_answered_by_rule() => Destination::Rule,
         Some(port) => Destination::Redirect(port),
         _ if ctx.snapshot().policy.asks_for_usage(request) => {
@@ -58,6 +59,7 @@ pub async fn dispatch(
         Destination::Rule => rules::answer(ctx),
         Destination::Redirect(port) => redirect_to_https(ctx.request(), port),
         Destination::Usage => Box::pin(usage::answer(ctx)).await,
+        Destination::Purge => Box::pin(purge::answer(ctx)).await,
         Destination::Solution => Box::pin(challenge::redeem(ctx)).await,
     })
 }

@@ -216,3 +216,19 @@ fn hop_by_hop_fields_are_not_stored() {
     assert!(is_hit(&hit));
     assert_eq!(["x-hop", "keep-alive", "x-kept"].map(|name| hit.header(name)), [None, None, Some("1")]);
 }
+
+#[test]
+fn a_redirect_within_the_site_keeps_each_readers_own_campaign() {
+    let origin = Origin::new(|request| {
+        let place = if request.target.starts_with("/offer") { "/offers/?page=2#top" } else { "https://shop.example/" };
+        reply(301, &format!("{FRESH}\nLocation: {place}"), "")
+    });
+    let node = Node::start(&origin, CACHING);
+    let location = |target| node.get(target).send().header("location").unwrap().to_owned();
+
+    assert_eq!(location("/offer?utm_source=mail&page=2"), "/offers/?page=2&utm_source=mail#top");
+    assert_eq!(location("/offer?page=2&utm_source=sms"), "/offers/?page=2&utm_source=sms#top");
+    assert_eq!(location("/offer?page=2"), "/offers/?page=2#top");
+    assert_eq!(location("/out?utm_source=mail"), "https://shop.example/");
+    assert_eq!(origin.count(), 2);
+}

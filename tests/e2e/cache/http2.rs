@@ -1,46 +1,8 @@
 //! The cache over HTTP/2, with curl as the client.
 
-use std::process::Command;
-
+use super::curl::{curl, fetch, secure_node};
 use super::*;
 use crate::support::Process;
-use crate::support::tls::Authority;
-
-/// A node with a plain listener, and then one with TLS.
-fn secure_node(origin: &Origin, yaml: &str) -> Node {
-    let authority = Authority::create();
-    authority.issue("site", "localhost");
-    let tls = "{address: 127.0.0.1:0, tls: {certificates: [{cert: site.crt, key: site.key}]}}";
-    Node::start_in(authority.folder, origin, &format!("listeners: [{{address: 127.0.0.1:0}}, {tls}]\n{yaml}"))
-}
-
-fn curl(node: &Node, target: &str, arguments: &[&str]) -> Command {
-    let mut command = Command::new("curl");
-    command.args([
-        "-q",
-        "-sSi",
-        "--http2",
-        "--noproxy",
-        "*",
-        "--max-time",
-        "30",
-        "-H",
-        "Host: localhost",
-        "--insecure",
-    ]);
-    command.args(arguments).arg(format!("https://{}{target}", node.listeners[1]));
-    command
-}
-
-#[track_caller]
-fn fetch(node: &Node, target: &str, arguments: &[&str]) -> Response {
-    let output = curl(node, target, arguments).output().unwrap();
-    assert!(output.status.success(), "{target}: {}", String::from_utf8_lossy(&output.stderr));
-    assert!(output.stdout.starts_with(b"HTTP/2 "));
-    let mut rest = &output.stdout[..];
-    let head = Response::read_head(&mut rest).unwrap();
-    Response { body: rest.to_vec(), ..head }
-}
 
 #[test]
 fn bodies_arrive_whole_whether_they_are_stored_or_too_large() {

@@ -84,7 +84,7 @@ fn a_body_that_the_origin_cuts_short_is_not_stored() {
 }
 
 #[test]
-fn a_range_on_a_miss_fetches_and_stores_the_whole() {
+fn an_origin_that_ignores_a_range_has_the_whole_stored() {
     let origin = sized(|| ());
     let node = Node::start(&origin, CACHING);
 
@@ -93,7 +93,7 @@ fn a_range_on_a_miss_fetches_and_stores_the_whole() {
 
     assert_eq!((part.status, part.header("content-range")), (206, Some("bytes 100000-299999/900000")));
     assert!(part.body == pattern(900_000)[100_000..300_000] && whole.body == pattern(900_000));
-    assert_eq!((origin.count(), origin.last().header("range")), (1, None));
+    assert_eq!(origin.count(), 1);
 }
 
 #[test]

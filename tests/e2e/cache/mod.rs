@@ -1,5 +1,8 @@
 //! The HTTP cache. A response is made stale by the `Age` that it arrives with, so few tests wait for a clock.
 
+mod compression;
+mod curl;
+mod disk;
 mod floods;
 mod freshness;
 mod http2;
@@ -7,12 +10,16 @@ mod large;
 mod privacy;
 mod purging;
 mod reporting;
+mod slices;
 mod stale;
+mod streaming;
 
 use std::io::Write;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
+
+use serde_json::{Value as Json, json};
 
 use crate::support::{Connection, Node, Origin, Received, Reply, Request, Response, eventually};
 
@@ -56,11 +63,26 @@ fn sized(before_body: impl Fn() + Send + Sync + 'static) -> Origin {
     })
 }
 
+/// Sends a line, and once `wait` has returned another. `headers` end without a line break.
+fn pausing(headers: &str, wait: impl Fn() + Send + Sync + 'static) -> Origin {
+    let head = format!("HTTP/1.1 200 OK\r\n{headers}\r\nContent-Type: text/html\r\nTransfer-Encoding: chunked\r\n\r\n");
+    Origin::raw(move |_, stream| {
+        write!(stream.get_mut(), "{head}9\r\nthe head\n\r\n")?;
+        wait();
+        write!(stream.get_mut(), "9\r\nthe rest\n\r\n0\r\n\r\n")
+    })
+}
+
 /// Bytes in which a piece that is lost, repeated or moved shows.
 fn pattern(len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
     fastrand::Rng::with_seed(7).fill(&mut bytes);
     bytes
+}
+
+#[track_caller]
+fn order_purge(node: &Node, order: Json) -> Response {
+    node.admin("POST", "/api/v1/purge").header("Content-Type", "application/json").body(order.to_string()).send()
 }
 
 fn body(request: Request) -> String {

@@ -1,14 +1,12 @@
 //! Purges, on one node and across a fleet.
 
 use rustix::process::Signal;
-use serde_json::json;
 
 use super::*;
 use crate::support::RedisServer;
 
 fn purge(node: &Node, url: &str, prefix: bool) -> Response {
-    let order = json!({"url": url, "prefix": prefix}).to_string();
-    node.admin("POST", "/api/v1/purge").header("Content-Type", "application/json").body(order).send()
+    order_purge(node, json!({"url": url, "prefix": prefix}))
 }
 
 /// Fetches each `host/path`, and says which were hits.
@@ -173,4 +171,104 @@ fn the_command_purges_and_says_what() {
     assert!(prefix.stdout.starts_with(b"Purged a.example/news/*") && exact.status.success(), "{prefix:?}");
     assert_eq!(hits(&node, urls), [false, false, true]);
     assert_eq!(node.command(&["purge", "ftp://a.example/"]).status.code(), Some(1));
+}
+
+/// An origin that tags each page with the segments of its path, in the way that the first of them names.
+fn tagging() -> Origin {
+    scripted(|number, request| {
+        let tags: Vec<_> = request.target.split('/').skip(1).collect();
+        let field = match tags[0] {
+            "fastly" => format!("Surrogate-Key: {}", tags.join(" ")),
+            _ => format!("Cache-Tag: {}", tags.join(", ")),
+        };
+        reply(200, &format!("{FRESH}\n{field}"), number.to_string())
+    })
+}
+
+#[test]
+fn a_tag_takes_every_page_that_bears_it_on_every_node_and_no_reader_sees_it() {
+    let (origin, redis) = (tagging(), RedisServer::start());
+    let nodes = pair(&origin, &redis);
+    let urls = ["a/fastly/post-7/home", "b/other/Post-7", "a/fastly/post-70", "a/other/home"];
+    assert_eq!(nodes.each_ref().map(|node| hits(node, urls)), [[false; 4]; 2]);
+
+    assert!(nodes[0].command(&["purge", "--tag", "post-7"]).status.success());
+
+    assert_eq!(nodes.each_ref().map(|node| hits(node, urls)), [[false, false, true, true]; 2]);
+    for response in ["/fastly/x", "/fastly/x", "/other/x"].map(|path| nodes[0].get(path).send()) {
+        assert_eq!((response.header("surrogate-key"), response.header("cache-tag")), (None, None));
+    }
+}
+
+#[test]
+fn a_batch_takes_urls_and_tags_or_is_refused_whole() {
+    let origin = tagging();
+    let node = Node::start(&origin, CACHING);
+    let urls = ["a/1", "a/2", "a/3/x", "a/4"];
+    hits(&node, urls);
+    let many: Vec<_> = (0..1001).map(|number| format!("a/{number}")).collect();
+
+    for bad in [json!({"urls": ["a/4", "ftp://a/"]}), json!({"urls": many}), json!({}), json!({"tags": [" "]})] {
+        assert_eq!(order_purge(&node, bad).status, 400);
+    }
+    assert_eq!(order_purge(&node, json!({"urls": ["a/1", "/2"], "tags": ["x", "y"]})).status, 200);
+
+    assert_eq!(hits(&node, urls), [false, false, false, true]);
+}
+
+#[test]
+fn a_page_that_is_purged_softly_is_served_while_one_request_fetches_it_anew() {
+    let (latch, wait) = Latch::new();
+    let origin = scripted(move |number, _| {
+        if number > 1 {
+            wait();
+        }
+        reply(200, FRESH, number.to_string())
+    });
+    let node = Node::start(&origin, CACHING);
+    node.get("/page").send();
+
+    assert!(node.command(&["purge", "/page", "--soft"]).status.success());
+
+    assert_eq!([(); 3].map(|()| body(node.get("/page"))), ["1"; 3]);
+    latch.open();
+    eventually("it is refreshed", || body(node.get("/page")) == "2");
+    assert_eq!((body(node.get("/page")), origin.count()), ("2".to_owned(), 2));
+}
+
+#[test]
+fn the_purge_token_can_purge_and_nothing_else() {
+    let origin = numbering(FRESH);
+    let admin = "admin: {address: 127.0.0.1:0, token: operator-0123456789, purge_token: newsroom-0123456789}";
+    let node = Node::start(&origin, &format!("{admin}\n{CACHING}"));
+    let status = |method, path, token: &str, json: &str| {
+        let request = node.admin(method, path).header("Authorization", &format!("Bearer {token}-0123456789"));
+        request.header("Content-Type", "application/json").body(json).status()
+    };
+    hits(&node, ["a/1"]);
+
+    let purges = ["stranger", "newsroom", "operator"].map(|by| status("POST", "/api/v1/purge", by, r#"{"url":"/1"}"#));
+
+    assert_eq!((purges, hits(&node, ["a/1"])), ([401, 200, 200], [false]));
+    assert_eq!(status("POST", "/api/v1/bans", "newsroom", r#"{"client":"192.0.2.1"}"#), 403);
+    assert_eq!(status("GET", "/api/v1/status", "newsroom", ""), 403);
+}
+
+#[test]
+fn wordpress_purges_a_page_or_the_site_from_its_own_address_alone() {
+    let origin = numbering(FRESH);
+    let node = Node::start(&origin, &format!("cache: {{purge_from: [127.0.0.2]}}\n{CACHING}"));
+    let urls = ["a.example/", "a.example/post/", "b.example/post/"];
+    let purge = |target, from| node.request("PURGE", target).header("Host", "a.example").from(from);
+    hits(&node, urls);
+
+    assert_eq!(purge("/", "127.0.0.3").status(), 403);
+    assert_eq!(purge("/", "127.0.0.3").header("X-Forwarded-For", "127.0.0.2").status(), 403);
+    assert_eq!(purge("/", "127.0.0.2").header("X-Forwarded-For", "192.0.2.1").status(), 403);
+    assert_eq!(purge("/post/", "127.0.0.2").header("X-Purge-Method", "default").status(), 200);
+    assert_eq!(hits(&node, urls), [true, false, true]);
+
+    assert_eq!(purge("/.*", "127.0.0.2").header("X-Purge-Method", "regex").status(), 200);
+    assert_eq!(hits(&node, urls), [false, false, true]);
+    assert!(origin.received().iter().all(|request| request.method == "GET"));
 }

@@ -3,7 +3,6 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -15,7 +14,7 @@ use tokio::time::{Instant, Sleep, sleep};
 use tokio_util::sync::PollSender;
 
 use super::part::{CacheNotes, Part, is_interim};
-use crate::cache::Fill;
+use crate::cache::{Broken, Feed, Stored};
 use crate::downstream::Downstream;
 use crate::message::{Chunk, decimal, fields_of, is_any_of};
 use crate::proxy::origin::failure::Failure;
@@ -30,8 +29,8 @@ pub struct Bridge {
 
 struct FromOrigin {
     parts: mpsc::UnboundedReceiver<Part>,
-    /// The fill that the body is read from before any further part, and how far.
-    fill: Option<(Arc<Fill>, usize)>,
+    /// The cache's body, which is read before any further part.
+    feed: Option<Feed>,
 }
 
 struct ToOrigin {
@@ -52,18 +51,34 @@ impl Bridge {
     ) -> Self {
         let silence = read_timeout.map(|limit| (limit, Box::pin(sleep(limit))));
         let to_origin = ToOrigin { sender: sender.map(PollSender::new), upload, is_tunnel: false, silence };
-        Bridge { from_origin: FromOrigin { parts, fill: None }, to_origin, is_grpc }
+        Bridge { from_origin: FromOrigin { parts, feed: None }, to_origin, is_grpc }
     }
 
-    pub async fn run(mut self, writer: &mut ResponseWriter<'_, '_, impl Downstream>) -> Result<(), Failure> {
+    /// Returns the response unsent if it is stored in slices.
+    pub async fn run(
+        mut self,
+        writer: &mut ResponseWriter<'_, '_, impl Downstream>,
+    ) -> Result<Option<Stored>, Failure> {
         let has_upload = self.to_origin.upload.is_some();
         let trailers = loop {
+            if writer.is_encoding() && self.from_origin.parts.is_empty() {
+                writer.flush_encoder();
+            }
             let part = self.next_part(writer.client).await;
             if self.is_grpc && matches!(part, Err(Failure::BodyTooLarge)) && writer.ctx.outcome().status.is_some() {
                 writer.end(Some(grpc_trailers(413))).await?;
             }
             match part?.ok_or(Failure::Internal(ErrorType::InternalError))? {
-                Part::Head(head, has_body) => self.write_head(&head, has_body, writer),
+                Part::Head(mut head, has_body) => {
+                    let stored = head.extensions_mut().remove().and_then(|CacheNotes { outcome, stored }| {
+                        writer.ctx.set_cache_outcome(outcome);
+                        stored
+                    });
+                    if stored.as_ref().is_some_and(|stored| stored.object.slices().is_some()) {
+                        return Ok(stored);
+                    }
+                    self.write_head(&head, has_body, stored, writer);
+                }
                 Part::Body(data) => writer.body(data),
                 Part::Checkpoint(_) => {}
                 Part::End(trailers) => break trailers,
@@ -79,7 +94,7 @@ impl Bridge {
         {
             while let Ok(Some(_)) = self.next_part(writer.client).await {}
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Meanwhile it passes the request's body on, and sends the client what is queued. `None` when
@@ -113,6 +128,7 @@ impl Bridge {
         &mut self,
         header: &ResponseHeader,
         has_body: bool,
+        stored: Option<Stored>,
         writer: &mut ResponseWriter<'_, '_, impl Downstream>,
     ) {
         let mut fields = fields_of(header);
@@ -130,25 +146,32 @@ impl Bridge {
         if is_interim(header) {
             return writer.interim(&head);
         }
-        if let Some(CacheNotes { outcome, fill }) = header.extensions.get() {
-            writer.ctx.set_cache_outcome(*outcome);
-            self.from_origin.fill = fill.clone().map(|fill| (fill, 0));
-        }
         if head.status == 101 {
             (self.to_origin.upload, self.to_origin.is_tunnel) = (None, true);
         }
-        writer.head(&head, writer.ctx.node().clock.now());
+        let now = writer.ctx.node().clock.now();
+        match stored {
+            Some(stored) => self.from_origin.feed = writer.stored_head(&head, &stored, now),
+            None => writer.head(&head, now),
+        }
     }
 }
 
 impl FromOrigin {
     async fn next(&mut self) -> Option<Part> {
-        if let Some((fill, offset)) = &mut self.fill {
-            if let Some(data) = fill.read(*offset).await {
-                *offset += data.len();
-                return Some(Part::Body(data));
+        if let Some(Feed::Growing(reader)) = &mut self.feed {
+            match reader.next().await {
+                Ok(Some(data)) => return Some(Part::Body(data)),
+                Ok(None) => {}
+                // Pingora's task has said why, if the origin is the cause.
+                Err(Broken) => {
+                    let mut parts = std::iter::from_fn(|| self.parts.try_recv().ok());
+                    return parts.find(|it| matches!(it, Part::Failed(_))).or(Some(Part::Failed(Failure::BrokenFill)));
+                }
             }
-            self.fill = None;
+        }
+        if let Some(Feed::Whole(body)) = self.feed.take() {
+            return Some(Part::Body(body));
         }
         self.parts.recv().await
     }

@@ -17,10 +17,11 @@ use pingora::{Error, ErrorSource, ErrorType, Result};
 use tokio::sync::mpsc;
 
 use super::part::{CacheNotes, Part, is_interim};
-use crate::cache::CacheTransaction;
+use crate::cache::{CacheTransaction, Unusable};
 use crate::message::{fields_of, with_http_date};
 use crate::node::ConfigSnapshot;
 use crate::proxy::origin::attempts::{Attempts, Retry};
+use crate::proxy::origin::failure::{OTHER_VERSION, WRONG_RANGE};
 use crate::proxy::origin::response::{Asked, OriginHead};
 
 pub struct Hooks;
@@ -111,10 +112,15 @@ impl ProxyHttp for Hooks {
         error
     }
 
-    async fn upstream_request_filter(&self, session: &mut Session, _: &mut RequestHeader, ctx: &mut Ctx) -> Result<()> {
+    async fn upstream_request_filter(
+        &self,
+        session: &mut Session,
+        request: &mut RequestHeader,
+        ctx: &mut Ctx,
+    ) -> Result<()> {
         let HookContext { call, is_uploading, .. } = context(ctx)?;
         if let Some(cache) = &mut call.cache {
-            cache.on_request();
+            cache.on_request(request)?;
         }
         if let Some(permit) = call.attempts.permit.as_ref().filter(|_| *is_uploading && !session.is_body_done()) {
             permit.uploading(true);
@@ -148,11 +154,9 @@ impl ProxyHttp for Hooks {
         let (length, is_final) = (origin.head.length, status >= 200 || status == 101);
         if is_final {
             call.attempts.answered(status, origin.keep_alive);
-            // A tunnel is no work of the kind that the budget counts.
-            if !origin.head.has_body || status == 101 {
-                call.attempts.permit = None;
-            }
         }
+        // A tunnel is no work of the kind that the budget counts.
+        let is_over = is_final && (!origin.head.has_body || status == 101);
 
         let is_plain_length = length.is_some() && origin.lengths_given == 1;
         let removed = origin.removed.iter().filter_map(|field| HeaderName::try_from(field.name).ok());
@@ -163,14 +167,23 @@ impl ProxyHttp for Hooks {
         if let Some(length) = length.filter(|_| !is_plain_length) {
             response.insert_header(CONTENT_LENGTH, length)?;
         }
-        if let Some(cache) = call.cache.as_mut().filter(|_| is_final) {
+        if let Some((cache, options)) = call.cache.as_mut().zip(call.snapshot.route(call.route).cache_options())
+            && is_final
+        {
             // Here and not only in the filters, so that the stored response has the same date as the first.
             if !response.headers.contains_key(DATE) {
                 with_http_date(call.attempts.clock.wall(call.attempts.clock.now()), |date| {
                     response.insert_header(DATE, date)
                 })?;
             }
-            cache.on_response(response);
+            cache.on_response(response, options).map_err(|unusable| match unusable {
+                Unusable::WrongRange => Error::new_in(WRONG_RANGE),
+                Unusable::OtherVersion => Error::new_in(OTHER_VERSION),
+                Unusable::Status(status) => Error::new_up(ErrorType::HTTPStatus(status)),
+            })?;
+        }
+        if is_over {
+            call.attempts.permit = None;
         }
         Ok(())
     }
@@ -213,10 +226,9 @@ impl ProxyHttp for Hooks {
         if is_interim(response) {
             // From here, since Pingora drops it if the final head is at fault and has come already.
             let _ = ctx.response.send(Part::Head(Box::new(response.clone()), false));
-        } else if let Some(cache) = &ctx.call.cache {
-            let outcome = cache.outcome(session.cache.phase(), response);
-            let fill = is_filling(session).then(|| cache.fill().clone());
-            response.extensions_mut().insert(CacheNotes { outcome, fill });
+        } else if let Some(cache) = &mut ctx.call.cache {
+            let (outcome, stored) = cache.outcome(session.cache.phase(), response);
+            response.extensions_mut().insert(CacheNotes { outcome, stored });
         }
         Ok(())
     }
@@ -229,7 +241,7 @@ impl ProxyHttp for Hooks {
         _: bool,
         _: &mut Ctx,
     ) -> Result<Option<Duration>> {
-        if is_filling(session) {
+        if matches!(session.cache.phase(), CachePhase::Miss | CachePhase::Expired) {
             *body = None;
         }
         Ok(None)
@@ -244,8 +256,11 @@ impl ProxyHttp for Hooks {
         was_reused: bool,
     ) -> Box<Error> {
         let is_possible = !session.retry_buffer_truncated() && session.response_written().is_none();
-        let retry = ctx.as_mut().is_some_and(|ctx| {
-            ctx.call.attempts.went_wrong(&error, Retry::of(is_possible, ctx.is_idempotent), was_reused)
+        let retry = ctx.as_mut().is_some_and(|ctx| match *error.etype() {
+            WRONG_RANGE => ctx.call.attempts.repeat(false),
+            OTHER_VERSION => ctx.call.attempts.repeat(true),
+            ErrorType::HTTPStatus(_) => false,
+            _ => ctx.call.attempts.went_wrong(&error, Retry::of(is_possible, ctx.is_idempotent), was_reused),
         });
         error.set_retry(retry);
         error
@@ -262,10 +277,6 @@ impl ProxyHttp for Hooks {
     fn suppress_error_log(&self, _: &Session, _: &Ctx, _: &Error) -> bool {
         true
     }
-}
-
-fn is_filling(session: &Session) -> bool {
-    matches!(session.cache.phase(), CachePhase::Miss | CachePhase::Expired)
 }
 
 impl Call {

@@ -1,13 +1,11 @@
 //! What Pingora's task sends to its request.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use http::HeaderMap;
 use pingora::http::ResponseHeader;
 use tokio::sync::oneshot;
 
-use crate::cache::{CacheOutcome, Fill};
+use crate::cache::{CacheOutcome, Stored};
 use crate::proxy::origin::failure::Failure;
 
 pub enum Part {
@@ -24,8 +22,8 @@ pub enum Part {
 #[derive(Clone)]
 pub struct CacheNotes {
     pub outcome: CacheOutcome,
-    /// Set if the body is to be read from here first.
-    pub fill: Option<Arc<Fill>>,
+    /// Set if the body is to be read from here.
+    pub stored: Option<Stored>,
 }
 
 pub fn is_interim(head: &ResponseHeader) -> bool {

@@ -16,13 +16,13 @@ use tracing::Instrument;
 
 use super::bridge::Bridge;
 use super::hooks::{Call, Handover, HookContext, Hooks};
-use super::part::Part;
+use super::part::{CacheNotes, Part, is_interim};
 use super::session::BridgeSession;
-use crate::cache::Fill;
+use crate::cache::{Fill, Stored};
 use crate::downstream::Downstream;
 use crate::message::Chunk;
 use crate::node::{Permit, PermitHandle};
-use crate::proxy::origin::attempts::MAX_ATTEMPTS;
+use crate::proxy::origin::attempts::{MAX_ATTEMPTS, MAX_REPEATS};
 use crate::proxy::origin::failure::Failure;
 use crate::proxy::origin::request::UpstreamRequest;
 use crate::proxy::origin::upload::{RequestBody, is_grpc_stream};
@@ -35,6 +35,8 @@ const MAX_IDLE_CONNECTIONS: usize = 256;
 /// The bounds on requests to origins that have no client.
 const MAX_IN_BACKGROUND: usize = 256;
 const BACKGROUND_TIMEOUT: Duration = Duration::from_secs(120);
+/// How often a fill beyond those bounds looks whether anyone still reads it.
+const AUDIENCE_CHECK: Duration = Duration::from_secs(1);
 
 /// A worker has its own, so no origin's answer can be seen before its request has been sent whole.
 /// Pingora closes a WebSocket whose 101 arrives that early.
@@ -58,7 +60,7 @@ impl PingoraProxy {
     pub fn new(semaphores: Arc<Semaphores>) -> Self {
         let settings = ServerConf {
             upstream_keepalive_pool_size: MAX_IDLE_CONNECTIONS,
-            max_retries: MAX_ATTEMPTS,
+            max_retries: MAX_ATTEMPTS + MAX_REPEATS,
             ..ServerConf::default()
         };
         let proxy = Arc::new(http_proxy(&Arc::new(settings), Hooks));
@@ -71,7 +73,7 @@ impl PingoraProxy {
         request: UpstreamRequest,
         body: RequestBody,
         writer: &mut ResponseWriter<'_, '_, impl Downstream>,
-    ) -> Result<(), Failure> {
+    ) -> Result<Option<Stored>, Failure> {
         let (first, upload) = match body {
             RequestBody::Whole(data) => (Chunk { data, is_last: true }, None),
             RequestBody::Upload(first, upload) => {
@@ -84,13 +86,47 @@ impl PingoraProxy {
         // Over HTTP/2, Pingora would count the time of an upload as the origin's silence.
         let bridge_keeps_time = request.asked.is_http2 && upload.is_some();
         let (to_origin, body) = (upload.is_some() || request.asked.upgrade.is_some()).then(|| mpsc::channel(1)).unzip();
-        let (response, parts) = mpsc::unbounded_channel();
+        let parts = self.spawn(call, request, first, body, (!bridge_keeps_time).then_some(read_timeout))?;
+        Bridge::new(parts, to_origin, upload, bridge_keeps_time.then_some(read_timeout), is_grpc).run(writer).await
+    }
 
+    /// Starts a request whose response is for the cache alone. The future gives that response once its head has come.
+    pub fn fetch(
+        &self,
+        call: Call,
+        request: UpstreamRequest,
+    ) -> Result<impl Future<Output = Result<Stored, Failure>> + use<>, Failure> {
+        let read_timeout = call.snapshot.pool(call.route).config.read_timeout(false);
+        let no_body = Chunk { is_last: true, ..Chunk::default() };
+        let mut parts = self.spawn(call, request, no_body, None, Some(read_timeout))?;
+        Ok(async move {
+            loop {
+                match parts.recv().await {
+                    Some(Part::Head(head, _)) if is_interim(&head) => {}
+                    Some(Part::Head(mut head, _)) => {
+                        let notes = head.extensions_mut().remove::<CacheNotes>();
+                        return notes.and_then(|notes| notes.stored).ok_or(Failure::BrokenFill);
+                    }
+                    Some(Part::Failed(failure)) => return Err(failure),
+                    _ => return Err(Failure::BrokenFill),
+                }
+            }
+        })
+    }
+
+    fn spawn(
+        &self,
+        call: Call,
+        request: UpstreamRequest,
+        first: Chunk,
+        body: Option<mpsc::Receiver<Chunk>>,
+        read_timeout: Option<Duration>,
+    ) -> Result<mpsc::UnboundedReceiver<Part>, Failure> {
+        let (response, parts) = mpsc::unbounded_channel();
         let (shared, listener, fill) =
             (self.0.clone(), response.clone(), call.cache.as_ref().map(|cache| cache.fill().clone()));
         let permit = call.attempts.permit.as_ref().map(Permit::handle);
-        let session =
-            session(call, request, Channels { first, body, response }, (!bridge_keeps_time).then_some(read_timeout))?;
+        let session = session(call, request, Channels { first, body, response }, read_timeout)?;
         let task = async move {
             tokio::select! {
                 biased;
@@ -99,7 +135,7 @@ impl PingoraProxy {
             }
         };
         tokio::spawn(task.in_current_span());
-        Bridge::new(parts, to_origin, upload, bridge_keeps_time.then_some(read_timeout), is_grpc).run(writer).await
+        Ok(parts)
     }
 
     /// The work of a request that has no client. `None` if too many such are under way.
@@ -131,7 +167,7 @@ impl PingoraProxy {
             tokio::select! {
                 biased;
                 _ = shared.proxy.process_new_http(session, &shared.never) => {}
-                () = until_ended(fill) => {}
+                () = until_ended(fill, BACKGROUND_TIMEOUT) => {}
                 () = abandon_when_overdue(handle) => {}
             }
         })
@@ -149,7 +185,7 @@ impl Shared {
     ) {
         listener.closed().await;
         let place = fill.as_ref().and_then(|_| self.semaphores.background.try_acquire(MAX_IN_BACKGROUND));
-        let fill = fill.filter(|_| place.is_some());
+        let fill = fill.filter(|fill| place.is_some() || fill.has_begun());
         if let Some(permit) = permit.filter(|permit| fill.is_some() || permit.outlasts_its_client())
             && !fill.as_ref().is_some_and(|fill| fill.has_begun())
         {
@@ -158,7 +194,7 @@ impl Shared {
                 return;
             }
         }
-        until_ended(fill).await;
+        until_ended(fill, if place.is_some() { BACKGROUND_TIMEOUT } else { Duration::ZERO }).await;
     }
 }
 
@@ -171,9 +207,12 @@ async fn abandon_when_overdue(permit: Option<PermitHandle>) {
     std::future::pending().await
 }
 
-async fn until_ended(fill: Option<Arc<Fill>>) {
-    if let Some(fill) = fill {
-        let _ = Box::pin(timeout(BACKGROUND_TIMEOUT, fill.ended())).await;
+/// Beyond `patience` it waits only while a client reads the fill.
+async fn until_ended(fill: Option<Arc<Fill>>, patience: Duration) {
+    let Some(fill) = fill else { return };
+    let mut wait = patience.max(AUDIENCE_CHECK);
+    while Box::pin(timeout(wait, fill.ended())).await.is_err() && fill.has_audience() {
+        wait = AUDIENCE_CHECK;
     }
 }
 
