@@ -32,7 +32,7 @@ pub struct Lookup {
     expired: Option<Arc<Object>>,
     /// What has come from the disk since, which memory need not have kept.
     loaded: Option<Arc<Object>>,
-    known_uncacheable: bool,
+    pub(super) known_uncacheable: bool,
     began: Micros,
     waits: u8,
     loads: u8,

@@ -216,6 +216,11 @@ impl Cache {
         self.memory.used()
     }
 
+    /// Whether fills have taken less than half of the memory that stored objects leave them.
+    pub fn has_memory_to_spare(&self) -> bool {
+        (self.bytes() as f64) < self.memory.limit() as f64 * (1.0 + STORED_SHARE) / 2.0
+    }
+
     pub fn entries(&self) -> usize {
         self.slots.len()
     }

@@ -20,6 +20,8 @@ const PIECE_BYTES: usize = 32 << 10;
 /// How far the writer of a spilled body runs ahead of its fastest reader, and of its slowest.
 const MAX_LEAD: u64 = 64 << 10;
 pub(super) const MAX_LAG: u64 = 1 << 20;
+/// Where a reader that has not begun is taken to be. Pingora passes on a head only after the pieces that came with it.
+const HEAD_START: u64 = 512 << 10;
 /// A reader that keeps the others waiting for this long is cut off.
 const LAG_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -134,15 +136,16 @@ impl Tape {
 
     /// Waits until more may be pushed. False if it has spilled, and nobody reads it.
     pub(super) async fn room(&self) -> bool {
-        let lead = |pick: fn(u64, u64) -> u64| {
+        let lead = |pick: fn(u64, u64) -> u64, head_start: u64| {
             let growth = self.growth.lock();
             let Some(Growth { held: Held::Spilled { counted, .. }, written, readers, .. }) = growth.as_deref() else {
                 return Some(0);
             };
-            readers.iter().filter_map(|(_, at)| Some(written.saturating_sub((*at)?.max(*counted)))).reduce(pick)
+            let place = |at: u64| if at == 0 { counted + head_start } else { at.max(*counted) };
+            readers.iter().filter_map(|(_, at)| Some(written.saturating_sub(place((*at)?)))).reduce(pick)
         };
-        self.until(|| lead(u64::min).is_none_or(|lead| lead <= MAX_LEAD)).await;
-        let have_kept_up = || lead(u64::max).is_none_or(|lead| lead <= MAX_LAG);
+        self.until(|| lead(u64::min, HEAD_START).is_none_or(|lead| lead <= MAX_LEAD)).await;
+        let have_kept_up = || lead(u64::max, 0).is_none_or(|lead| lead <= MAX_LAG);
         let is_late = !have_kept_up() && timeout(LAG_PATIENCE, self.until(have_kept_up)).await.is_err();
         self.growth.lock().as_mut().is_none_or(|growth| growth.let_go(is_late))
     }

@@ -43,6 +43,7 @@ pub struct CacheTransaction {
     cache: &'static Cache,
     key: CacheKey,
     requester: Requester,
+    known_uncacheable: bool,
     /// The client's own fields, which choose its variant.
     request_fields: Vec<u8>,
     fill: Arc<Fill>,
@@ -68,7 +69,7 @@ impl CacheOutcome {
 
 impl CacheTransaction {
     pub fn new(lookup: Lookup, headers: &[Header<'_>]) -> Self {
-        let Lookup { cache, key, requester, lock, slice, .. } = lookup;
+        let Lookup { cache, key, requester, lock, slice, known_uncacheable, .. } = lookup;
         let mut request_fields =
             Vec::with_capacity(headers.iter().map(|field| field.name.len() + field.value.len() + 4).sum());
         for field in headers {
@@ -76,7 +77,20 @@ impl CacheTransaction {
         }
         let (found, ask, asked, not_modified, stored) = Default::default();
         let fill = Fill::new(cache, lock);
-        CacheTransaction { cache, key, requester, request_fields, fill, slice, found, ask, asked, not_modified, stored }
+        CacheTransaction {
+            cache,
+            key,
+            requester,
+            known_uncacheable,
+            request_fields,
+            fill,
+            slice,
+            found,
+            ask,
+            asked,
+            not_modified,
+            stored,
+        }
     }
 
     pub fn fill(&self) -> &Arc<Fill> {
@@ -263,7 +277,12 @@ impl CacheTransaction {
         let slices = self.slices(&head.headers, large).filter(|_| may_take_ranges);
         let reason = match (slices, head.headers.get(ACCEPT_RANGES)) {
             (Some(slices), Some(unit)) if unit.as_bytes().eq_ignore_ascii_case(b"bytes") => {
-                return Ok(Body::Sliced(slices));
+                // It may have said so before, and then ignored a range.
+                return if self.known_uncacheable {
+                    Err(NoCacheReason::ResponseTooLarge)
+                } else {
+                    Ok(Body::Sliced(slices))
+                };
             }
             (Some(_), None) => Uncacheable::InOnePiece,
             _ => Uncacheable::ForAll,

@@ -223,7 +223,7 @@ fn a_redirect_within_the_site_keeps_each_readers_own_campaign() {
         let place = if request.target.starts_with("/offer") { "/offers/?page=2#top" } else { "https://shop.example/" };
         reply(301, &format!("{FRESH}\nLocation: {place}"), "")
     });
-    let node = Node::start(&origin, CACHING);
+    let node = Node::start(&origin, "routes: [{upstream: site, cache: {drop_query: ['utm_*']}}]");
     let location = |target| node.get(target).send().header("location").unwrap().to_owned();
 
     assert_eq!(location("/offer?utm_source=mail&page=2"), "/offers/?page=2&utm_source=mail#top");

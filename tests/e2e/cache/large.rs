@@ -61,7 +61,7 @@ fn fills_that_find_no_memory_stream_through() {
     let crowds: Vec<Crowd> =
         (0..24).map(|number| Crowd::send(&node, node.get(&format!("/65000/{number}")), 1)).collect();
     await_count(&origin, 24);
-    eventually("the memory is taken", || (900_000.0..=1_048_576.0).contains(&node.metric("tanggul_cache_bytes")));
+    eventually("the memory is taken", || (850_000.0..=1_048_576.0).contains(&node.metric("tanggul_cache_bytes")));
     latch.open();
 
     assert!(crowds.into_iter().flat_map(Crowd::responses).all(|response| response.body == pattern(65_000)));

@@ -172,11 +172,16 @@ fn servers_that_each_have_their_own_tag_still_give_a_whole_film() {
 
 #[test]
 fn a_304_keeps_the_slices_and_a_purge_takes_them() {
-    let origin = cinema(FILM, |_| (1, "Cache-Control: max-age=60\nAge: 100\nETag: \"1\"".to_owned()));
+    let (origin, _) = changing(FILM);
     let node = Node::start(&origin, CACHING);
     part(&node, "0-99");
 
-    assert!([(); 2].map(|()| part(&node, "0-99").body == film(1, 100)) == [true; 2]);
+    order_purge(&node, json!({"url": "/film", "soft": true}));
+
+    eventually("it is fresh again", || {
+        assert!(part(&node, "0-99").body == film(1, 100));
+        node.metric(r#"tanggul_cache_requests_total{result="hit"}"#) > 0.0
+    });
     assert_eq!((origin.count(), origin.last().header("if-none-match")), (2, Some("\"1\"")));
 
     order_purge(&node, json!({"url": "/film"}));
@@ -199,7 +204,7 @@ fn what_is_private_or_has_no_strong_validator_is_left_to_the_origin_range_by_ran
 }
 
 #[test]
-fn an_origin_that_claims_to_take_ranges_and_does_not_is_asked_for_the_whole_only_twice() {
+fn an_origin_that_claims_to_take_ranges_and_does_not_costs_one_request_more() {
     let origin = Origin::new(|_| reply(200, &format!("{FRESH}\nETag: \"1\"\nAccept-Ranges: bytes"), film(1, FILM)));
     let node = Node::start(&origin, CACHING);
 
