@@ -6,6 +6,7 @@ import random
 import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -125,7 +126,10 @@ class Rig:
         command = ["taskset", "-c", self.cores[1], *wrk, f"{cache.scheme}://{LOOPBACK}:{cache.port}"]
         with subprocess.Popen([*command, "-H", "Host: news.test"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
             if run.stderr and run.stderr.readline():
-                run.send_signal(2)
+                # It misses a signal that comes before it has begun to wait.
+                while run.poll() is None:
+                    run.send_signal(2)
+                    time.sleep(0.05)
             result = json.loads(run.communicate()[0].splitlines()[-1])
         if result["not_2xx"] or result["broken"] or not result["requests"]:
             sys.exit(f"{path}: {result}")
