@@ -22,7 +22,7 @@ server {{
   listen {address}; root {folder};
   location /page {{ default_type text/html; gzip on; gzip_comp_level 6; gzip_vary on; }}
   location ~ ^/object/(\\d+)/\\d*(\\d)$ {{ add_header Cache-Tag "all, section-$2"; try_files /$1 =404; }}
-  location ~ ^/film/(\\w+)/ {{ access_log sent.log sent; limit_rate $1; try_files /film =404; }}
+  location ~ ^/film/(\\w+)/ {{ access_log sent.log sent; limit_rate $1; sendfile_max_chunk 32k; try_files /film =404; }}
 }}
 """
 TANGGUL = """

@@ -8,7 +8,7 @@
 listeners:
   - address: "${TANGGUL_LISTEN:-0.0.0.0:8080}"
   # - address: 0.0.0.0:8443
-  #   tls: {certificates: [{cert: site.crt, key: site.key}]}
+  #   tls: {acme: [www.example.com]}    # or {certificates: [{cert: site.crt, key: site.key}]}
 
 # /metrics, /healthz, /readyz and the admin API. Keep it off the public internet.
 admin:

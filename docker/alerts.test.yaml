@@ -142,7 +142,39 @@ tests:
         alertname: TanggulCertificateExpiring
         exp_alerts:
           - exp_labels: {severity: warning, cert: site.crt}
-            exp_annotations: {summary: "site.crt expires within 14 days"}
+            exp_annotations: {summary: "site.crt expires soon"}
+
+  - name: a certificate of 160 hours whose renewal fails from its 110th on
+    interval: 1m
+    input_series:
+      - {series: 'tanggul_tls_certificate_start_timestamp_seconds{cert="news.example"}', values: -396000x1200}
+      - {series: 'tanggul_tls_certificate_expiry_timestamp_seconds{cert="news.example"}', values: 180000x1200}
+      - {series: 'tanggul_acme_failures{name="news.example"}', values: 1x1200}
+      - {series: 'tanggul_acme_certificate_ready{instance="node1", name="news.example"}', values: 1x1200}
+      - {series: 'tanggul_acme_certificate_ready{instance="node1", name="new.example"}', values: 0x1200}
+      - {series: 'tanggul_acme_unsaved{instance="node1"}', values: 1x1200}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: TanggulCertificateUnsaved
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node1}
+            exp_annotations: {summary: "node1 cannot write its certificates to disk"}
+      - {eval_time: 17h, alertname: TanggulCertificateExpiring}
+      - eval_time: 19h
+        alertname: TanggulCertificateExpiring
+        exp_alerts:
+          - exp_labels: {severity: warning, cert: news.example}
+            exp_annotations: {summary: "news.example expires soon"}
+      - eval_time: 62m
+        alertname: TanggulCertificateOrdersFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, name: news.example}
+            exp_annotations: {summary: "No certificate can be obtained for news.example; tanggul status says why"}
+      - eval_time: 11m
+        alertname: TanggulCertificateMissing
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: node1, name: new.example}
+            exp_annotations: {summary: "node1 has no valid certificate for new.example; tanggul status says why"}
 
   - name: lost lines of the access log, but not of the process log
     interval: 1m

@@ -132,10 +132,34 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "A reload failed on {{ $labels.instance }}; tanggul reload shows the errors"}
 
+      # A certificate that lives for days is renewed long before it has only a fifth of its life left.
       - alert: TanggulCertificateExpiring
-        expr: min by (cert) (tanggul_tls_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
+        expr: |
+          min by (cert) (
+            tanggul_tls_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+            unless tanggul_tls_certificate_expiry_timestamp_seconds - time()
+              > (tanggul_tls_certificate_expiry_timestamp_seconds - tanggul_tls_certificate_start_timestamp_seconds) / 5
+          )
         labels: {severity: warning}
-        annotations: {summary: "{{ $labels.cert }} expires within 14 days"}
+        annotations: {summary: "{{ $labels.cert }} expires soon"}
+
+      - alert: TanggulCertificateMissing
+        expr: tanggul_acme_certificate_ready == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} has no valid certificate for {{ $labels.name }}; tanggul status says why"}
+
+      - alert: TanggulCertificateOrdersFailing
+        expr: max by (name) (tanggul_acme_failures) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: "No certificate can be obtained for {{ $labels.name }}; tanggul status says why"}
+
+      - alert: TanggulCertificateUnsaved
+        expr: tanggul_acme_unsaved > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} cannot write its certificates to disk"}
 
       - alert: TanggulAccessLogDropping
         expr: rate(tanggul_log_lines_dropped_total{log="access"}[5m]) > 0

@@ -103,6 +103,7 @@ packages_of() {
         luacheck) echo lua-check ;;
         script) echo bsdutils ;;
         varnishd) echo varnish ;;
+        certutil) echo libnss3-tools ;;
         nft) echo nftables ;;
         ip) echo iproute2 ;;
         unshare) echo util-linux ;;

@@ -1,4 +1,4 @@
-//! Downloads a list of networks.
+//! The node's own requests to the outside, such as the download of a list of networks.
 
 use std::time::Duration;
 
@@ -6,6 +6,7 @@ use ureq::Agent;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use url::Url;
 
+use crate::config::Authorities;
 use crate::message::is_loopback_host;
 use crate::networks::{ListError, NetworkSet, read_list};
 
@@ -23,9 +24,19 @@ pub enum DownloadError {
     List(#[from] ListError),
 }
 
-/// Blocks. It trusts the system's certificate authorities, and goes through the proxy that the environment names.
+/// Blocks.
 pub fn download(url: &Url) -> Result<NetworkSet, DownloadError> {
-    let authorities = rustls_native_certs::load_native_certs().certs;
+    let response = agent(url, None, TIMEOUT).get(url.as_str()).call()?;
+    match response.status().as_u16() {
+        200 => Ok(read_list(response.into_body().into_reader())?),
+        status => Err(DownloadError::Status(status)),
+    }
+}
+
+/// It trusts `authorities` or else the system's, and goes through the proxy that the environment names.
+pub fn agent(url: &Url, authorities: Option<&Authorities>, timeout: Duration) -> Agent {
+    let authorities =
+        authorities.map_or_else(|| rustls_native_certs::load_native_certs().certs, |own| own.certificates.clone());
     let authorities: Vec<_> = authorities.iter().map(|der| Certificate::from_der(der).to_owned()).collect();
     let mut settings = Agent::config_builder()
         .tls_config(TlsConfig::builder().root_certs(RootCerts::new_with_certs(&authorities)).build())
@@ -34,15 +45,11 @@ pub fn download(url: &Url) -> Result<NetworkSet, DownloadError> {
         .user_agent(concat!("Tanggul/", env!("CARGO_PKG_VERSION")))
         .timeout_connect(Some(CONNECT_TIMEOUT))
         .timeout_per_read(Some(SILENCE_TIMEOUT))
-        .timeout_global(Some(TIMEOUT));
+        .timeout_global(Some(timeout));
     if url.host_str().is_some_and(is_loopback_host) {
         settings = settings.proxy(None);
     }
-    let response = settings.build().new_agent().get(url.as_str()).call()?;
-    match response.status().as_u16() {
-        200 => Ok(read_list(response.into_body().into_reader())?),
-        status => Err(DownloadError::Status(status)),
-    }
+    settings.build().new_agent()
 }
 
 /// A URL may hold a token, which no log may show.

@@ -2,6 +2,7 @@
 //!
 //! This library exists for the `tanggul` binary and its benchmarks, and is no API.
 
+mod acme;
 mod admin;
 mod alarm;
 #[doc(hidden)]

@@ -113,6 +113,7 @@ async fn api(node: &Arc<Node>, method: &str, (path, query): (&str, &str), body: 
         ("GET", ("shield", "")) => Ok(json(200, &shield::state(node))),
         ("POST", ("shield", "")) => shield::set(node, &parse(body)?).await,
         ("POST", ("shield", "rotate")) => shield::rotate(node).await,
+        ("POST", ("acme", "retry")) => Ok(json(200, &node.acme.retry().await)),
         ("POST", ("purge", "")) => purge::purge(node, parse(body)?).await,
         ("POST", ("bans", "")) => bans::add(node, &parse(body)?).await,
         ("POST", ("bans", rest)) if let Some(id) = rest.strip_prefix("undo/") => bans::undo(node, id).await,

@@ -16,13 +16,7 @@ pub fn scrape(node: &Node) -> String {
     metrics.cache_bytes.set(node.cache.bytes() as i64);
     metrics.cache_entries.set(node.cache.entries() as i64);
     metrics.cache_disk_entries.set(node.cache.disk().map_or(0, |disk| disk.entries()) as i64);
-    metrics.certificate_expiry.reset();
-    for loaded in node.reloader.certificates.iter().flat_map(|(_, certificates)| certificates.current().to_vec()) {
-        metrics
-            .certificate_expiry
-            .with_label_values(&[loaded.files.cert.path.display().to_string()])
-            .set(loaded.certificate.not_after);
-    }
+    certificates(node);
     for gauges in [
         &metrics.upstream_healthy,
         &metrics.upstream_hung,
@@ -84,5 +78,27 @@ fn lists(node: &Node, config: &Config) {
     let asn = config.geo.asn.as_ref().and_then(|file| Some(("asn", age(&file.latest)?)));
     for (database, age) in country.into_iter().chain(asn) {
         metrics.geo_age.with_label_values(&[database]).set(age);
+    }
+}
+
+fn certificates(node: &Node) {
+    let (metrics, now) = (&node.metrics, jiff::Timestamp::now());
+    for gauges in [&metrics.certificate_start, &metrics.certificate_expiry, &metrics.acme_ready, &metrics.acme_failures]
+    {
+        gauges.reset();
+    }
+    let show = |label: String, certificate: &crate::config::Certificate| {
+        metrics.certificate_start.with_label_values(&[&label]).set(certificate.not_before);
+        metrics.certificate_expiry.with_label_values(&[&label]).set(certificate.not_after);
+    };
+    for loaded in node.reloader.certificates.iter().flat_map(|(_, certificates)| certificates.current().to_vec()) {
+        show(loaded.files.cert.path.display().to_string(), &loaded.certificate);
+    }
+    for status in node.acme.status() {
+        metrics.acme_ready.with_label_values(&[&status.name]).set(status.expires_at.is_some_and(|at| at > now).into());
+        metrics.acme_failures.with_label_values(&[&status.name]).set(status.failures.into());
+        if let Some(certificate) = node.acme.obtained.get(&status.name) {
+            show(status.name, &certificate);
+        }
     }
 }

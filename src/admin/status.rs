@@ -38,6 +38,9 @@ pub struct Status {
     pub shield: ShieldState,
     pub cache: CacheStatus,
     pub upstreams: Vec<UpstreamStatus>,
+    /// Those that the node obtains itself.
+    #[serde(default)]
+    pub certificates: Vec<crate::node::CertificateStatus>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -132,6 +135,7 @@ pub fn status(node: &Node) -> Status {
             }),
         },
         upstreams: upstreams(node, &snapshot, now),
+        certificates: node.acme.status(),
     }
 }
 

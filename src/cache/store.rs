@@ -117,7 +117,7 @@ impl Cache {
         let cache: &Cache = Box::leak(Box::new(Cache {
             slots: quick_cache::sync::Cache::with_options(options, BySize, ahash::RandomState::new(), lifecycle),
             hasher,
-            disk: config.disk.as_ref().map(|disk| Disk::new(disk, clock)),
+            disk: config.disk.as_ref().map(|disk| Disk::new(disk, memory, clock)),
             memory: Memory::new(limit),
             ledger: Ledger::new(clock.now()),
             locks: FillLocks::default(),

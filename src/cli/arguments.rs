@@ -1,13 +1,15 @@
 //! The command line.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand};
 use serde_json::Value as Json;
 
-use crate::config::{BuiltIn, Fault, Name, Origin, ServerUrl, duration, listen_address, yaml_to_json};
+use crate::config::{
+    BuiltIn, Directory, DnsName, Email, Fault, Https, Name, Origin, ServerUrl, duration, listen_address, yaml_to_json,
+};
 use crate::replay::LogFormat;
 
 /// An edge proxy that keeps a site up under abuse.
@@ -30,6 +32,8 @@ pub enum Command {
         /// The origin [default: http://127.0.0.1:3000]
         #[arg(long, value_name = "URL", value_parser = explained(ServerUrl::parse))]
         upstream: Option<ServerUrl>,
+        #[command(flatten)]
+        https: Domains,
     },
     /// Run the built-in policy in front of a small news site, on loopback
     Demo {
@@ -107,6 +111,13 @@ pub enum Command {
         #[command(flatten)]
         admin: Admin,
     },
+    /// Try again at once to obtain the certificates whose orders have failed
+    Acme {
+        #[arg(value_parser = ["retry"], ignore_case = true)]
+        action: String,
+        #[command(flatten)]
+        admin: Admin,
+    },
     /// Set the shield's mode across the fleet, or rotate its secret
     Shield {
         #[arg(value_parser = ["auto", "observe", "always", "disabled", "rotate"], ignore_case = true)]
@@ -134,7 +145,7 @@ pub enum Command {
 #[command(group(ArgGroup::new("source").required(true).args(["config", "upstream"])))]
 pub struct Run {
     /// The configuration file
-    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["policy", "listen", "admin"])]
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["policy", "listen", "admin", "domains"])]
     pub config: Option<PathBuf>,
     /// Use no file: put a built-in policy in front of this origin
     #[arg(long, value_name = "URL", value_parser = explained(ServerUrl::parse))]
@@ -142,12 +153,47 @@ pub struct Run {
     /// With --upstream: news, wordpress or api
     #[arg(long, value_name = "NAME", default_value = "news", value_parser = explained(BuiltIn::parse))]
     pub policy: BuiltIn,
-    /// With --upstream: where clients connect [default: 0.0.0.0:8080]
+    /// With --upstream: where clients connect [default: 0.0.0.0:8080, or with --domain port 443]
     #[arg(long, value_name = "ADDR", value_parser = explained(listen_address))]
     pub listen: Option<SocketAddr>,
     /// With --upstream: where metrics and the admin API are served [default: 127.0.0.1:9480]
     #[arg(long, value_name = "ADDR", value_parser = explained(listen_address))]
     pub admin: Option<SocketAddr>,
+    #[command(flatten)]
+    pub https: Domains,
+}
+
+#[derive(Args)]
+pub struct Domains {
+    /// Serve this name over HTTPS, with a certificate that is obtained and renewed by itself. May be given several times
+    #[arg(long = "domain", value_name = "NAME", value_parser = explained(DnsName::parse))]
+    domains: Vec<DnsName>,
+    /// With --domain: where plain HTTP is redirected to HTTPS [default: port 80]
+    #[arg(long, value_name = "ADDR", requires = "domains", value_parser = explained(listen_address))]
+    listen_http: Option<SocketAddr>,
+    /// With --domain: where the certificate authority may write to you
+    #[arg(long, value_name = "ADDRESS", env = "TANGGUL_ACME_EMAIL", value_parser = explained(Email::parse))]
+    acme_email: Option<Email>,
+    /// With --domain: the authority's directory [default: Let's Encrypt's]
+    #[arg(long, value_name = "URL", env = "TANGGUL_ACME_DIRECTORY", value_parser = explained(Directory::parse))]
+    acme_directory: Option<Directory>,
+    /// With --domain: a PEM file of the authorities to trust for that directory [default: the system's]
+    #[arg(long, value_name = "FILE", env = "TANGGUL_ACME_CA")]
+    acme_ca: Option<PathBuf>,
+}
+
+impl Domains {
+    pub fn into_https(self) -> Option<Https> {
+        let Domains { domains: names, listen_http, acme_email: email, acme_directory: directory, acme_ca } = self;
+        let ca = acme_ca.map(|path| std::path::absolute(&path).unwrap_or(path));
+        // On a machine with IPv6, one listener takes both kinds of address.
+        let any = if std::net::UdpSocket::bind("[::1]:0").is_ok() {
+            Ipv6Addr::UNSPECIFIED.into()
+        } else {
+            Ipv4Addr::UNSPECIFIED.into()
+        };
+        (!names.is_empty()).then_some(Https { names, any, listen_http, email, directory, ca })
+    }
 }
 
 #[derive(Args)]

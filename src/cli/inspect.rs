@@ -69,6 +69,20 @@ pub fn status(admin: &Admin) -> Result<(), Failure> {
             table(["ROUTE", "ALLOWED", "LIMITED", "BANNED", "DENIED", "CHALLENGED", "SHED"], routes),
             table(["UPSTREAM", "SERVER", "HEALTH", "BUDGET", "BACKLOG"], servers),
         ];
+        if !status.certificates.is_empty() {
+            let rows = status.certificates.iter().map(|it| {
+                let expiry = it.expires_at.map_or("waiting for the first certificate".to_owned(), |at| at.to_string());
+                [it.name.clone(), expiry, it.retries_at.or(it.renews_at).map_or("now".to_owned(), |at| at.to_string())]
+            });
+            parts.push(table(["CERTIFICATE", "EXPIRES", "NEXT ORDER"], rows));
+        }
+        for certificate in &status.certificates {
+            if let (Some(error), Some(fix)) = (&certificate.error, &certificate.fix) {
+                let (name, times) = (&certificate.name, counted(certificate.failures as usize, "time"));
+                let advice = format!("Likely fix: {fix}. Then run `tanggul acme retry`.");
+                parts.push(printable_lines(&format!("The order for {name} has failed {times}: {error}\n{advice}")));
+            }
+        }
         if !shield.signatures.is_empty() {
             let percent = |share: f64| format!("{:.1}%", share * 100.0);
             let rows = shield.signatures.iter().map(|signature| {

@@ -39,12 +39,16 @@ pub fn main() -> ExitCode {
 fn dispatch(command: Command) -> Result<(), Failure> {
     match command {
         Command::Run(Run { config: Some(path), .. }) => server::run(load(&path)?.0, Some(path), |_| {})?,
-        Command::Run(Run { policy, upstream, listen, admin, .. }) => {
+        Command::Run(Run { policy, upstream, listen, admin, https, .. }) => {
             let upstream = upstream.map(|origin| origin.to_string()).unwrap_or_default();
-            server::run(config::built_in(policy, &upstream, listen, admin)?, None, |_| {})?;
+            server::run(
+                config::built_in(policy, &upstream, listen, admin, https.into_https().as_ref())?,
+                None,
+                |_| {},
+            )?;
         }
-        Command::Init { policy, upstream } => {
-            say(policy.file(upstream.map(|url| url.to_string()).as_deref()).trim_end())
+        Command::Init { policy, upstream, https } => {
+            say(policy.file(upstream.map(|url| url.to_string()).as_deref(), https.into_https().as_ref()).trim_end())
         }
         Command::Demo { listen, admin, quiet } => {
             let demo = Demo::bind()?;
@@ -89,6 +93,14 @@ fn dispatch(command: Command) -> Result<(), Failure> {
             admin.show("POST", "purge", serde_json::to_value(request).ok(), |done: Purged| {
                 format!("Purged {} {}.", config::printable(&done.purged), reach(done.fleet))
             })?;
+        }
+        Command::Acme { admin, .. } => {
+            admin.show("POST", "acme/retry", None, |names: Vec<String>| match &names[..] {
+                [] => "No order has failed.".to_owned(),
+                _ => {
+                    format!("Ordering {} now; `tanggul status` shows the result.", config::printable(&names.join(", ")))
+                }
+            })?
         }
         Command::Shield { mode, admin } if mode.eq_ignore_ascii_case("rotate") => {
             admin.show("POST", "shield/rotate", None, |_: ShieldState| {

@@ -26,7 +26,8 @@ pub struct Certificate {
     pub key: Arc<CertifiedKey>,
     /// The DNS names that it is for, in lower case, wildcards included.
     pub names: Vec<String>,
-    /// Unix time at which it expires.
+    /// Unix times between which it is valid.
+    pub not_before: i64,
     pub not_after: i64,
 }
 
@@ -53,10 +54,22 @@ impl CertificateFiles {
     }
 
     pub fn load(&self) -> Result<Certificate, CertificateError> {
-        let (cert_path, key_path) = (&self.cert.path, &self.key.path);
+        Certificate::load(&self.cert, &self.key)
+    }
+}
+
+impl Certificate {
+    /// From PEM that is in no file. Errors name `source`.
+    pub fn parse(source: &str, chain: &str, key: &str) -> Result<Self, CertificateError> {
+        let [cert, key] = [chain, key].map(|text| TextFile { path: source.into(), text: text.into() });
+        Certificate::load(&cert, &key)
+    }
+
+    fn load(cert: &TextFile, key: &TextFile) -> Result<Self, CertificateError> {
+        let (cert_path, key_path) = (&cert.path, &key.path);
         let in_chain = |cause| CertificateError::Chain(cert_path.clone(), cause);
-        let chain = certificates(&self.cert.text).map_err(in_chain)?;
-        let key = PrivateKeyDer::from_pem_slice(self.key.text.as_bytes())
+        let chain = certificates(&cert.text).map_err(in_chain)?;
+        let key = PrivateKeyDer::from_pem_slice(key.text.as_bytes())
             .map_err(|_| CertificateError::NoKey(key_path.clone()))?;
         let key = rustls::crypto::ring::sign::any_supported_type(&key)
             .map_err(|_| CertificateError::KindOfKey(key_path.clone()))?;
@@ -84,7 +97,7 @@ impl CertificateFiles {
                 leaf.subject().iter_common_name().filter_map(|name| name.as_str().ok()).map(str::to_ascii_lowercase),
             );
         }
-        let not_after = leaf.validity().not_after.timestamp();
-        Ok(Certificate { key, names, not_after })
+        let (not_before, not_after) = (leaf.validity().not_before.timestamp(), leaf.validity().not_after.timestamp());
+        Ok(Certificate { key, names, not_before, not_after })
     }
 }

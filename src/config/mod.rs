@@ -1,5 +1,6 @@
 //! YAML to a validated, typed configuration, with diagnostics and a schema.
 
+mod acme;
 mod address;
 mod bots;
 mod cache;
@@ -36,12 +37,13 @@ mod yaml;
 use std::path::Path;
 
 pub use self::regex::Regex;
+pub use acme::{Acme, Directory, DnsName, Email};
 pub use address::{Origin, Resolver, ServerUrl, listen_address, network};
 pub use bots::{Bot, Bots, Domain};
 pub use cache::{Cache, CacheDisk, RouteCache};
 pub use certificate::{Certificate, CertificateError, CertificateFiles};
 pub use diagnostic::{Fault, Report, printable};
-pub use files::WatchedFile;
+pub use files::{Authorities, WatchedFile};
 pub use limits::{
     Algorithm, BanAction, BanScope, Bans, Free, Kernel, KeyPart, LOGGED_IN, Limit, MAX_ROUTE_LIMITS, OnRedisFailure,
     Scope, Success, SyncMode, VERIFIED_BOT,
@@ -51,7 +53,7 @@ pub use matching::{CookiePattern, HostPattern, Match, Method, values};
 pub use network::{Admin, Balance, Connections, HealthCheck, Protocol, Server, Upstream};
 pub use pages::{CONTENT, Language, PageKind};
 pub use path::PathPattern;
-pub use policies::{BuiltIn, built_in};
+pub use policies::{BuiltIn, Https, built_in};
 use reader::{Environment, Reader};
 pub use redirect::{UrlPart, UrlTemplate};
 pub use redis::Redis;

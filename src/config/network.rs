@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::acme::DnsName;
 use super::address::ServerUrl;
 use super::certificate::CertificateFiles;
 use super::files::Authorities;
@@ -16,7 +17,7 @@ section! {
         /// The IP address and port to listen on.
         address: At<SocketAddr>,
         /// Serve HTTPS, with HTTP/2 for clients that offer it.
-        tls: Option<Tls>,
+        tls: Option<At<Tls>>,
         /// Every connection starts with a PROXY header, v1 or v2, and comes from a trusted proxy.
         proxy_protocol: At<bool> = "false",
         /// Answer every request with a redirect to HTTPS.
@@ -27,7 +28,9 @@ section! {
 
     pub struct Tls {
         /// Chosen by SNI. The first also answers an unknown or absent name.
-        certificates: Several<At<CertificateFiles>>,
+        certificates: Vec<At<CertificateFiles>>,
+        /// Names whose certificates the node obtains and renews itself.
+        acme: Vec<At<DnsName>>,
     }
 
     pub struct Admin or address {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use ipnet::IpNet;
 
+use super::acme::Acme;
 use super::bots::Bots;
 use super::cache::Cache;
 use super::clients::{Access, ApiKeys, ClientIp};
@@ -26,12 +27,14 @@ section! {
     pub struct Config {
         /// Threads that serve traffic. Default: one for each core.
         threads: Option<Count<1, 1024>>,
-        /// A folder in which bans and the shield's memory outlive a restart. Default: memory only.
+        /// A folder in which bans, certificates and the shield's memory outlive a restart. Default: only certificates do, in the user's state folder.
         state_dir: Option<PathBuf>,
         /// How many buckets a node keeps. When the table is full, the fullest buckets go first.
         max_tracked_keys: Count = "1000000",
         /// Where clients connect.
         listeners: Vec<Listener>,
+        /// The authority from which the names in `tls.acme` get their certificates.
+        acme: Acme = "{}",
         /// The operator's listener.
         admin: Admin = "{}",
         /// One JSON line for each request. Default: none.
@@ -68,7 +71,7 @@ section! {
         pages: Pages,
         /// Bounds on connections and slow clients.
         connections: Connections = "{}",
-        /// The size of the cache. Routes turn it on.
+        /// Where the cache keeps responses, and who may purge them. Routes turn it on.
         cache: Cache = "{}",
         /// Puts readers first when the origin is under pressure.
         shield: Shield = "{}",
@@ -113,6 +116,12 @@ choice! {
 }
 
 impl Config {
+    /// Each once.
+    pub fn acme_names(&self) -> Vec<String> {
+        let listed = self.listeners.iter().flat_map(|listener| &listener.tls).flat_map(|tls| &tls.acme);
+        listed.map(|name| name.0.clone()).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+
     pub fn workers(&self) -> usize {
         self.threads.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), |it| it.get())
     }

@@ -30,7 +30,7 @@ impl Demo {
             SocketAddr::new(usual.ip(), if TcpListener::bind(usual).is_ok() { USUAL_PORT } else { 0 })
         });
         let mut config =
-            config::built_in(BuiltIn::News, &format!("http://{}", self.site.local_addr()?), Some(listen), admin)
+            config::built_in(BuiltIn::News, &format!("http://{}", self.site.local_addr()?), Some(listen), admin, None)
                 .map_err(|report| io::Error::other(report.to_string()))?;
         let for_visitors = format!(
             "listeners: [0]\nupstreams: {{site: localhost}}\nroutes: [{{upstream: site}}]\nclient_ip: {{trusted_proxies: [{}]}}\n\

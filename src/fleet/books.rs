@@ -3,6 +3,9 @@
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 use super::Fleet;
 use super::link::{Lua, within};
 use super::publish::PATIENCE;
@@ -17,23 +20,35 @@ pub type Revision = Vec<u8>;
 impl Fleet {
     /// `None` while Redis is out of reach.
     pub async fn revision(&self, kind: BookKind) -> Option<Revision> {
-        let (link, mut command) = (self.link()?, redis::cmd("HGET"));
-        let found = within(
-            PATIENCE,
-            link.run::<Option<Revision>>(command.arg(self.keys.shared(kind.into_str())).arg(REVISION)),
-        );
-        found.await.ok().map(Option::unwrap_or_default)
+        self.revision_of(kind.into_str()).await
     }
 
     /// Offers this node's records, and returns the fleet's. `None` while Redis is out of reach.
     pub async fn exchange_book(&self, kind: BookKind, own: Vec<OrderRecord>) -> Option<(Revision, Vec<OrderRecord>)> {
-        let (link, script, skew) = (self.link()?, Lua::new(include_str!("book.lua")), self.skew.load(Relaxed));
+        let skew = self.skew.load(Relaxed);
+        let own: Vec<_> = own.into_iter().map(|record| record.shifted(skew)).collect();
+        let (revision, records) = self.exchange(kind.into_str(), &own).await?;
+        Some((revision, records.into_iter().map(|record| record.shifted(skew.saturating_neg())).collect()))
+    }
+
+    pub(super) async fn revision_of(&self, book: &str) -> Option<Revision> {
+        let (link, mut command) = (self.link()?, redis::cmd("HGET"));
+        let found = within(PATIENCE, link.run::<Option<Revision>>(command.arg(self.keys.shared(book)).arg(REVISION)));
+        found.await.ok().map(Option::unwrap_or_default)
+    }
+
+    /// Each record has a `name`, a `stamp` and a `forget_at`.
+    pub(super) async fn exchange<T: Serialize + DeserializeOwned>(
+        &self,
+        book: &str,
+        own: &[T],
+    ) -> Option<(Revision, Vec<T>)> {
+        let (link, script) = (self.link()?, Lua::new(include_str!("book.lua")));
         let mut arguments = vec![format!("r{:016x}", fastrand::u64(..)).into_bytes(), MAX_RECORDS.to_string().into()];
-        arguments.extend(own.into_iter().filter_map(|record| serde_json::to_vec(&record.shifted(skew)).ok()));
+        arguments.extend(own.iter().filter_map(|record| serde_json::to_vec(record).ok()));
         let mut fields: HashMap<String, Vec<u8>> =
-            within(PATIENCE, link.eval(&script, &[self.keys.shared(kind.into_str())], &arguments)).await.ok()?;
+            within(PATIENCE, link.eval(&script, &[self.keys.shared(book)], &arguments)).await.ok()?;
         let revision = fields.remove(REVISION).unwrap_or_default();
-        let records = fields.values().filter_map(|json| serde_json::from_slice::<OrderRecord>(json).ok());
-        Some((revision, records.map(|record| record.shifted(skew.saturating_neg())).collect()))
+        Some((revision, fields.values().filter_map(|json| serde_json::from_slice(json).ok()).collect()))
     }
 }

@@ -81,6 +81,11 @@ impl Fleet {
         Ok(members)
     }
 
+    /// Returns when every node has taken in all that Redis has, or has had time enough.
+    pub async fn await_confirmations(&self) {
+        let _ = self.call("confirm".into(), PATIENCE, |_| false).await;
+    }
+
     /// The caller counts an answer that cannot be sent as missing.
     pub async fn answer(&self, call: &Call, answer: &Json) {
         if let Some(link) = self.link() {

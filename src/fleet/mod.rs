@@ -3,6 +3,7 @@
 //! Its tasks run on the control thread. A node whose workers are swamped then still reads Redis's
 //! answers in time, and does not take its own load for an outage.
 
+mod acme;
 mod batcher;
 mod books;
 mod breaker;
@@ -34,6 +35,7 @@ use futures_util::future::join_all;
 use thread_local::ThreadLocal;
 use tokio::sync::{Notify, mpsc, watch};
 
+pub use self::acme::Envelope;
 use self::batcher::Batch;
 pub use self::books::Revision;
 pub use self::calls::Call;

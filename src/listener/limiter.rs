@@ -48,6 +48,8 @@ pub struct ConnectionGuard {
     /// With its key among that client's connections.
     client: Option<(IpNet, usize)>,
     pub handle: Arc<ConnectionHandle>,
+    /// Why it is to be closed, unless it turns out to be a certificate authority's.
+    pub unwelcome: Option<CloseReason>,
 }
 
 struct Arrivals {
@@ -94,7 +96,7 @@ impl ConnectionLimiter {
         self.workers[worker].open.fetch_add(1, Relaxed);
         self.node.metrics.connections_open.inc();
         let key = self.workers[worker].connections.lock().insert((handle.clone(), None));
-        let mut guard = ConnectionGuard { limiter: self.clone(), worker, key, client: None, handle };
+        let mut guard = ConnectionGuard { limiter: self.clone(), worker, key, client: None, handle, unwelcome: None };
         if let Some(client) = client {
             guard.assign(snapshot, client, tls)?;
         }
@@ -164,18 +166,20 @@ impl ConnectionGuard {
     /// Checks the peer against the lists, the bans and its own connection limits.
     pub fn assign(&mut self, snapshot: &ConfigSnapshot, peer: IpAddr, tls: bool) -> Result<(), CloseReason> {
         let (limiter, clients, limits) = (&self.limiter, &snapshot.policy.clients, &snapshot.config.connections);
-        match clients.listed(peer) {
+        let now = limiter.node.clock.now();
+        let is_dropped = || {
+            snapshot.policy.bans.action == BanAction::Drop
+                && limiter.node.engine.is_peer_banned(&snapshot.policy, peer, now)
+        };
+        self.unwelcome = match clients.listed(peer) {
             _ if clients.is_trusted(peer) => return Ok(()),
             Some(Listed::Allow) => return Ok(()),
             // Without TLS a 403 costs next to nothing, and tells the client why.
-            Some(Listed::Deny) if tls => return Err(CloseReason::Denied),
-            _ => {}
-        }
-        let now = limiter.node.clock.now();
-        if snapshot.policy.bans.action == BanAction::Drop
-            && limiter.node.engine.is_peer_banned(&snapshot.policy, peer, now)
-        {
-            return Err(CloseReason::Banned);
+            Some(Listed::Deny) if tls => Some(CloseReason::Denied),
+            _ => is_dropped().then_some(CloseReason::Banned),
+        };
+        if let Some(reason) = self.unwelcome.filter(|_| !limiter.node.acme.obtained.is_validating()) {
+            return Err(reason);
         }
         let client = clients.group(peer);
         let crowd = snapshot.policy.tells_readers_apart.then(|| limiter.node.engine.crowds.at(client, now));

@@ -20,6 +20,7 @@ use crate::engine::{Listed, Sighting};
 use crate::node::Node;
 use crate::proxy::Proxy;
 use crate::telemetry::CloseReason;
+use crate::tls::ACME_PROTOCOL;
 
 /// How one listener treats its connections.
 pub struct ListenerConfig {
@@ -98,7 +99,12 @@ impl Worker {
             Either::Left(socket)
         };
 
-        if !matches!(&transport, Either::Right(tls) if tls.get_ref().1.alpn_protocol() == Some(b"h2")) {
+        let protocol = if let Either::Right(tls) = &transport { tls.get_ref().1.alpn_protocol() } else { None };
+        // RFC 8737 §4: the handshake is all.
+        if protocol == Some(ACME_PROTOCOL) {
+            return;
+        }
+        if protocol != Some(b"h2") {
             match http1::serve(&self.proxy, &info, transport, &guard.handle).await {
                 http1::End::Closed => return,
                 http1::End::Http2Preface(plain) => transport = plain,
@@ -129,7 +135,15 @@ impl Worker {
         if self.node.shield_controller.mode() != ShieldMode::Disabled {
             info.ja4 = hello.fingerprint();
         }
-        let priority = self.priority(info.peer, hello, acceptor);
+        let obtained = &self.node.acme.obtained;
+        let is_validation = obtained.is_validating() && hello.first_protocol() == Some(ACME_PROTOCOL);
+        if let Some(reason) = guard.unwelcome.filter(|_| !is_validation) {
+            return Err(reason);
+        }
+        let (acceptor, priority) = match is_validation {
+            true => (&obtained.validation_config(acceptor.config()).into(), Priority::Known),
+            false => (acceptor, self.priority(info.peer, hello, acceptor)),
+        };
         let ticket = self.handshakes.enter(info.peer, priority);
         if let Some(turn) = ticket.turn() {
             // On a full node, a stranger's handshake gives way before any reader's connection.

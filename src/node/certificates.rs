@@ -9,7 +9,8 @@ use crate::tls::{Certificates, Loaded};
 
 const POLL: Duration = Duration::from_secs(1);
 
-pub type ListenerCertificates = (SocketAddr, Vec<Arc<Loaded>>);
+/// A listener's address, its files, and the names that it lists for ACME.
+pub type ListenerCertificates = (SocketAddr, Vec<Arc<Loaded>>, Vec<String>);
 
 pub fn load(config: &Config) -> Result<Vec<ListenerCertificates>, CertificateError> {
     let with_tls = config.listeners.iter().filter_map(|listener| Some((*listener.address, listener.tls.as_ref()?)));
@@ -21,6 +22,7 @@ pub fn load(config: &Config) -> Result<Vec<ListenerCertificates>, CertificateErr
                     .iter()
                     .map(|files| Loaded::new(files.value.clone()))
                     .collect::<Result<_, CertificateError>>()?,
+                tls.acme.iter().map(|name| name.0.clone()).collect(),
             ))
         })
         .collect()

@@ -11,6 +11,7 @@ use super::snapshot::ConfigSnapshot;
 use crate::config::Kernel;
 use crate::engine::{DropList, Micros, SECOND};
 use crate::nftables::Table;
+use crate::tls::Obtained;
 
 const TICK: Duration = Duration::from_millis(200);
 /// The table is made anew this often, in case someone has flushed it, and a millisecond later for each element.
@@ -20,6 +21,7 @@ const RETRY_AFTER: Micros = 30 * SECOND;
 pub struct KernelBans {
     services: Services,
     list: Arc<DropList>,
+    obtained: Arc<Obtained>,
     keeper: OnceLock<(Arc<Table>, JoinHandle<()>)>,
 }
 
@@ -32,14 +34,15 @@ enum TableState {
 }
 
 impl KernelBans {
-    pub(super) fn new(services: Services) -> Self {
-        KernelBans { services, list: Arc::default(), keeper: OnceLock::new() }
+    pub(super) fn new(services: Services, obtained: Arc<Obtained>) -> Self {
+        KernelBans { services, list: Arc::default(), obtained, keeper: OnceLock::new() }
     }
 
     /// `listeners` are those whose peers speak for themselves.
     pub fn start(&self, listeners: Vec<SocketAddr>) {
         let table = Arc::new(Table::new(listeners));
-        let _ = self.keeper.set((table.clone(), tokio::spawn(keep(self.services.clone(), self.list.clone(), table))));
+        let keeper = keep(self.services.clone(), self.list.clone(), table.clone(), self.obtained.clone());
+        let _ = self.keeper.set((table, tokio::spawn(keeper)));
     }
 
     pub fn note_connection(&self, snapshot: &ConfigSnapshot, peer: IpAddr) {
@@ -58,11 +61,13 @@ impl KernelBans {
     }
 }
 
-async fn keep(services: Services, list: Arc<DropList>, table: Arc<Table>) {
+async fn keep(services: Services, list: Arc<DropList>, table: Arc<Table>, obtained: Arc<Obtained>) {
     let mut state = TableState::Absent;
     loop {
         let (snapshot, now) = (services.snapshot(), services.clock.now());
-        state = match (snapshot.config.bans.kernel, state) {
+        // Nobody knows from where a certificate authority validates.
+        let kernel = if obtained.is_validating() { Kernel::None } else { snapshot.config.bans.kernel };
+        state = match (kernel, state) {
             (Kernel::None, TableState::Made(..)) => {
                 let _ = table.remove().await;
                 TableState::Absent

@@ -1,5 +1,6 @@
 //! Owns the live policy and the state, and ties the engine to the outside world.
 
+mod acme;
 mod auditor;
 mod bans;
 mod book;
@@ -32,6 +33,8 @@ use arc_swap::ArcSwap;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
+use self::acme::Acme;
+pub use self::acme::CertificateStatus;
 use self::bans::BanManager;
 pub use self::book::Spread;
 pub use self::budget::{BudgetState, OriginBudget, Permit, PermitHandle};
@@ -69,7 +72,7 @@ use crate::state::journal::Journal;
 use crate::state::secrets::Secrets;
 use crate::state::shield::ShieldState;
 use crate::telemetry::{Metrics, OpenError, Recent, Top};
-use crate::tls::Certificates;
+use crate::tls::{Certificates, Obtained};
 
 /// Beyond a whole table of bans, which a starting node takes in before it reads any event.
 const MAX_QUEUED_EVENTS: usize = 256;
@@ -103,6 +106,7 @@ pub struct Inherited {
 pub struct Node {
     pub clock: Clock,
     pub metrics: Arc<Metrics>,
+    pub acme: Arc<Acme>,
     pub account: Arc<Account>,
     pub engine: Arc<Engine>,
     pub cache: &'static Cache,
@@ -145,9 +149,10 @@ impl Node {
         crate::state::journal::read(&bans[..], &engine.bans, clock.now()).map_err(StartError::Handover)?;
         let journal =
             config.state_dir.as_ref().map(|folder| Journal::open(folder, engine.clone(), clock)).transpose()?;
+        let obtained = Arc::new(Obtained::default());
         let certificates = certificates::load(&config)?
             .into_iter()
-            .map(|(address, loaded)| (address, Certificates::new(loaded)))
+            .map(|(address, loaded, names)| (address, Certificates::new(loaded, names, obtained.clone())))
             .collect();
         let (downloads, files) = (Downloads::new(&config), Arc::new(FileWatcher::default()));
         downloads.fill(&config);
@@ -231,7 +236,8 @@ impl Node {
         tokio::spawn(auditor::keep_reviewing(services.clone(), account.clone()));
         Ok(Arc::new(Node {
             account,
-            kernel_bans: KernelBans::new(services.clone()),
+            kernel_bans: KernelBans::new(services.clone(), obtained.clone()),
+            acme: Acme::load(services.clone(), obtained).await,
             enforcer: Enforcer::new(services.clone(), bans.clone()),
             calls: calls.into(),
             compression: Budget::for_workers(workers),
@@ -287,9 +293,10 @@ impl Node {
         spread == Spread::Fleet || self.reloader.started_with.state_dir.is_some()
     }
 
-    /// Takes in the orders that it would otherwise find at its next look. False if it could not.
+    /// Takes in the orders and challenges that it would otherwise find at its next look. False if it could not.
     pub async fn catch_up_on_orders(&self) -> bool {
-        let (rules, orders) = tokio::join!(self.emergency_rules.exchange(false), self.orders.exchange(false));
+        let (rules, orders, ()) =
+            tokio::join!(self.emergency_rules.exchange(false), self.orders.exchange(false), self.acme.catch_up());
         rules != Spread::Pending && orders != Spread::Pending
     }
 
@@ -299,6 +306,7 @@ impl Node {
 
     pub fn start_draining(&self) {
         self.draining.store(true, Relaxed);
+        self.acme.stop();
     }
 
     /// Writes out what is still queued.

@@ -83,9 +83,9 @@ impl Reloader {
         );
 
         let mut running: Vec<_> = self.certificates.iter().collect();
-        for (address, loaded) in certificates {
+        for (address, loaded, names) in certificates {
             if let Some(at) = running.iter().position(|(bound, _)| *bound == address) {
-                running.remove(at).1.replace(loaded);
+                running.remove(at).1.replace(loaded, names);
             }
         }
         self.shield_controller.apply_settings(&snapshot);

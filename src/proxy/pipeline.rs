@@ -12,7 +12,7 @@ use super::log::LogOnDrop;
 use super::origin::{self, Origins};
 use super::response;
 use super::semaphore::Semaphores;
-use super::steps::{admission, cache, identify, limits, route, rules, shield, slices};
+use super::steps::{acme, admission, cache, identify, limits, route, rules, shield, slices};
 use crate::downstream::{Accounted, BadRequest, ConnectionInfo, Downstream, RequestHead, Turnstile};
 use crate::engine::Request;
 use crate::node::{ConfigSnapshot, Node};
@@ -46,6 +46,7 @@ impl Proxy {
             let pipeline = async {
                 // Each step passes the request on, or breaks off with its answer.
                 let steps = async {
+                    acme::answer(ctx)?;
                     let claim = rules::apply(ctx).await?;
                     let destination = route::choose(ctx);
                     let mut peeked = cache::peek(ctx, destination);

@@ -172,6 +172,7 @@ impl Running {
         }
         let direct = config.listeners.iter().zip(&addresses).filter(|(listener, _)| !*listener.proxy_protocol);
         node.kernel_bans.start(direct.map(|(_, address)| *address).collect());
+        node.acme.start();
         let admin_listener: TcpListener = listeners[config.listeners.len()].1.try_clone()?;
         let admin = tokio::spawn(admin::serve(node.clone(), tokio::net::TcpListener::from_std(admin_listener)?));
         let addresses = Addresses { admin: addresses.remove(config.listeners.len()), listeners: addresses };

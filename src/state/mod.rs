@@ -1,5 +1,6 @@
 //! What a node keeps in `state_dir`.
 
+pub mod acme;
 pub mod book;
 mod error;
 pub mod file;

@@ -1,5 +1,6 @@
 //! End-to-end tests: the real binary, with real origins, Redis, DNS, TLS and Chromium, on loopback.
 
+mod acme;
 mod agreement;
 mod cache;
 mod crowds;

@@ -8,8 +8,7 @@ use crate::engine::{Micros, SECOND};
 const FIRST_SIGHT: (u64, Micros) = (8 << 20, 600 * SECOND);
 
 pub struct Admission {
-    /// A fingerprint of the last key that was seen at each place.
-    seen: Vec<u16>,
+    pub seen: Seen,
     allowance: u64,
     full_allowance: u64,
     renewed_at: Micros,
@@ -18,10 +17,30 @@ pub struct Admission {
     size: u64,
 }
 
+/// The keys that have been seen lately, as fingerprints in sets of four.
+pub struct Seen(Vec<[u16; 4]>);
+
+impl Seen {
+    pub fn new(keys: u64) -> Self {
+        Seen(vec![[0; 4]; keys.div_ceil(4).max(1) as usize])
+    }
+
+    /// From now on it has.
+    pub fn has_seen(&mut self, key: u64) -> bool {
+        let (place, fingerprint) = (key as usize % self.0.len(), ((key >> 48) as u16).max(1));
+        let set = &mut self.0[place];
+        let has = set.contains(&fingerprint);
+        if !has {
+            *set = [fingerprint, set[0], set[1], set[2]];
+        }
+        has
+    }
+}
+
 impl Admission {
     pub fn new(size: u64, now: Micros) -> Self {
         let (places, allowance) = ((size >> 10).clamp(1 << 18, 1 << 22), FIRST_SIGHT.0.min(size / 64));
-        let seen = vec![0; places as usize];
+        let seen = Seen::new(places);
         Admission { seen, allowance, full_allowance: allowance, renewed_at: now, rewrites: 0, size }
     }
 
@@ -29,13 +48,7 @@ impl Admission {
         if now >= self.renewed_at + FIRST_SIGHT.1 {
             (self.allowance, self.renewed_at) = (self.full_allowance, now);
         }
-        self.has_seen(key) || spend(&mut self.allowance, bytes)
-    }
-
-    /// From now on it has.
-    pub fn has_seen(&mut self, key: u64) -> bool {
-        let (place, fingerprint) = (key as usize % self.seen.len(), ((key >> 48) as u16).max(1));
-        std::mem::replace(&mut self.seen[place], fingerprint) == fingerprint
+        self.seen.has_seen(key) || spend(&mut self.allowance, bytes)
     }
 
     pub fn may_rewrite(&mut self, bytes: u64) -> bool {

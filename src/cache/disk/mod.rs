@@ -22,7 +22,7 @@ use parking_lot::{Condvar, Mutex, RwLock};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
-use self::admission::Admission;
+use self::admission::{Admission, Seen};
 use self::index::{Index, Name, State};
 pub use self::journal::Bookmark;
 pub use self::reader::READ_THREADS;
@@ -52,6 +52,7 @@ pub struct Disk {
     /// none, and 0 for no object at all.
     wanted_before: AtomicU64,
     admission: Mutex<Admission>,
+    lately_read: Mutex<Seen>,
     queue: Mutex<Queue>,
     woken: Condvar,
     progress: watch::Sender<Progress>,
@@ -79,7 +80,7 @@ struct Progress {
 }
 
 impl Disk {
-    pub(super) fn new(config: &CacheDisk, clock: Clock) -> Self {
+    pub(super) fn new(config: &CacheDisk, memory: usize, clock: Clock) -> Self {
         Disk {
             folder: config.path.value.clone(),
             size: config.size.0,
@@ -87,6 +88,7 @@ impl Disk {
             index: RwLock::default(),
             wanted_before: AtomicU64::new(0),
             admission: Mutex::new(Admission::new(config.size.0, clock.now())),
+            lately_read: Mutex::new(Seen::new((memory as u64 >> 18).max(64))),
             queue: Mutex::default(),
             woken: Condvar::new(),
             progress: watch::Sender::default(),

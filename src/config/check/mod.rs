@@ -6,6 +6,7 @@ pub mod rules;
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 
+use super::acme::MAX_ACME_NAMES;
 use super::cache::{Cache, MIN_CACHE_DISK, MIN_CACHE_MEMORY};
 use super::certificate::CertificateFiles;
 use super::clients::check_keys;
@@ -25,6 +26,7 @@ const MAX_MESSAGE_BYTES: usize = 1 << 10;
 pub fn check(tree: &Node, config: &Config, reader: &mut Reader<'_>) {
     required(tree, reader);
     listeners(config, reader);
+    acme(config, reader);
     for (_, upstream) in config.upstreams.iter() {
         self::upstream(upstream, reader);
     }
@@ -97,12 +99,31 @@ fn listeners(config: &Config, reader: &mut Reader<'_>) {
             let help = "put `redirect_to_https` on the plain listener";
             reader.error(listener.redirect_to_https.at, Fault::new("this listener already serves HTTPS", help));
         }
+        // A name or a file that is wrong has been reported, and is left out.
+        if let Some(tls) = listener.tls.as_ref().filter(|tls| tls.certificates.is_empty() && tls.acme.is_empty())
+            && reader.report.error_count() == 0
+        {
+            let help = "list names in `acme`, or files in `certificates`";
+            reader.error(tls.at, Fault::new("this listener has no certificate", help));
+        }
         if let Some(port) = listener.redirect_port.as_ref().filter(|_| !*listener.redirect_to_https) {
             reader.error(port.at, Fault::new("`redirect_port` has no effect here", "add `redirect_to_https: true`"));
         }
         for files in listener.tls.iter().flat_map(|tls| tls.certificates.iter()) {
             certificate(files, reader);
         }
+    }
+}
+
+fn acme(config: &Config, reader: &mut Reader<'_>) {
+    let listed = config.listeners.iter().flat_map(|listener| &listener.tls).flat_map(|tls| &tls.acme);
+    if let Some(last) = listed.last().filter(|_| config.acme_names().len() > MAX_ACME_NAMES) {
+        let message = format!("certificates are obtained for up to {MAX_ACME_NAMES} names");
+        reader.error(last.at, Fault::new(message, "give the others files in `tls.certificates`"));
+    }
+    if let Some(binding) = config.acme.eab.as_ref().filter(|binding| binding.key().is_none()) {
+        let fault = Fault::new("this is not base64url", "copy the HMAC key as the authority gives it");
+        reader.error(binding.secret.at, fault.secret());
     }
 }
 

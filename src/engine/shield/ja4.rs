@@ -56,6 +56,16 @@ impl Hello {
         }
     }
 
+    /// The first that it offers in ALPN.
+    pub fn first_protocol(&self) -> Option<&[u8]> {
+        let (.., mut rest) = self.parts()?;
+        loop {
+            if let (ALPN, mut body) = (rest.number(2)? as u16, rest.vector(2)?) {
+                return Some(body.vector(2)?.vector(1)?.0);
+            }
+        }
+    }
+
     /// Its version, its ciphers and its extensions.
     fn parts(&self) -> Option<(u16, Cursor<'_>, Cursor<'_>)> {
         let Hello::Whole(message) = self else { return None };

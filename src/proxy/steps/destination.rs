@@ -4,7 +4,7 @@ use crate::engine::shield::SOLUTION_PATH;
 use crate::proxy::context::RequestContext;
 
 /// Certificate authorities ask for this over plain HTTP, so it is never redirected.
-const ACME_PATH: &[u8] = b"/.well-known/acme-challenge/";
+pub const ACME_PATH: &[u8] = b"/.well-known/acme-challenge/";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Destination {

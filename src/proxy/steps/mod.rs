@@ -1,5 +1,6 @@
 //! The steps before the origin, one in each file. `pipeline.rs` gives their order.
 
+pub mod acme;
 pub mod admission;
 pub mod cache;
 mod challenge;

@@ -1,16 +1,13 @@
 //! Bans in nftables. Each test runs itself again in a network namespace of its own.
 
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::process::Command;
-use std::time::Duration;
 
 use rustix::process::Signal;
-use socket2::{Domain, Socket, Type};
 
 use super::setup::*;
-use crate::support::{Node, Origin, eventually};
+use crate::support::{Node, Origin, connects, eventually, in_own_network};
 
-const INSIDE: &str = "IN_OWN_NETWORK";
 const KERNEL: &str = "bans: {kernel: nftables, action: reject}\n";
 const DROPPED: &str = "tanggul_kernel_bans";
 
@@ -20,26 +17,6 @@ fn run(program: &str, arguments: &str) -> String {
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success(), "{program} {arguments}: {text}");
     text
-}
-
-fn in_own_network(test: fn()) {
-    if std::env::var_os(INSIDE).is_some() {
-        run("ip", "link set lo up");
-        return test();
-    }
-    let (program, thread) = (std::env::current_exe().unwrap(), std::thread::current());
-    let mut unshare = Command::new("unshare");
-    unshare.args(["--map-root-user", "--net"]).arg(program).args(["--exact", thread.name().unwrap()]);
-    let output = unshare.env(INSIDE, "1").output().unwrap();
-    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(output.status.success() && text.contains(" 1 passed"), "{text}");
-}
-
-/// A SYN that is not dropped is answered by the kernel within the call.
-fn connects(from: &str, to: SocketAddr) -> bool {
-    let socket = Socket::new(Domain::for_address(to), Type::STREAM, None).unwrap();
-    socket.bind(&SocketAddr::new(from.parse().unwrap(), 0).into()).unwrap();
-    socket.connect_timeout(&to.into(), Duration::from_millis(200)).map(|()| TcpStream::from(socket)).is_ok()
 }
 
 #[track_caller]

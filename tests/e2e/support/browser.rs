@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -23,7 +24,6 @@ const FLAGS: &[&str] = &[
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
-    "--ignore-certificate-errors",
     "--window-size=1280,900",
     "--host-resolver-rules=MAP localhost 127.0.0.1, MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ];
@@ -44,15 +44,33 @@ impl Browser {
 
     /// With these in its profile, as if they had been chosen in its settings.
     pub fn with_preferences(preferences: Json) -> Self {
+        Browser::launch(preferences, None)
+    }
+
+    /// The others take any certificate. This one checks them, and has `root` among its authorities.
+    pub fn trusting(root: &Path) -> Self {
+        Browser::launch(json!({}), Some(root))
+    }
+
+    fn launch(preferences: Json, root: Option<&Path>) -> Self {
         let (ours, theirs) = UnixStream::pair().unwrap();
         ours.set_read_timeout(Some(Duration::from_secs(90))).unwrap();
         let profile = TempDir::new().unwrap();
         std::fs::create_dir(profile.path().join("Default")).unwrap();
         std::fs::write(profile.path().join("Default/Preferences"), preferences.to_string()).unwrap();
+        if let Some(root) = root {
+            let store = profile.path().join(".pki/nssdb");
+            std::fs::create_dir_all(&store).unwrap();
+            let mut add = Command::new("certutil");
+            add.args(["-A", "-n", "test", "-t", "C,,", "-d", &format!("sql:{}", store.display()), "-i"]).arg(root);
+            assert!(add.status().expect("cannot run certutil").success());
+        }
         // Chromium wants the pipe on descriptors 3 and 4.
         let child = Command::new("sh")
             .args(["-c", r#"exec "${CHROMIUM:-chromium}" "$@" 3<&0 4<&0 </dev/null"#, "sh"])
             .args(FLAGS)
+            .args(root.is_none().then_some("--ignore-certificate-errors"))
+            .envs(root.map(|_| ("HOME", profile.path())))
             .arg(format!("--user-data-dir={}", profile.path().display()))
             .args(geteuid().is_root().then_some("--no-sandbox"))
             .stdin(OwnedFd::from(theirs))

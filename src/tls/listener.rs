@@ -9,6 +9,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::server::{ClientHello, ResolvesServerCert, ServerSessionMemoryCache};
 use rustls::sign::CertifiedKey;
 
+use super::obtained::Obtained;
 use crate::config::{Certificate, CertificateError, CertificateFiles};
 
 /// Sessions kept for TLS 1.2 clients that do not take tickets.
@@ -17,6 +18,9 @@ const MAX_SESSIONS: usize = 4096;
 #[derive(Debug)]
 pub struct Certificates {
     current: ArcSwap<Vec<Arc<Loaded>>>,
+    /// Those for which it shows what has been `obtained`.
+    names: ArcSwap<Vec<String>>,
+    obtained: Arc<Obtained>,
     /// The last fault in each pair of files, and whether it has been logged.
     faults: Mutex<Vec<Option<(String, bool)>>>,
 }
@@ -34,8 +38,9 @@ impl Loaded {
 }
 
 impl Certificates {
-    pub fn new(loaded: Vec<Arc<Loaded>>) -> Arc<Self> {
-        Arc::new(Certificates { current: ArcSwap::from_pointee(loaded), faults: Mutex::default() })
+    pub fn new(loaded: Vec<Arc<Loaded>>, names: Vec<String>, obtained: Arc<Obtained>) -> Arc<Self> {
+        let (current, names) = (ArcSwap::from_pointee(loaded), ArcSwap::from_pointee(names));
+        Arc::new(Certificates { current, names, obtained, faults: Mutex::default() })
     }
 
     pub fn server_config(self: &Arc<Self>) -> Result<Arc<ServerConfig>, rustls::Error> {
@@ -53,7 +58,8 @@ impl Certificates {
         self.current.load_full()
     }
 
-    pub fn replace(&self, loaded: Vec<Arc<Loaded>>) {
+    pub fn replace(&self, loaded: Vec<Arc<Loaded>>, names: Vec<String>) {
+        self.names.store(Arc::new(names));
         self.current.store(Arc::new(loaded));
     }
 
@@ -89,11 +95,17 @@ impl Certificates {
 }
 
 impl ResolvesServerCert for Certificates {
-    /// An exact name, then a wildcard, then the first; among equals, the first whose kind of key
-    /// the client can use.
+    /// What has been obtained for the name, then a file's exact name, then a wildcard, then the first; among equals,
+    /// the first whose kind of key the client can use.
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let all = self.current.load();
         let name = hello.server_name().unwrap_or_default().trim_end_matches('.');
+        let names = self.names.load();
+        let obtained = |name: &String| self.obtained.get(name).map(|found| found.key.clone());
+        let own = names.iter().find(|own| *own == name).and_then(obtained);
+        if own.as_ref().is_some_and(|own| own.key.choose_scheme(hello.signature_schemes()).is_some()) {
+            return own;
+        }
         let parent = name.split_once('.').map(|(_, parent)| parent);
         let usable = || {
             all.iter()
@@ -104,6 +116,7 @@ impl ResolvesServerCert for Certificates {
         let wildcard = || {
             usable().find(|found| found.names.iter().any(|own| parent.is_some() && own.strip_prefix("*.") == parent))
         };
-        exact.or_else(wildcard).or_else(|| usable().next()).map(|found| found.key.clone())
+        let of_files = exact.or_else(wildcard).or_else(|| usable().next()).map(|found| found.key.clone());
+        of_files.or_else(|| names.iter().find_map(obtained))
     }
 }
