@@ -107,12 +107,18 @@ def ranges(rig: Rig) -> None:
         print(f"  Varnish, which fetches the whole file: {first_byte(cache.port, '/film/0/all', f'{middle}-'):.0f} ms at full speed")
 
 
+def fill(rig: Rig, cache: Cache, path: str, count: int) -> None:
+    """An object is written when it is asked for again."""
+    for _ in range(2):
+        rig.load(cache, path, count, None)
+    print(f"  {metric(cache.admin, 'cache_disk_entries'):.0f} are on the disk")
+
+
 def restart(rig: Rig) -> None:
     count, path, settings = 100_000, "/object/10000/", "{disk: {path: restart, size: 2GiB}}"
     print(f"A start after kill -9, with {count} objects of 10 KB on the disk and none in the kernel's cache")
     with rig.tanggul(settings) as cache:
-        while metric(cache.admin, "cache_disk_entries") < count:
-            rig.load(cache, path, count, None)
+        fill(rig, cache, path, count)
     os.sync()
     for file in (rig.folder / "restart").iterdir():
         with file.open("rb") as opened:
@@ -131,8 +137,7 @@ def purge(rig: Rig) -> None:
     count, path = 500_000, "/object/1000/"
     print(f"Purges among {count} objects in memory and on disk, while 32 connections ask for one page")
     with rig.tanggul("{memory: 2GiB, disk: {path: purge, size: 3GiB}}") as cache, ThreadPoolExecutor() as pool:
-        while metric(cache.admin, "cache_disk_entries") < count:
-            rig.load(cache, path, count, None)
+        fill(rig, cache, path, count)
         os.sync()
         print(f"  none: the slowest request took {rig.load(cache, '/page', 1, 4).worst_ms:.0f} ms")
         for order in ('{"tag": "section-1"}', '{"url": "/object/1000/2", "prefix": true}', '{"tag": "all"}'):
@@ -142,8 +147,7 @@ def purge(rig: Rig) -> None:
             admin(cache.admin, "/api/v1/purge", order)
             took = (time.monotonic() - began) * 1000
             worst = traffic.result().worst_ms
-            left = metric(cache.admin, "cache_entries")
-            print(f"  {order}: {took:.1f} ms; the slowest request took {worst:.0f} ms; {left:.0f} objects left in memory")
+            print(f"  {order}: {took:.1f} ms; the slowest request took {worst:.0f} ms")
 
 
 CASES: list[Callable[[Rig], None]] = [compressed, disk, ranges, restart, purge]

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compare import REPORT
-from rig import LOOPBACK, cpu_seconds, free_port, nginx, serving
+from rig import LOOPBACK, cpu_seconds, free_port, nginx, serving, write_certificate
 
 FILM_BYTES = 1 << 30
 ORIGIN = """
@@ -120,7 +120,7 @@ class Rig:
         """Asks for `path` and a number below `count`: at random for `seconds`, or else for each in turn."""
         connections, script = 32, self.folder / f"{cache.port}.lua"
         values = {"path": path, "count": count, "codings": codings, "spare": 2 * connections}
-        report = REPORT.replace("percentile(99)", "percentile(100)")
+        report = REPORT.replace("latency:percentile(99)", "latency.max")
         script.write_text(report + REQUESTS % (values | {"in_turn": str(seconds is None).lower()}))
         wrk = ["wrk", "-t1", f"-c{connections}", f"-d{seconds or 600}s", "--timeout", "30s", "-s", str(script)]
         command = ["taskset", "-c", self.cores[1], *wrk, f"{cache.scheme}://{LOOPBACK}:{cache.port}"]
@@ -149,8 +149,7 @@ def page() -> bytes:
 @contextmanager
 def rig(binary: Path, folder: Path) -> Iterator[Rig]:
     cores, origin = [str(core) for core in sorted(os.sched_getaffinity(0))], free_port()
-    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=localhost", "-keyout", "-"]
-    (folder / "site.pem").write_bytes(subprocess.run(["openssl", "req", "-x509", *key], check=True, capture_output=True).stdout)
+    write_certificate(folder)
     (folder / "page0").write_bytes(page())
     for size in (1000, 10_000, 100_000):
         (folder / str(size)).write_bytes(random.randbytes(size))

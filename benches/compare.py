@@ -23,7 +23,7 @@ from pathlib import Path
 
 import rules_data
 from compare_cases import Case, cases
-from rig import LOOPBACK, cpu_seconds, free_port, metric, nginx, resident_kib, serving
+from rig import LOOPBACK, cpu_seconds, free_port, metric, nginx, resident_kib, serving, write_certificate
 
 CONNECTIONS = 64
 PATH = "/articles/1"
@@ -197,9 +197,7 @@ def main() -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         os.chdir(folder)
-        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=localhost"]
-        pem = subprocess.run(["openssl", "req", "-x509", *key, "-keyout", "-"], check=True, capture_output=True).stdout
-        (folder / "site.pem").write_bytes(pem)
+        write_certificate(folder)
         if any("rules" in case.name for case in chosen):
             rules_data.write_files(folder)
         stalled = stack.enter_context(socket.create_server((LOOPBACK, 0), backlog=1024))

@@ -65,6 +65,14 @@ def nginx(folder: Path, name: str, http: str) -> list[str]:
     return ["nginx", "-p", str(folder), "-e", "stderr", "-c", f"{name}.conf"]
 
 
+def write_certificate(folder: Path) -> None:
+    """`site.pem`, with its key, for localhost."""
+    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "-", "-subj", "/CN=localhost"]
+    extensions = ["-addext", "subjectAltName=DNS:localhost", "-addext", "basicConstraints=CA:FALSE"]
+    made = subprocess.run(["openssl", "req", "-x509", *key, *extensions], check=True, capture_output=True)
+    (folder / "site.pem").write_bytes(made.stdout)
+
+
 def cpu_seconds(pid: int) -> float:
     """The time that all of a process's threads have run, in user space and in the kernel."""
     total = 0

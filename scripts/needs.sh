@@ -104,6 +104,9 @@ packages_of() {
         script) echo bsdutils ;;
         varnishd) echo varnish ;;
         certutil) echo libnss3-tools ;;
+        dpkg-shlibdeps) echo dpkg-dev ;;
+        strip) echo binutils ;;
+        systemd-nspawn) echo systemd-container ;;
         nft) echo nftables ;;
         ip) echo iproute2 ;;
         unshare) echo util-linux ;;

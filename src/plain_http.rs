@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 const MAX_CONNECTIONS: usize = 256;
-const MAX_BODY_BYTES: usize = 64 << 10;
+const MAX_BODY_BYTES: usize = 256 << 10;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -56,7 +56,9 @@ where
             while let Some(mut session) = stream.take().map(ServerSession::new_http1) {
                 let response = match timeout(READ_TIMEOUT, read(&mut session)).await {
                     Ok(Ok(body)) => shared.0(session.req_header().clone(), body).await,
-                    Ok(Err(Unread::TooLarge)) => Response::text(413, "the request body is too large\n"),
+                    Ok(Err(Unread::TooLarge)) => {
+                        Response::new(413, "application/json", r#"{"error": "the request is over 256 KiB"}"#)
+                    }
                     Ok(Err(Unread::NoRequest)) | Err(_) => break,
                 };
                 if !shared.1() {

@@ -41,7 +41,7 @@ fn words(problem: &Problem) -> String {
 fn described(error: &Error) -> String {
     match error {
         Error::Api(problem) => format!("the authority says: {}", words(problem)),
-        Error::Other(cause) => format!("the authority cannot be reached: {cause}"),
+        Error::Other(cause) => format!("the authority cannot be reached or used: {cause}"),
         Error::Timeout(_) => "the authority has not finished the order".to_owned(),
         other => format!("the authority's answer is not understood: {other}"),
     }
@@ -58,6 +58,12 @@ fn validations(tried: &[(Method, Option<Problem>)]) -> String {
 impl Trouble {
     pub fn is(&self, problem: &str) -> bool {
         matches!(self, Trouble::Authority(error) if is_problem(error, problem))
+    }
+
+    pub fn is_lost_account(&self) -> bool {
+        let words = self.to_string().to_lowercase();
+        self.is("accountDoesNotExist")
+            || (self.is("unauthorized") && words.contains("account") && words.contains("deactivated"))
     }
 
     /// Whether an authority holds it against a quota.
@@ -77,6 +83,9 @@ impl Trouble {
                     "the authority has rate limited this name or account: wait, and keep `state_dir` between restarts"
                 }
                 "externalAccountRequired" => "set `acme.eab` to the key that the authority has given you",
+                "userActionRequired" => {
+                    "the authority wants you to do something, such as agree to new terms: see its website"
+                }
                 "invalidContact" | "unsupportedContact" => "correct `acme.email`",
                 "rejectedIdentifier" => "check the name's spelling, and that it is a public one",
                 "caa" => "allow this authority in the domain's CAA records",
@@ -84,7 +93,7 @@ impl Trouble {
                 _ => "the fault is likely the authority's, and will pass",
             },
             Trouble::Authority(Error::Other(cause)) if cause.to_string().contains("certificate") => {
-                "check this machine's clock and trusted authorities; for a private authority, name its root in `acme.ca`"
+                "check this machine's clock and trusted authorities; for a private authority, name its root in `acme.ca` or --acme-ca"
             }
             Trouble::Authority(_) | Trouble::Unusable(_) => "check `acme.directory`, and that this node can reach it",
             Trouble::Unsaved(..) => {

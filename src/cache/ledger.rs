@@ -1,6 +1,7 @@
 //! What has been purged. A purge only leaves a numbered mark here, whatever it covers. Each object knows the count
 //! at which the origin was asked for it, and is held against the later marks when it is next used.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
@@ -71,9 +72,13 @@ pub(super) enum Standing {
     Purged,
 }
 
-/// A target on one host, or with an empty one on all.
+/// A target on one host, or with an empty one on all. WordPress writes escapes in lower case, and browsers in upper.
 pub(super) fn url_hash(host: &[u8], target: &[u8]) -> u64 {
-    xxh3_64_with_seed(target, xxh3_64(host))
+    let mut folded = Cow::Borrowed(target);
+    for at in memchr::memchr_iter(b'%', target) {
+        folded.to_mut()[at..target.len().min(at + 3)].make_ascii_uppercase();
+    }
+    xxh3_64_with_seed(&folded, xxh3_64(host))
 }
 
 impl Selector {

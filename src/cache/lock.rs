@@ -71,9 +71,13 @@ impl FillLocks {
 
     /// Lets go of all who wait for this key's head.
     pub fn give_up(&self, hash: u64) {
+        self.end_wait(hash, Stage::GivenUp);
+    }
+
+    fn end_wait(&self, hash: u64, stage: Stage) {
         let mut shard = self.shard(hash).lock();
         if let Some(lock) = shard.get(&hash).filter(|lock| matches!(lock.0.borrow().stage, Stage::Awaited)) {
-            lock.0.send_modify(|state| state.stage = Stage::GivenUp);
+            lock.0.send_modify(|state| state.stage = stage);
             shard.remove(&hash);
         }
     }
@@ -144,6 +148,8 @@ impl FillLock {
     pub fn stream(&mut self, hash: u64, object: &Arc<Object>, now: Micros) {
         // The key may have been given up meanwhile, or be that of a variant by now.
         self.lock.quietly(|state| (state.stage, state.moved_at) = (Stage::Streaming(object.clone()), now));
+        // One that took its place while it was slow has no head yet, so its waiters are better off here.
+        self.locks.end_wait(hash, Stage::Over);
         if self.locks.enter(hash, &self.lock, now).is_ok() {
             self.hashes.push(hash);
         }

@@ -33,7 +33,7 @@ impl Purge {
         Purge { host: None, target: "/".to_owned(), prefix: true }
     }
 
-    /// A URL with or without its scheme, or a path alone.
+    /// A URL with or without its scheme, or a path alone. A final `*` makes it a prefix.
     pub fn parse(text: &str, prefix: bool) -> Result<Self, Fault> {
         let fault = || {
             Fault::new(
@@ -42,6 +42,7 @@ impl Purge {
             )
         };
         let text = text.trim().split('#').next().unwrap_or_default();
+        let (text, prefix) = text.strip_suffix('*').map_or((text, prefix), |start| (start, true));
         let rest = match text.split_once("://").filter(|(scheme, _)| !scheme.contains('/')) {
             Some((scheme, rest))
                 if ["http", "https"].contains(&&*scheme.to_ascii_lowercase()) && !rest.starts_with('/') =>

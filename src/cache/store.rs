@@ -173,7 +173,7 @@ impl Cache {
 
     /// The whole key is compared, so that not even a collision of hashes serves the wrong page.
     fn holds(&self, object: &Arc<Object>, key: &[u8]) -> bool {
-        if self.standing(object) == Standing::Purged {
+        if self.is_purged(object) {
             self.evict(object);
             return false;
         }
@@ -185,6 +185,10 @@ impl Cache {
         self.ledger.standing(&object.watch, &object.key, &object.fields)
     }
 
+    pub fn is_purged(&self, object: &Object) -> bool {
+        self.standing(object) == Standing::Purged
+    }
+
     /// It takes effect at once, however much it covers. `sweep` frees the memory.
     pub fn purge<'a>(&self, order: &PurgeOrder, routes: impl Iterator<Item = &'a RouteCache>) {
         self.ledger.mark(&order.selectors(&routes.collect::<Vec<_>>()), order.soft);
@@ -193,7 +197,7 @@ impl Cache {
 
     /// Lets go of what has been purged. It passes over every object, and holds no lock for longer than one takes.
     pub fn sweep(&self) {
-        self.objects().filter(|object| self.standing(object) == Standing::Purged).for_each(|it| self.evict(&it));
+        self.objects().filter(|object| self.is_purged(object)).for_each(|it| self.evict(&it));
     }
 
     /// Forgets one URL, as each of `routes` would have stored it.
@@ -231,7 +235,7 @@ impl Cache {
 
     /// For what the origin has sent.
     pub(super) fn store(&self, object: &Arc<Object>) {
-        if self.standing(object) != Standing::Purged {
+        if !self.is_purged(object) {
             self.insert(object);
             self.note_variants(&object.key, &object.policy.vary);
             self.disk.iter().for_each(|disk| disk.note_fetch(object));
@@ -268,7 +272,7 @@ impl Cache {
         let hash = self.hash(key.bytes());
         match self.slots.peek(&hash) {
             Some(Slot::Varies(_)) => {}
-            Some(Slot::Object(object, _)) if self.standing(&object) != Standing::Purged => {
+            Some(Slot::Object(object, _)) if !self.is_purged(&object) => {
                 if object.freshness(now) != Freshness::Fresh
                     && !(reason == Uncacheable::ForOneClient && object.is_of_use(now))
                 {

@@ -145,7 +145,7 @@ pub enum Command {
 #[command(group(ArgGroup::new("source").required(true).args(["config", "upstream"])))]
 pub struct Run {
     /// The configuration file
-    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["policy", "listen", "admin", "domains"])]
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["policy", "listen", "admin", "domains", "listen_http", "acme_email", "acme_directory", "acme_ca"])]
     pub config: Option<PathBuf>,
     /// Use no file: put a built-in policy in front of this origin
     #[arg(long, value_name = "URL", value_parser = explained(ServerUrl::parse))]
@@ -172,13 +172,13 @@ pub struct Domains {
     #[arg(long, value_name = "ADDR", requires = "domains", value_parser = explained(listen_address))]
     listen_http: Option<SocketAddr>,
     /// With --domain: where the certificate authority may write to you
-    #[arg(long, value_name = "ADDRESS", env = "TANGGUL_ACME_EMAIL", value_parser = explained(Email::parse))]
+    #[arg(long, value_name = "ADDRESS", requires = "domains", value_parser = explained(Email::parse))]
     acme_email: Option<Email>,
     /// With --domain: the authority's directory [default: Let's Encrypt's]
-    #[arg(long, value_name = "URL", env = "TANGGUL_ACME_DIRECTORY", value_parser = explained(Directory::parse))]
+    #[arg(long, value_name = "URL", requires = "domains", value_parser = explained(Directory::parse))]
     acme_directory: Option<Directory>,
     /// With --domain: a PEM file of the authorities to trust for that directory [default: the system's]
-    #[arg(long, value_name = "FILE", env = "TANGGUL_ACME_CA")]
+    #[arg(long, value_name = "FILE", requires = "domains")]
     acme_ca: Option<PathBuf>,
 }
 

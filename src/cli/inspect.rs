@@ -71,7 +71,9 @@ pub fn status(admin: &Admin) -> Result<(), Failure> {
         ];
         if !status.certificates.is_empty() {
             let rows = status.certificates.iter().map(|it| {
-                let expiry = it.expires_at.map_or("waiting for the first certificate".to_owned(), |at| at.to_string());
+                let expiry = it.expires_at.map_or("waiting for the first certificate".to_owned(), |at| {
+                    format!("{at}{}", if at < jiff::Timestamp::now() { ", EXPIRED" } else { "" })
+                });
                 [it.name.clone(), expiry, it.retries_at.or(it.renews_at).map_or("now".to_owned(), |at| at.to_string())]
             });
             parts.push(table(["CERTIFICATE", "EXPIRES", "NEXT ORDER"], rows));

@@ -72,13 +72,23 @@ impl Gain {
             || says("private")
             || says("no-store")
             || (credentials.authorised && !is_shared)
-            || (credentials.has_cookies && !is_shared && !lasts);
+            || (credentials.has_cookies && !is_shared && !lasts && !field("content-type").is_some_and(is_static));
         if is_private { Gain::Private } else { Gain::Public }
     }
 }
 
+fn essence(content_type: &[u8]) -> String {
+    String::from_utf8_lossy(split_once(content_type, b';').0.trim_ascii()).to_ascii_lowercase()
+}
+
+/// Any site may load these with its reader's cookies, so they are no place for a secret.
+fn is_static(content_type: &[u8]) -> bool {
+    let essence = essence(content_type);
+    ["css", "script", "font", "image/", "wasm"].iter().any(|word| essence.contains(word))
+}
+
 fn shrinks(content_type: &[u8]) -> bool {
-    let essence = String::from_utf8_lossy(split_once(content_type, b';').0.trim_ascii()).to_ascii_lowercase();
+    let essence = essence(content_type);
     // An event stream would hold an encoder for hours, and gRPC compresses its own messages.
     essence != "text/event-stream"
         && !essence.starts_with("application/grpc")
@@ -110,6 +120,7 @@ mod tests {
     #[test_case("text/html", "Set-Cookie: a=1\nCache-Control: public\n", GUEST, Gain::Private)]
     #[test_case("text/html", "Cache-Control: no-store\n", GUEST, Gain::Private)]
     #[test_case("text/html", "", COOKIES, Gain::Private)]
+    #[test_case("text/javascript", "", COOKIES, Gain::Public)]
     #[test_case("text/html", "Cache-Control: max-age=0\n", COOKIES, Gain::Private)]
     #[test_case("text/html", "Cache-Control: max-age=60\n", COOKIES, Gain::Public)]
     #[test_case("text/html", "Cache-Control: max-age=60\n", KEY, Gain::Private)]

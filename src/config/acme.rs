@@ -57,6 +57,9 @@ impl DnsName {
             _ if text.contains('*') => {
                 Err(Fault::new("a wildcard certificate needs the DNS-01 challenge, which Tanggul does not do", FILES))
             }
+            Ok(Host::Domain(word)) if ["true", "false", "yes", "no", "on", "off"].contains(&&*word) => {
+                Err(Fault::new("this takes the site's names", "write it like [news.example, www.news.example]"))
+            }
             Ok(Host::Domain(name)) if name.len() <= 240 && name.split('.').all(is_label) => Ok(DnsName(name)),
             Ok(Host::Ipv4(_) | Host::Ipv6(_)) => {
                 Err(Fault::new("Tanggul obtains no certificate for an address", FILES))

@@ -67,6 +67,10 @@ impl Fleet {
         stored.map(drop)
     }
 
+    pub async fn unsent_purges(&self) -> Vec<PurgeOrder> {
+        self.own_purges.0.lock().await.iter().filter(|own| own.stored.is_none()).map(|own| own.order.clone()).collect()
+    }
+
     /// The purges after `bookmark`, in no order. `None` if Redis may no longer have them all.
     pub async fn purges_since(&self, bookmark: &Bookmark) -> RedisResult<Option<Vec<PurgeOrder>>> {
         let (link, mut unread) = (self.link_or_error()?, redis::cmd("XREVRANGE"));

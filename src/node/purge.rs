@@ -1,8 +1,10 @@
 //! Purges, on this node and in the fleet.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 
@@ -10,6 +12,7 @@ use super::book::Spread;
 use super::services::Services;
 use crate::cache::{Bookmark, Cache, Disk, PurgeOrder};
 use crate::fleet::Fleet;
+use crate::state::file;
 
 /// Sweeps take at most this share of one core's time.
 const SWEEP_SHARE: u32 = 20;
@@ -28,6 +31,9 @@ impl Purger {
     pub(super) fn start(services: Services, cache: &'static Cache) -> Self {
         let purger = Purger { services, cache, purged: Arc::default(), read: watch::Sender::default() };
         tokio::spawn(purger.clone().keep_sweeping());
+        if let (Some(fleet), Some(folder)) = (&purger.services.fleet, &purger.services.snapshot().config.state_dir) {
+            tokio::spawn(keep_unsent(fleet.clone(), folder.join("purges.json")));
+        }
         match (cache.disk(), purger.services.fleet.clone()) {
             (Some(disk), Some(fleet)) => drop(tokio::spawn(purger.clone().keep_disk_in_step(disk, fleet))),
             (Some(disk), None) => disk.trust_inherited(),
@@ -96,5 +102,32 @@ impl Purger {
             read.borrow_and_update().iter().for_each(|bookmark| disk.note_bookmark(bookmark.clone()));
             let _ = read.changed().await;
         }
+    }
+}
+
+/// This is format version 1.
+#[derive(Serialize, Deserialize)]
+struct Unsent {
+    version: u32,
+    purges: Vec<PurgeOrder>,
+}
+
+/// Keeps a file of the purges that wait for Redis, and sends those that an earlier process has left there.
+async fn keep_unsent(fleet: Arc<Fleet>, path: PathBuf) {
+    let left = file::open(&path, "other nodes may miss its purges", |json| file::parse_versioned::<Unsent>(json, 1));
+    let mut saved = left.map(|left| left.purges).unwrap_or_default();
+    for order in saved.clone() {
+        let _ = fleet.announce_purge(order).await;
+    }
+    loop {
+        let (purges, path) = (fleet.unsent_purges().await, path.clone());
+        if purges != saved {
+            let unsent = Unsent { version: 1, purges: purges.clone() };
+            let write = move || file::replace(&path, |out| Ok(serde_json::to_writer(out, &unsent)?));
+            if let Ok(Ok(_)) = tokio::task::spawn_blocking(write).await {
+                saved = purges;
+            }
+        }
+        sleep(RETRY).await;
     }
 }

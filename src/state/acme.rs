@@ -14,7 +14,7 @@ use super::file;
 const VERSION: u32 = 1;
 /// The name of the account's record. No host has it.
 pub const ACCOUNT: &str = "_account";
-/// A stamp counts changes in this many bits, under the time at which its certificate was obtained.
+/// A stamp has this many bits for changes, under the time at which its certificate was obtained.
 const CHANGE_BITS: u32 = 20;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -106,8 +106,10 @@ impl Record {
     pub fn changed(&self, change: impl FnOnce(&mut Record)) -> Record {
         let mut next = self.clone();
         change(&mut next);
+        // At random, so that two nodes that are out of touch do not come to the same stamp.
+        let step = fastrand::u64(1..1 << 16);
         let obtained_at = next.certificate.as_ref().map_or(0, |issued| issued.obtained_at.clamp(0, 1 << 32) as u64);
-        Record { stamp: self.stamp.saturating_add(1).max(obtained_at << CHANGE_BITS), ..next }
+        Record { stamp: self.stamp.saturating_add(step).max(obtained_at << CHANGE_BITS), ..next }
     }
 }
 
@@ -121,6 +123,12 @@ impl Folder {
 
     pub fn read(&self, name: &str) -> Option<Record> {
         file::open(&self.path(name, "json"), "what it held is obtained anew", Record::parse)
+    }
+
+    /// The longest-lasting that any authority has given.
+    pub fn any_certificate(&self, name: &str) -> Option<Issued> {
+        let folders = std::fs::read_dir(self.0.parent()?).ok()?.flatten().map(|entry| Folder(entry.path()));
+        folders.filter_map(|folder| folder.read(name)?.certificate).max_by_key(|issued| issued.not_after)
     }
 
     pub fn write(&self, name: &str, record: &Record) -> io::Result<()> {

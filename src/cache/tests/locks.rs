@@ -170,3 +170,16 @@ async fn one_private_answer_lets_go_of_all_who_wait() {
     assert!(second.lookup.wait(fill, Patience::Full).now_or_never().is_some());
     assert!(second.lookup.is_unlikely_to_be_stored());
 }
+
+#[test]
+fn a_head_that_comes_after_another_has_taken_its_place_serves_those_who_wait_for_that_one() {
+    let rig = Rig::new();
+    let [mut slow, mut taker, mut waiter] = [(); 3].map(|()| Reader::new(&rig, "id"));
+    assert!(matches!(slow.take_turn(), Turn::Fetch));
+    assert!(matches!(taker.lookup.take_turn(&[], true, rig.cache.clock.now() + 11 * SECOND), Turn::Fetch));
+    let Turn::Wait(lock) = waiter.take_turn() else { panic!("it does not wait") };
+
+    let _fill = slow.begin("");
+
+    assert!(lock.answered().now_or_never().is_some() && matches!(waiter.take_turn(), Turn::Join(_)));
+}

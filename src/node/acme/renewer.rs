@@ -110,7 +110,7 @@ impl Renewer {
             let account = store.get(ACCOUNT).account;
             match self.attempt(authority, config, alone).await {
                 Err(trouble) if trouble.is("badNonce") && resumes < MAX_RESUMES => resumes += 1,
-                Err(trouble) if trouble.is("accountDoesNotExist") && !has_new_account => {
+                Err(trouble) if trouble.is_lost_account() && !has_new_account => {
                     has_new_account = true;
                     if store.get(ACCOUNT).account == account {
                         let _ = store.change(ACCOUNT, |record| record.account = None).await;
@@ -188,9 +188,14 @@ impl Renewer {
 
     async fn note_failure(&self, trouble: &Trouble, retry_after: i64) {
         let (name, record) = (&self.name, self.store.get(&self.name));
-        let failure = acme::failed(record.failure.as_ref(), trouble, retry_after, now());
+        let mut failure = acme::failed(record.failure.as_ref(), trouble, retry_after, now());
+        if self.store.is_unreadable(name).await {
+            failure.fix =
+                "give every node the same `shield.secrets`, since this one cannot read the fleet's certificate"
+                    .to_owned();
+        }
         let stays =
-            record.certificate.map(|it| format!("; the one in use is valid until {}", super::time(it.not_after)));
+            record.certificate.map(|it| format!("; the one in use has the expiry {}", super::time(it.not_after)));
         tracing::error!(
             "cannot obtain a certificate for {name}: {}. Likely fix: {}. The next try is at {}{}",
             failure.reason,

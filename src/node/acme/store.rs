@@ -78,9 +78,26 @@ impl Store {
             if self.look(name, |_| ()).is_none() {
                 self.records.lock().insert(name.to_owned(), Record::default());
                 self.read(name).await;
+                self.fall_back(name).await;
                 self.shared.lock().await.revision = None;
             }
         }
+    }
+
+    /// After a change of authority, the last one's certificate is shown until the new one has given its own.
+    async fn fall_back(&self, name: &str) {
+        let (folder, own) = (self.folder.clone(), name.to_owned());
+        if self.obtained.get(name).is_none()
+            && let Ok(Some(issued)) = spawn_blocking(move || folder.any_certificate(&own)).await
+            && let Ok(certificate) = Certificate::parse(name, &issued.chain, &issued.key)
+        {
+            self.obtained.insert(name, certificate);
+        }
+    }
+
+    /// Whether the fleet has a newer record, under a secret that this node lacks.
+    pub async fn is_unreadable(&self, name: &str) -> bool {
+        self.shared.lock().await.stamps.get(name).is_some_and(|stamp| *stamp > self.get(name).stamp)
     }
 
     /// Takes in what another process has written.

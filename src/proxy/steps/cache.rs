@@ -146,6 +146,7 @@ fn patience(ctx: &RequestContext<'_>, options: &RouteCache) -> Patience {
         _ if is_stream => Patience::None,
         true if ctx.route().is_some_and(|route| route.long_lived) => Patience::None,
         true if request.cookies().any(|(name, _)| is_session(name)) => Patience::Least,
+        false if ctx.route().is_some_and(|route| route.long_lived) => Patience::Least,
         true if options.bypass_cookies.is_empty() => Patience::Short,
         _ => Patience::Full,
     }

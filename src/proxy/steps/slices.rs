@@ -128,10 +128,11 @@ impl Download<'_> {
         Ok(client.unless_closed(fetch).await.map_err(Failure::from)??)
     }
 
-    /// Only where the origin has a place to spare, and the cache memory.
+    /// Only where the origin has a place to spare, and the cache would keep the slice.
     fn prefetch(&self, ctx: &RequestContext<'_>, index: u64) {
         let now = ctx.node().clock.now();
         if ctx.node().cache.has_memory_to_spare()
+            && !ctx.node().cache.is_purged(self.whole)
             && let Some(mut lookup) = self.lookup(ctx, index)
             && lookup.search(&[], now).is_none()
             && matches!(lookup.take_turn(&[], true, now), Turn::Fetch)

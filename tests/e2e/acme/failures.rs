@@ -131,3 +131,16 @@ fn a_damaged_record_and_an_account_that_the_authority_has_lost_are_replaced() {
     assert!(records.join("news.test.json.damaged").exists());
     assert_eq!(node.metric(r#"tanggul_acme_orders_total{result="failed"}"#), 0.0);
 }
+
+#[test]
+fn the_last_authoritys_certificate_stays_over_a_restart_while_the_new_one_fails() {
+    let (pebble, origin) = (Pebble::start(), Origin::ok());
+    let node = Node::start(&origin, &pebble.config(HERE, NAME));
+    node.await_log("obtained a certificate");
+    let first = await_certificate(&node, NAME);
+
+    let node = Node::start_in(kill(node), &origin, &pebble.config(HERE, NAME).replace("/dir", "/nothing"));
+
+    await_failure(&node, NAME);
+    assert_eq!(shown(&node, NAME), Some(first));
+}

@@ -99,3 +99,15 @@ fn a_node_with_no_certificate_does_not_wait_for_redis_for_ever() {
     node.await_log("waits for Redis");
     await_certificate(&node, NAME);
 }
+
+#[test]
+fn a_node_with_another_secret_is_told_so() {
+    let (pebble, origin, redis) = (Pebble::start(), Origin::ok(), RedisServer::start());
+    let first = Node::start(&origin, &config(&pebble, &redis, HERE, SECRET));
+    first.await_log("obtained a certificate");
+
+    let odd = Node::start(&origin, &config(&pebble, &redis, "127.0.0.2", &SECRET.replace("fleet", "other")));
+
+    assert!(await_failure(&odd, NAME)["fix"].as_str().unwrap().contains("`shield.secrets`"));
+    assert_eq!((status(&first, NAME)["failures"].as_u64(), shown(&odd, NAME)), (Some(0), None));
+}

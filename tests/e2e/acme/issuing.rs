@@ -167,6 +167,7 @@ fn init_prints_a_valid_file_for_a_domain_and_check_says_what_cannot_be_obtained(
             ("'*.news.example'", ["DNS-01", "`tls.certificates`"]),
             ("192.0.2.1", ["for an address", "1 error"]),
             ("https://news.example/", ["not a host name", "1 error"]),
+            ("true", ["the site's names", "1 error"]),
             ("", ["no certificate", "`acme`"]),
         ] {
             let report = check(&file.replace("\"xn--bcher-kva.example\"", names));

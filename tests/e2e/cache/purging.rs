@@ -272,3 +272,17 @@ fn wordpress_purges_a_page_or_the_site_from_its_own_address_alone() {
     assert_eq!(hits(&node, urls), [false, false, true]);
     assert!(origin.received().iter().all(|request| request.method == "GET"));
 }
+
+#[test]
+fn escapes_match_in_either_case_a_final_star_is_a_prefix_and_a_thousand_long_urls_are_taken() {
+    let origin = numbering(FRESH);
+    let node = Node::start(&origin, CACHING);
+    let urls = ["a/caf%c3%a9", "a/caf%C3%A9", "a/Caf%C3%A9", "a/b%c3%bccher/1"];
+    hits(&node, urls);
+    let mut many: Vec<_> = (0..998).map(|number| format!("https://a/{number:0200}")).collect();
+    many.extend(["/café", "/bücher/*"].map(String::from));
+
+    assert_eq!(order_purge(&node, json!({"urls": many})).status, 200);
+
+    assert_eq!(hits(&node, urls), [false, false, true, false]);
+}

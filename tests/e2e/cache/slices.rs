@@ -224,3 +224,16 @@ fn a_failure_at_the_origin_takes_no_slice_that_is_stored() {
 
     assert_eq!([part(&node, "9000000-").status, part(&node, "0-99").status], [502, 206]);
 }
+
+#[test]
+fn a_download_that_is_purged_on_its_way_ends_whole_and_fetches_little_twice() {
+    let (origin, _) = changing(FILM);
+    let node = Node::start(&origin, CACHING);
+    let download = Crowd::send(&node, node.get("/film"), 1);
+    eventually("it has begun", || node.metric("tanggul_cache_entries") > 1.0);
+
+    order_purge(&node, json!({"url": "/film"}));
+
+    assert!(download.responses()[0].body == film(1, FILM));
+    assert!(origin.count() <= FILM.div_ceil(SLICE) + 10, "{}", origin.count());
+}

@@ -1,6 +1,6 @@
 //! Purges that Redis loses, or never gets.
 
-use super::rig::{await_members, await_redis, order, run, wired};
+use super::rig::{await_members, await_redis, config, order, run, wired};
 use crate::support::{Node, Origin, RedisServer, Reply, eventually};
 
 const CACHED: &str = "routes: [{upstream: site, cache: true}]";
@@ -80,4 +80,21 @@ fn a_purge_that_redis_evicts_is_sent_again() {
     await_members(&nodes);
     order(&nodes[0], "purge /kept");
     assert!(!is_hit(&nodes[1], "/kept"));
+}
+
+#[test]
+fn a_purge_that_waits_for_redis_outlives_its_node() {
+    let (origin, redis, yaml) = (site(), RedisServer::start(), format!("state_dir: state\n{CACHED}"));
+    let ([other, purger], wire) = wired(&origin, &redis, &yaml);
+    warm(&other);
+    wire.set_cut(true);
+    assert!(!run(&purger, "purge /purged").0);
+    eventually("it is written down", || purger.path("state/purges.json").exists());
+    let folder = purger.folder.clone();
+    drop(purger);
+
+    let _successor = Node::start_in(folder, &origin, &config(&redis.patient(), &yaml));
+
+    eventually("it is purged", || !is_hit(&other, "/purged"));
+    assert!(is_hit(&other, "/kept"));
 }

@@ -55,7 +55,8 @@ fn live_metrics() -> String {
     std::fs::write(folder.path().join("site.key"), made.signing_key.serialize_pem()).unwrap();
     let yaml = format!(
         "
-        listeners: [{{address: 127.0.0.1:0, tls: {{certificates: [{{cert: site.crt, key: site.key}}]}}}}]
+        listeners: [{{address: 127.0.0.1:0, tls: {{certificates: [{{cert: site.crt, key: site.key}}], acme: [new.test]}}}}]
+        acme: {{directory: 'https://127.0.0.1:1/'}}
         bots: {{verify: [google], resolvers: ['{}']}}
         limits: {{real: {{rate: 1/h}}, trial: {{rate: 1/h, dry_run: true}}}}
         lists: {{office: [192.0.2.0/24]}}
