@@ -144,7 +144,9 @@ async fn main() -> Outcome<()> {
     let (seconds, rate, flood): (u32, u32, u32) = (seconds.parse()?, rate.parse()?, flood.parse()?);
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(trusted)?)?;
-    let mut tls = rustls::ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+    pingora::tls::install_default_crypto_provider();
+    let provider = rustls::crypto::CryptoProvider::get_default().ok_or("TLS is not set up")?;
+    let mut tls = rustls::ClientConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
         .with_no_client_auth();

@@ -9,6 +9,7 @@ mod front_door;
 mod operator;
 mod policy;
 mod policy_trial;
+mod releases;
 mod rules;
 mod shield;
 mod support;
