@@ -15,7 +15,7 @@ limit_req_zone $binary_remote_addr zone=open:256m rate=1000000r/s;
 limit_req_zone $binary_remote_addr zone=shut:256m rate=1r/m;
 limit_req_status 429; limit_req_log_level info;
 geo $banned {{ default 0; 127.0.0.1 1; }}
-proxy_cache_path cache keys_zone=pages:64m;
+proxy_cache_path cache keys_zone=pages:64m; open_file_cache max=1000;
 upstream origin {{ server 127.0.0.1:ORIGIN; keepalive 256; keepalive_requests 100000000; }}
 server {{
   listen 127.0.0.1:PORT {listen} backlog=8192; ssl_certificate site.pem; ssl_certificate_key site.pem;

@@ -79,7 +79,8 @@ def measure(release: Path, case: str, rounds: int, seconds: int) -> None:
             results = {proxy: json.loads(run.communicate()[0]) for proxy, run in loads.items()}
             return {proxy: results[proxy] | {"cpu": cpu_seconds(pid) - before[proxy]} for proxy, pid in pids.items()}
 
-        for proxy in pids:
+        # Twice, so that the hits are those of pages that are in use. Tanggul makes a page's Brotli at its first hit.
+        for proxy in [*pids, *pids]:
             load(proxy, 0).communicate()
         taken = [one_round() for _ in range(rounds + 1)][1:]
         for proxy, pid in pids.items():

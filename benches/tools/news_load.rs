@@ -11,6 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use h2::client::SendRequest;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tokio::net::TcpSocket;
@@ -145,8 +146,11 @@ async fn main() -> Outcome<()> {
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(trusted)?)?;
     pingora::tls::install_default_crypto_provider();
-    let provider = rustls::crypto::CryptoProvider::get_default().ok_or("TLS is not set up")?;
-    let mut tls = rustls::ClientConfig::builder_with_provider(provider.clone())
+    let mut provider = CryptoProvider::clone(CryptoProvider::get_default().ok_or("TLS is not set up")?);
+    // What browsers put first.
+    provider.kx_groups.retain(|group| group.name() == rustls::NamedGroup::X25519);
+    provider.cipher_suites.retain(|suite| suite.suite() == rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
+    let mut tls = rustls::ClientConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
         .with_no_client_auth();

@@ -60,13 +60,9 @@ impl Memory {
     }
 
     /// The allocator keeps freed pages for seconds, which in a flood of misses is many times the limit.
-    /// That saves page faults, so it is stopped only once the cache holds much and is turning over.
     fn trim(&self) {
         let due = |released| (released >= self.limit / TRIM_EVERY).then_some(0);
         if self.released.fetch_update(Relaxed, Relaxed, due).is_ok() {
-            if self.used() > self.limit / 8 {
-                mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
-            }
             mimalloc::collect(true);
         }
     }

@@ -94,11 +94,13 @@ impl Stream {
                 Stream::Gzip(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::new(level(3, 6) as u32)))
             }
             Coding::Brotli => {
-                let params = BrotliEncoderParams { quality: level(3, 5), lgwin: window as i32, ..Default::default() };
+                // With a smaller window, the crate's level 5 clears a table of 32 MiB, and takes forty times as long.
+                let params =
+                    BrotliEncoderParams { quality: level(3, 5), lgwin: window.max(17) as i32, ..Default::default() };
                 Stream::Brotli(Box::new(brotli::CompressorWriter::with_params(Vec::new(), 4096, &params)))
             }
             Coding::Zstd => {
-                let mut stream = zstd::Encoder::new(Vec::new(), level(3, 7))?;
+                let mut stream = zstd::Encoder::new(Vec::new(), 3)?;
                 stream.window_log(window)?;
                 Stream::Zstd(stream)
             }

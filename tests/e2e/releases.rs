@@ -100,7 +100,10 @@ fn its_keys_in_redis_are_taken() {
     // A character stands for a byte.
     for words in text("redis.jsonl").lines().map(|line| serde_json::from_str::<Vec<String>>(line).unwrap()) {
         let arguments = words[1..].iter().map(|word| word.chars().map(|it| it as u8).collect::<Vec<_>>());
-        arguments.fold(&mut redis::cmd(&words[0]), |command, word| command.arg(&word[..])).exec(&mut connection).unwrap();
+        arguments
+            .fold(&mut redis::cmd(&words[0]), |command, word| command.arg(&word[..]))
+            .exec(&mut connection)
+            .unwrap();
     }
 
     let yaml = format!("{}redis: {}", text("node.yaml"), redis.patient());
@@ -108,7 +111,8 @@ fn its_keys_in_redis_are_taken() {
 
     assert_bans_and_pass_hold(&node);
     let quotas = node.admin("GET", "/api/v1/clients/127.0.0.2").send().json()["quotas"].take();
-    let left = |limit| quotas.as_array().unwrap().iter().find(|it| it["limit"] == limit).map(|it| it["remaining"].clone());
+    let left =
+        |limit| quotas.as_array().unwrap().iter().find(|it| it["limit"] == limit).map(|it| it["remaining"].clone());
     assert_eq!(["bucket", "fixed", "window", "log"].map(left), [3; 4].map(|it| Some(it.into())), "{quotas}");
 }
 
@@ -116,7 +120,10 @@ fn its_keys_in_redis_are_taken() {
 fn its_commands_flags_metrics_log_fields_and_status_are_all_there() {
     for (command, flags) in names("commands").as_object().unwrap() {
         let help = tanggul().args(command.split_whitespace()).arg("--help").output().unwrap();
-        assert!(help.status.success() && each(flags).all(|it| String::from_utf8_lossy(&help.stdout).contains(it)), "{command}");
+        assert!(
+            help.status.success() && each(flags).all(|it| String::from_utf8_lossy(&help.stdout).contains(it)),
+            "{command}"
+        );
     }
     let (origin, redis) = (site(), RedisServer::start());
     let node = Node::start(&origin, &format!("{}redis: {}", text("node.yaml"), redis.patient()));
@@ -125,7 +132,8 @@ fn its_commands_flags_metrics_log_fields_and_status_are_all_there() {
     node.get("/strict").statuses(6);
     node.command(&["bans", "add", "192.0.2.1", "--for", "1h"]);
 
-    let (metrics, status, log) = (node.metrics(), node.admin("GET", "/api/v1/status").send().json(), node.access_log(9));
+    let (metrics, status, log) =
+        (node.metrics(), node.admin("GET", "/api/v1/status").send().json(), node.access_log(9));
     each(&names("metrics")).for_each(|name| assert!(metrics.contains(&format!("# TYPE {name}\n")), "{name}"));
     each(&names("status")).for_each(|name| assert!(status.get(name).is_some(), "{name}"));
     each(&names("log_fields")).for_each(|name| assert!(log.iter().any(|line| line.get(name).is_some()), "{name}"));

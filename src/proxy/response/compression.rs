@@ -7,7 +7,7 @@ use crate::cache::{Feed, Stored};
 use crate::compression::{Effort, Encoder, Gain, is_thread_busy};
 use crate::message::{Accepted, Coding, Header, header_items, is_any_of};
 use crate::proxy::context::RequestContext;
-use crate::telemetry::Compression;
+use crate::telemetry::{CacheResult, Compression};
 
 /// These hold only for the bytes that the origin sent.
 const OF_THE_ORIGINAL: [&str; 5] = ["accept-ranges", "content-md5", "digest", "content-digest", "repr-digest"];
@@ -46,7 +46,10 @@ pub fn of_stream(ctx: &RequestContext<'_>, head: &ResponseHead<'_>) -> Option<(V
 /// The same for a stored body, with that body if it is compressed.
 #[inline]
 pub fn of_stored(ctx: &RequestContext<'_>, stored: &Stored) -> Option<(Variant, Option<Feed>)> {
-    let codings = codings(ctx, stored.object.gain, Effort::Thorough)?;
+    // Many a page is asked for only once, so its first reader gets the coding that costs least.
+    let is_first =
+        ctx.cache().is_some_and(|cache| matches!(cache.outcome.result, CacheResult::Miss | CacheResult::Expired));
+    let codings = codings(ctx, stored.object.gain, if is_first { Effort::Quick } else { Effort::Thorough })?;
     Some(match ctx.node().cache.encoded(stored, &codings, ctx.request().method != "HEAD") {
         Some((coding, feed)) => (Variant::Encoded(coding, feed.length()), Some(feed)),
         None => (Variant::Original, None),

@@ -77,6 +77,7 @@ fn the_clients_weights_choose_the_coding() {
     let node = Node::start(&origin, COMPRESSING);
 
     for (accepted, chosen) in [
+        ("gzip, deflate, br, zstd", Some("zstd")),
         ("gzip, deflate, br, zstd", Some("br")),
         ("br;q=0.5, GZIP;q=0.8", Some("gzip")),
         ("*, gzip;q=0, br;q=0", Some("zstd")),
