@@ -12,7 +12,7 @@ import resource
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
@@ -26,7 +26,7 @@ SLICED = "slice 1m; proxy_cache_key $uri$slice_range; proxy_set_header Range $sl
 HITS, ALL = 'cache_requests_total{result="hit"}', "cache_requests_total"
 
 
-def compare(rig: Rig, starts: dict[str, AbstractContextManager[Cache]], path: str, count: int, codings: str) -> None:
+def compare(rig: Rig, starts: Mapping[str, AbstractContextManager[Cache]], path: str, count: int, codings: str) -> None:
     """The last is Tanggul. A ratio is to the best of the others in the same round."""
     with ExitStack() as stack:
         caches = {name: stack.enter_context(start) for name, start in starts.items()}

@@ -31,7 +31,7 @@ server {
 }
 """
 # Readers' requests a second, and bots'.
-CASES = {"news mix, quiet": (400, 0), "news mix": (1600, 0), "news mix in a flood": (800, 3200)}
+CASES = {"news mix, quiet": (400, 0), "news mix": (1600, 0), "news mix in a flood": (400, 1600)}
 
 
 def commands(binary: Path, folder: Path, origin: int, ports: dict[str, int]) -> dict[str, list[str]]:

@@ -1,29 +1,30 @@
 #!/usr/bin/env python3
-"""Soaks a node on loopback in mixed traffic, reloads and Redis failures.
+"""Soaks a node on loopback with everything on, through floods, reloads, purges, renewals, an upgrade and Redis failures.
 
-Needs nginx, redis-server and wrk. Exits with 1 on a panic, a failed ordinary request, or memory or
-descriptors that are more than a tenth higher in the last fifth of the run than in the second.
+Needs nginx, redis-server, pebble and wrk. Exits with 1 on a panic, a failed ordinary request, or memory, descriptors
+or files that are more than a tenth higher in the last fifth of the run than in the second.
 """
 
 import argparse
-import http.client
+import json
 import os
-import random
+import re
 import signal
-import socket
 import statistics
 import sys
 import tempfile
 import threading
 import time
 from collections import Counter
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from rig import LOOPBACK, admin, free_port, metric, nginx, resident_kib, running, serving
+from rig import LOOPBACK, admin, free_port, metric, nginx, resident_kib, running, serving, wait_for, write_certificate
+from soak_clients import FILM, PAGE, Clients
 
 CONFIG = """
-listeners: [127.0.0.1:{port}]
+listeners: [127.0.0.1:{port}, {{address: 127.0.0.1:{tls}, tls: {{acme: [news.test]}}}}]
+acme: {{directory: "https://localhost:{pebble}/dir", ca: site.pem}}
 admin: {{address: 127.0.0.1:{admin}}}
 access_log: {{path: /dev/null}}
 state_dir: state
@@ -31,92 +32,117 @@ max_tracked_keys: 20000
 upstreams: {{site: {{servers: [http://127.0.0.1:{origin}], health_check: {{path: /}}}}}}
 client_ip: {{trusted_proxies: [127.0.0.1]}}
 redis: {{url: redis://127.0.0.1:{redis}}}
-cache: {{memory: 8MiB}}
+cache: {{memory: 32MiB, disk: {{path: cache, size: 32MiB}}}}
 shield: {{mode: auto}}
 connections: {{header_timeout: 2s}}
 bans: {{durations: [5s, 10s], forget_after: 20s, tarpit: {{delay: 200ms}}}}
+rules:
+  - {{name: probes, match: {{extensions: [php]}}, action: deny}}
+  - {{name: moved, match: {{path_regex: ['^/old/(.*)']}}, redirect: '/articles/{{1}}'}}
 limits:
   general: {{rate: {rate}/s, sync: batched}}
   exact: {{rate: 100000/m, algorithm: sliding_window}}
   search: {{rate: 30/m, burst: 5}}
 routes:
   - {{name: search, match: {{paths: [/search]}}, upstream: site, limits: [search]}}
-  - {{name: articles, match: {{paths: [/articles]}}, upstream: site, limits: [general], cache: {{ttl: 1s}}}}
-  - {{name: site, upstream: site, limits: [general, exact]}}
+  - {{name: articles, match: {{paths: [/articles, /film]}}, upstream: site, limits: [general], cache: {{ttl: 90s}}, compression: true}}
+  - {{name: site, upstream: site, limits: [general, exact], compression: true}}
 """
-# A few clients that hammer search until they are banned, among many that ask for pages nobody else wants.
+ORIGIN = """
+server {{
+  listen {address}; root .; default_type text/html; add_header Cache-Tag news;
+  location / {{ try_files /page =404; }}
+  location ~ ^/(film|download) {{ default_type video/mp4; }}
+  location /comments {{ return 200 thanks; }}
+}}
+"""
+# A few clients that hammer search until they are banned, among many that probe, or ask for pages nobody else wants.
 ABUSE = """
-function delay() return 10 end
+function delay() return %d end
 function request()
   local many = "10.0." .. math.random(0, 99) .. "." .. math.random(0, 255)
   local few = "10.9.9." .. math.random(3)
   if math.random(4) == 1 then return wrk.format("GET", "/search", {["X-Forwarded-For"] = few}) end
-  return wrk.format("GET", "/articles/" .. math.random(1e9), {["X-Forwarded-For"] = many})
+  local path = ({"/articles/", "/articles/", "/old/", "/a.php?"})[math.random(4)] .. math.random(1e9)
+  return wrk.format("GET", path, {["X-Forwarded-For"] = many, ["Accept-Encoding"] = "br, zstd"})
 end
 """
-REDIS_FAULT_EVERY = 20
-REDIS_FAULT_LASTS = 5
-RELOAD_EVERY = 3
+REDIS_FAULT_EVERY, REDIS_FAULT_LASTS = 20, 5
+FLOOD_EVERY, FLOOD_LASTS = 30, 5
+RELOAD_EVERY, PURGE_EVERY, CERTIFICATE_LASTS = 3, 47, 60
 
 
-def read(port: int, number: int, stop: threading.Event, outcomes: Counter[str]) -> None:
-    """An ordinary reader, who connects anew now and then."""
-    while not stop.is_set():
-        with closing(http.client.HTTPConnection(LOOPBACK, port, timeout=10)) as connection:
-            for _ in range(50):
-                method, path = random.choice([("GET", "/"), ("GET", "/articles/1"), ("POST", "/comments")])
-                body = b"x" * 2000 if method == "POST" else None
-                try:
-                    connection.request(method, path, body, {"X-Forwarded-For": f"192.0.2.{number}"})
-                    response = connection.getresponse()
-                    outcomes["ok" if (response.status, len(response.read())) == (200, 1024) else "failed"] += 1
-                except (OSError, http.client.HTTPException):
-                    outcomes["failed"] += 1
-                    break
-                stop.wait(0.02)
+def pebble(folder: Path, port: int) -> list[str]:
+    """It takes every name as validated."""
+    settings = {"listenAddress": f"{LOOPBACK}:{port}", "certificate": "site.pem", "privateKey": "site.pem"}
+    (folder / "pebble.json").write_text(json.dumps({"pebble": settings | {"certificateValidityPeriod": CERTIFICATE_LASTS}}))
+    switches = ["PEBBLE_VA_NOSLEEP=1", "PEBBLE_VA_ALWAYS_VALID=1"]
+    return ["env", *switches, "pebble", "-config", "pebble.json", "-dnsserver", f"{LOOPBACK}:{free_port()}"]
 
 
-def misbehave(port: int, stop: threading.Event) -> None:
-    """Garbage, half a request, and requests that are left before their answer."""
-    while not stop.wait(0.05):
-        with suppress(OSError), socket.create_connection((LOOPBACK, port), 10) as client:
-            client.sendall(random.choice([random.randbytes(200), b"GET / HT", b"GET / HTTP/1.1\r\nHost: a\r\n\r\n"]))
+def levels_of(pid: int, folder: Path) -> tuple[float, float, float]:
+    files = 0
+    for file in [*folder.glob("cache/*"), *folder.glob("state/**/*")]:
+        with suppress(FileNotFoundError):
+            files += file.stat().st_size
+    return resident_kib(pid) / 1024, len(os.listdir(f"/proc/{pid}/fd")), files / (1 << 20)
+
+
+def upgrade(pid: int, log: Path) -> int:
+    os.kill(pid, signal.SIGUSR2)
+    wait_for("the upgrade is done", lambda: "has taken over" in log.read_text())
+    return int(re.findall(r"process (\d+) has taken over", log.read_text())[0])
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary")
-    parser.add_argument("--seconds", type=int, default=600)
+    parser.add_argument("--seconds", type=int, default=1200)
     arguments = parser.parse_args()
     binary = str(Path(arguments.binary).resolve())
-    ports = {name: free_port() for name in ("port", "admin", "origin", "redis")}
-    with ExitStack() as stack, ExitStack() as redis_stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    ports = {name: free_port() for name in ("port", "tls", "admin", "origin", "redis", "pebble")}
+    with ExitStack() as stack, ExitStack() as redis_stack, ExitStack() as flood_stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
         os.chdir(folder)
-        origin = nginx(folder, "origin", f"server {{ listen {LOOPBACK}:{ports['origin']}; return 200 {'x' * 1024}; }}")
+        write_certificate(folder)
+        for file, body in {"page": PAGE, "film": FILM, "download": FILM[:2_000_000]}.items():
+            (folder / file).write_bytes(body)
+        origin = nginx(folder, "origin", ORIGIN.format(address=f"{LOOPBACK}:{ports['origin']}"))
         stack.enter_context(serving(origin, ports["origin"], folder / "origin.log"))
+        stack.enter_context(serving(pebble(folder, ports["pebble"]), ports["pebble"], folder / "pebble.log"))
         redis_command = ["redis-server", "--bind", LOOPBACK, "--port", str(ports["redis"]), "--save", ""]
         redis = redis_stack.enter_context(serving(redis_command, ports["redis"], folder / "redis.log"))
         (folder / "tanggul.yaml").write_text(CONFIG.format(rate=1000, **ports))
-        node = stack.enter_context(serving([binary, "run", "-c", "tanggul.yaml"], ports["admin"], folder / "node.log"))
-        (folder / "abuse.lua").write_text(ABUSE)
-        wrk = ["wrk", "-t1", "-c32", f"-d{arguments.seconds}s", "-s", "abuse.lua", f"http://{LOOPBACK}:{ports['port']}"]
-        stack.enter_context(running(wrk, folder / "wrk.log"))
+        pid = stack.enter_context(serving([binary, "run", "-c", "tanggul.yaml"], ports["admin"], folder / "node.log")).pid
+        wait_for("the first certificate has come", lambda: metric(ports["admin"], "acme_certificate_ready"))
 
-        stop, tallies = threading.Event(), [Counter[str]() for _ in range(8)]
-        stack.callback(stop.set)
-        threads = [threading.Thread(target=read, args=(ports["port"], n, stop, own)) for n, own in enumerate(tallies)]
-        threads.append(threading.Thread(target=misbehave, args=(ports["port"], stop)))
+        def abuse(name: str, pause_ms: int, seconds: int) -> list[str]:
+            (folder / f"{name}.lua").write_text(ABUSE % pause_ms)
+            return ["wrk", "-t1", "-c32", f"-d{seconds}s", "-s", f"{name}.lua", f"http://{LOOPBACK}:{ports['port']}"]
+
+        stack.enter_context(running(abuse("steady", 100, arguments.seconds), folder / "steady.log"))
+        clients, tallies = Clients(ports["port"], ports["tls"], threading.Event()), [Counter[str]() for _ in range(10)]
+        stack.callback(clients.stop.set)
+        threads = [threading.Thread(target=clients.read if n < 8 else clients.download, args=(n, own)) for n, own in enumerate(tallies)]
+        threads.append(threading.Thread(target=clients.misbehave))
         for thread in threads:
             thread.start()
-        levels: list[tuple[int, int]] = []
-        started = time.monotonic()
+        levels, started = [], time.monotonic()
         for second in range(1, arguments.seconds):
             time.sleep(max(0, started + second - time.monotonic()))
-            levels.append((resident_kib(node.pid), len(os.listdir(f"/proc/{node.pid}/fd"))))
+            levels.append(levels_of(pid, folder))
+            if second == arguments.seconds // 10:
+                pid = upgrade(pid, folder / "node.log")
             if second % RELOAD_EVERY == 0:
                 (folder / "tanggul.yaml").write_text(CONFIG.format(rate=1000 + second, **ports))
                 admin(ports["admin"], "/api/v1/reload", "")
+            if second % PURGE_EVERY == 0:
+                # It is a 503 while Redis is down.
+                with suppress(OSError):
+                    admin(ports["admin"], "/api/v1/purge", json.dumps({"tag": "news", "soft": second % 2 == 0}))
+            if second % FLOOD_EVERY == 0:
+                flood_stack.close()
+                flood_stack.enter_context(running(abuse("flood", 0, FLOOD_LASTS), folder / "flood.log"))
             # Redis is frozen and killed by turns.
             turn, moment = divmod(second, REDIS_FAULT_EVERY)
             if turn and moment == 0:
@@ -126,22 +152,21 @@ def main() -> int:
             elif turn and moment == REDIS_FAULT_LASTS:
                 redis_stack.close()
                 redis = redis_stack.enter_context(serving(redis_command, ports["redis"], folder / "redis.log"))
-        stop.set()
+        clients.stop.set()
         for thread in threads:
             thread.join()
 
-        outcomes, log = sum(tallies, Counter[str]()), (folder / "node.log").read_text()
-        fifth = len(levels) // 5
-        early = [statistics.median(values) for values in zip(*levels[fifth : 2 * fifth], strict=True)]
-        late = [statistics.median(values) for values in zip(*levels[-fifth:], strict=True)]
-        counts = {name: int(metric(ports["admin"], f"{name}_total")) for name in ("requests", "reloads", "bans")}
-        print(f"{arguments.seconds} s: {counts}, {log.count('Redis is unavailable')} Redis outages")
-        print(f"ordinary requests: {outcomes['ok']} served, {outcomes['failed']} failed")
-        print(f"panics: {log.count('panicked')}")
-        print(f"memory: {early[0] / 1024:.1f} MiB, then {late[0] / 1024:.1f}")
-        print(f"descriptors: {early[1]:.0f}, then {late[1]:.0f}")
+        outcomes, log, fifth = sum(tallies, Counter[str]()), (folder / "node.log").read_text(), len(levels) // 5
+        early, late = ([statistics.median(each) for each in zip(*some, strict=True)] for some in (levels[fifth : 2 * fifth], levels[-fifth:]))
+        counted = ("requests", "reloads", "bans", "compressions", "cache_disk_reads", "acme_orders")
+        print("since the upgrade:", {name: int(metric(ports["admin"], f"{name}_total")) for name in counted})
+        served = outcomes.pop("ok", 0)
+        print(f"ordinary requests: {served} served, {outcomes.total()} failed {dict(outcomes) or ''}")
+        print(f"panics: {log.count('panicked')}; Redis outages: {log.count('Redis is unavailable')}")
+        for name, before, after in zip(("memory in MiB", "descriptors", "files in MiB"), early, late, strict=True):
+            print(f"{name}: {before:.1f}, then {after:.1f}")
         grew = any(after > before * 1.1 for before, after in zip(early, late, strict=True))
-        return int(grew or "panicked" in log or outcomes["failed"] > 0 or outcomes["ok"] == 0)
+        return int(grew or "panicked" in log or outcomes.total() > 0 or served == 0)
 
 
 if __name__ == "__main__":
