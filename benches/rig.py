@@ -41,6 +41,11 @@ def running(command: list[str], log: Path) -> Iterator[subprocess.Popen[bytes]]:
     try:
         yield process
     finally:
+        # A binary that is being trained writes its profile as it exits. A second signal cuts its drain short.
+        for _ in range(10 * ("LLVM_PROFILE_FILE" in os.environ)):
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.5)
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()

@@ -3,14 +3,17 @@
 use std::net::Ipv4Addr;
 use std::sync::LazyLock;
 
-use crate::cache::{CacheKey, Purge, Site};
-use crate::config::{self, Config, Rate};
+use crate::cache::{CacheKey, Purge, PurgeOrder, Site};
+use crate::compression::Gain;
+use crate::config::{self, Config, Directory, DnsName, Email, Rate};
 use crate::downstream::http1_head;
 use crate::engine::shield::{Keys, Shield, Visitor, claims_to_be_a_browser, is_page_request, read_hello};
 use crate::engine::{Circumstances, Engine, Policy, RedisState, Request, SECOND};
 use crate::listener::{Scanner, parse_proxy_header};
+use crate::message::{Accepted, Coding};
 use crate::proxy::read_response;
 use crate::replay::{LogFormat, Parser};
+use crate::state::acme::Record;
 
 const NOW: u64 = 1_800_000_000 * SECOND;
 const SETTINGS: &str = "listeners: [80]\nupstreams: {site: localhost}\nbots: {verify: google}\nmax_tracked_keys: 64\n\
@@ -37,17 +40,19 @@ pub fn feed(input: &[u8]) {
     match kind {
         b'0' => drop(connection(bytes)),
         // Keys that name a file are left out, so that nothing on the machine is opened.
-        b'1' if !["file", "page", "ranges", "geo", "tls", "\\"].iter().any(|key| text.contains(key)) => {
+        b'1' if !["file", "page", "ranges", "geo", "tls", "acme", "\\"].iter().any(|key| text.contains(key)) => {
             drop(parse(&text).map(|config| Policy::new(&config)))
         }
         b'2' => drop((Rate::parse(&text), config::duration(&text), config::network(&text))),
         b'3' => {
             drop((Parser::default().parse(bytes), LogFormat::parse(&text).map(|it| Parser::new(Some(it)).parse(bytes))))
         }
-        b'4' => drop((read_hello(bytes).fingerprint(), read_hello(bytes).ticket())),
-        b'5' => drop(Purge::parse(&text, false)),
+        b'4' => drop((read_hello(bytes).fingerprint(), read_hello(bytes).ticket(), read_hello(bytes).first_protocol())),
+        b'5' => drop((Purge::parse(&text, false), PurgeOrder::parse(&[], false, &[text.to_string()], true))),
         b'6' => drop(response(bytes.into())),
         b'7' => drop(crate::networks::read_list(bytes)),
+        b'8' => drop((DnsName::parse(&text), Email::parse(&text), Directory::parse(&text))),
+        b'9' => drop(Record::parse(bytes).map(|record| crate::acme::next_task(&record.changed(|_| {})))),
         _ => {}
     }
 }
@@ -68,6 +73,8 @@ fn connection(bytes: &[u8]) -> Option<()> {
     let request = Request::new(Ipv4Addr::LOCALHOST.into(), head.method, head.target, &head.headers)?;
     is_page_request(&request);
     claims_to_be_a_browser(&request);
+    Accepted::of(&head.headers).ranked(Coding::ALL);
+    Gain::of(200, &head.headers, None, Default::default());
     for (config, policy, engine, shield) in NODES.iter() {
         let mut who = policy.identify(&request);
         who.ruling = policy.ruling(&request, &who, Circumstances::unknown(true, NOW));
