@@ -20,11 +20,11 @@ use crate::engine::{Listed, Sighting};
 use crate::node::Node;
 use crate::proxy::Proxy;
 use crate::telemetry::CloseReason;
-use crate::tls::ACME_PROTOCOL;
+use crate::tls::{ACME_PROTOCOL, Acceptors};
 
 /// How one listener treats its connections.
 pub struct ListenerConfig {
-    pub tls: Option<TlsAcceptor>,
+    pub tls: Option<Acceptors>,
     pub proxy_protocol: bool,
     /// The port of HTTPS, if plain requests are redirected to it.
     pub redirect_to: Option<u16>,
@@ -125,7 +125,7 @@ impl Worker {
             info.peer = proxy_protocol::read(&mut socket, info.peer).await.ok_or(CloseReason::ProxyHeader)?;
             self.node.with_snapshot(|snapshot| guard.assign(snapshot, info.peer, listener.tls.is_some()))?;
         }
-        let Some(acceptor) = &listener.tls else { return Ok(Either::Left(socket)) };
+        let Some(acceptors) = &listener.tls else { return Ok(Either::Left(socket)) };
         // No TLS state is made for a connection that sends nothing.
         if socket.replay.is_empty() {
             socket.tcp.readable().await.map_err(|_| CloseReason::HandshakeFailed)?;
@@ -135,7 +135,7 @@ impl Worker {
         if self.node.shield_controller.mode() != ShieldMode::Disabled {
             info.ja4 = hello.fingerprint();
         }
-        let obtained = &self.node.acme.obtained;
+        let (acceptor, obtained) = (acceptors.for_client(&hello), &self.node.acme.obtained);
         let is_validation = obtained.is_validating() && hello.first_protocol() == Some(ACME_PROTOCOL);
         if let Some(reason) = guard.unwelcome.filter(|_| !is_validation) {
             return Err(reason);

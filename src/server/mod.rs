@@ -28,6 +28,7 @@ use crate::listener::{self, Acceptor, ConnectionLimiter, ListenerConfig, Worker}
 use crate::node::Node;
 use crate::proxy::{Proxy, Semaphores};
 use crate::telemetry::{Metrics, ProcessLog};
+use crate::tls::Acceptors;
 
 /// The threads that read and write a worker's spools.
 const DISK_THREADS: usize = 2;
@@ -150,12 +151,12 @@ impl Running {
                 .tls
                 .as_ref()
                 .and_then(|_| certificates.next())
-                .map(|(_, own)| own.server_config())
+                .map(|(_, own)| Acceptors::new(own.clone()))
                 .transpose()
                 .map_err(io::Error::other)?;
             tracing::info!("listening on {}://{}", if tls.is_some() { "https" } else { "http" }, addresses[index]);
             let settings = ListenerConfig {
-                tls: tls.map(Into::into),
+                tls,
                 proxy_protocol: *settings.proxy_protocol,
                 redirect_to: settings
                     .redirect_to_https

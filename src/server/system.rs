@@ -41,7 +41,7 @@ pub fn node_name(admin_port: u16) -> String {
 /// Sets up TLS for the process. Pingora panics on a trust store that it cannot read, so that is
 /// tried here first.
 pub fn prepare_tls() -> Result<(), ServerError> {
-    pingora::tls::install_default_crypto_provider();
+    let _ = crate::tls::provider().install_default();
     pingora::tls::load_platform_certs_incl_env_into_store(&mut rustls::RootCertStore::empty())
         .map_err(ServerError::TrustStore)
 }

@@ -4,16 +4,11 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use rustls::ServerConfig;
-use rustls::crypto::CryptoProvider;
-use rustls::server::{ClientHello, ResolvesServerCert, ServerSessionMemoryCache};
+use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
 use super::obtained::Obtained;
 use crate::config::{Certificate, CertificateError, CertificateFiles};
-
-/// Sessions kept for TLS 1.2 clients that do not take tickets.
-const MAX_SESSIONS: usize = 4096;
 
 #[derive(Debug)]
 pub struct Certificates {
@@ -41,17 +36,6 @@ impl Certificates {
     pub fn new(loaded: Vec<Arc<Loaded>>, names: Vec<String>, obtained: Arc<Obtained>) -> Arc<Self> {
         let (current, names) = (ArcSwap::from_pointee(loaded), ArcSwap::from_pointee(names));
         Arc::new(Certificates { current, names, obtained, faults: Mutex::default() })
-    }
-
-    pub fn server_config(self: &Arc<Self>) -> Result<Arc<ServerConfig>, rustls::Error> {
-        let provider = CryptoProvider::get_default().ok_or(rustls::Error::General("TLS is not set up".to_owned()))?;
-        let builder = ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
-        let mut config = builder.with_no_client_auth().with_cert_resolver(self.clone());
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
-        config.ticketer = rustls::crypto::ring::Ticketer::new()?;
-        config.session_storage = ServerSessionMemoryCache::new(MAX_SESSIONS);
-        config.send_tls13_tickets = 1;
-        Ok(Arc::new(config))
     }
 
     pub fn current(&self) -> Arc<Vec<Arc<Loaded>>> {

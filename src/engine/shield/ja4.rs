@@ -1,5 +1,5 @@
 //! Reads a TLS ClientHello: for its JA4 fingerprint, which real browsers share and so is only ever a trait, and for
-//! the session that it offers to resume.
+//! what it offers.
 
 use crate::engine::digest::sha256;
 
@@ -7,6 +7,7 @@ use crate::engine::digest::sha256;
 const MAX_HELLO_BYTES: usize = 16 << 10;
 const HANDSHAKE: u8 = 22;
 const SERVER_NAME: u16 = 0;
+const SUPPORTED_GROUPS: u16 = 10;
 const SIGNATURE_ALGORITHMS: u16 = 13;
 const ALPN: u16 = 16;
 const SESSION_TICKET: u16 = 35;
@@ -58,12 +59,19 @@ impl Hello {
 
     /// The first that it offers in ALPN.
     pub fn first_protocol(&self) -> Option<&[u8]> {
+        Some(self.extension(ALPN)?.vector(2)?.vector(1)?.0)
+    }
+
+    /// Those that it can exchange keys in.
+    pub fn groups(&self) -> Vec<u16> {
+        self.extension(SUPPORTED_GROUPS).and_then(|mut body| body.vector(2)).map(Cursor::codes).unwrap_or_default()
+    }
+
+    fn extension(&self, wanted: u16) -> Option<Cursor<'_>> {
         let (.., mut rest) = self.parts()?;
-        loop {
-            if let (ALPN, mut body) = (rest.number(2)? as u16, rest.vector(2)?) {
-                return Some(body.vector(2)?.vector(1)?.0);
-            }
-        }
+        std::iter::from_fn(|| rest.number(2).zip(rest.vector(2)))
+            .find(|(kind, _)| *kind == usize::from(wanted))
+            .map(|it| it.1)
     }
 
     /// Its version, its ciphers and its extensions.

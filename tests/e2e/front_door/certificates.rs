@@ -1,6 +1,7 @@
 //! TLS on the listeners.
 
 use rustls::HandshakeKind;
+use rustls::crypto::ring::kx_group::{SECP256R1, SECP384R1, X25519};
 use rustls::version::{TLS12, TLS13};
 
 use super::setup::{TLS, config, start};
@@ -49,6 +50,25 @@ fn of_an_ecdsa_and_an_rsa_certificate_a_client_gets_the_first_that_it_can_use() 
             let mut connection = TlsClient::new(&[], &[version], keys).connect(node.listeners[TLS], "news.test");
 
             assert!(connection.certificate() == *expected, "{version:?} {keys:?}");
+            assert_eq!(connection.ask(&node.get("/")).unwrap().status, 200);
+        }
+    }
+}
+
+#[test]
+fn a_browser_shakes_hands_in_one_round_trip_and_only_a_client_with_no_other_group_gets_p384() {
+    let origin = Origin::ok();
+    let node = start(&origin, "");
+
+    for version in [&TLS12, &TLS13] {
+        for groups in [&[X25519, SECP256R1, SECP384R1][..], &[SECP256R1, SECP384R1], &[SECP384R1]] {
+            let mut connection = TlsClient::with_groups(version, groups).connect(node.listeners[TLS], "localhost");
+
+            let group = connection.session().negotiated_key_exchange_group().map(|group| group.name());
+            assert_eq!(
+                (group, connection.session().handshake_kind()),
+                (Some(groups[0].name()), Some(HandshakeKind::Full))
+            );
             assert_eq!(connection.ask(&node.get("/")).unwrap().status, 200);
         }
     }

@@ -3,11 +3,12 @@
 use std::io::{self, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::kx_group;
+use rustls::crypto::{CryptoProvider, SupportedKxGroup};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{
     ClientConfig, ClientConnection, DigitallySignedStruct, Error, SignatureScheme, StreamOwned,
@@ -76,7 +77,22 @@ impl TlsClient {
     }
 
     pub fn new(protocols: &[&str], versions: &[&'static SupportedProtocolVersion], keys: &[SignatureScheme]) -> Self {
-        let mut config = ClientConfig::builder_with_provider(provider().clone())
+        TlsClient::of(provider().clone(), protocols, versions, keys)
+    }
+
+    /// It sends a key for the first of them.
+    pub fn with_groups(version: &'static SupportedProtocolVersion, groups: &[&'static dyn SupportedKxGroup]) -> Self {
+        let provider = CryptoProvider { kx_groups: groups.to_vec(), ..CryptoProvider::clone(provider()) };
+        TlsClient::of(provider.into(), &[], &[version], &[Self::ECDSA])
+    }
+
+    fn of(
+        provider: Arc<CryptoProvider>,
+        protocols: &[&str],
+        versions: &[&'static SupportedProtocolVersion],
+        keys: &[SignatureScheme],
+    ) -> Self {
+        let mut config = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(versions)
             .unwrap()
             .dangerous()
@@ -123,8 +139,12 @@ impl TlsConnection {
 }
 
 fn provider() -> &'static Arc<CryptoProvider> {
-    pingora::tls::install_default_crypto_provider();
-    CryptoProvider::get_default().unwrap()
+    static BROWSERS: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+        pingora::tls::install_default_crypto_provider();
+        let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+        CryptoProvider { kx_groups, ..CryptoProvider::clone(CryptoProvider::get_default().unwrap()) }.into()
+    });
+    &BROWSERS
 }
 
 #[derive(Debug)]
