@@ -230,6 +230,9 @@ impl Downstream for Http1<'_> {
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ClientError>> {
+        if !self.keep_alive && self.response == Response::Ended && self.body.is_done() {
+            self.stream.socket().is_ending = true;
+        }
         if self.response == Response::Failed || ready!(self.stream.poll_flush(cx)).is_err() {
             self.response = Response::Failed;
             return Poll::Ready(Err(ClientError::WriteError));

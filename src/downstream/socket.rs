@@ -10,6 +10,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 use pingora::protocols::l4::ext::get_tcp_info;
 use prometheus::IntCounter;
+use rustix::net::{SendFlags, sendmsg};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
@@ -24,6 +25,8 @@ pub struct Socket {
     /// Bytes that were read ahead, such as those behind a PROXY header.
     pub replay: Bytes,
     pub min_read_rate: MinReadRate,
+    /// It is about to be shut down, so the last bytes can leave in one packet with the FIN.
+    pub is_ending: bool,
     slow_reads: IntCounter,
     handle: Arc<ConnectionHandle>,
     pace: Option<Box<Pace>>,
@@ -45,7 +48,7 @@ impl Socket {
         min_read_rate: MinReadRate,
         slow_reads: IntCounter,
     ) -> Self {
-        Socket { tcp, replay: Bytes::new(), min_read_rate, slow_reads, handle, pace: None }
+        Socket { tcp, replay: Bytes::new(), min_read_rate, is_ending: false, slow_reads, handle, pace: None }
     }
 
     /// Reads ahead for the TLS ClientHello. One that comes in many pieces is not waited for, since each piece means
@@ -132,6 +135,9 @@ impl AsyncRead for Socket {
 
 impl AsyncWrite for Socket {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        if self.is_ending {
+            return self.poll_write_vectored(cx, &[IoSlice::new(buf)]);
+        }
         let written = Pin::new(&mut self.tcp).poll_write(cx, buf);
         self.paced(cx, written)
     }
@@ -141,7 +147,11 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.tcp).poll_write_vectored(cx, bufs);
+        let held_back = || sendmsg(&self.tcp, bufs, &mut Default::default(), SendFlags::MORE | SendFlags::NOSIGNAL);
+        let written = match self.is_ending.then(held_back) {
+            Some(Ok(len)) => Poll::Ready(Ok(len)),
+            _ => Pin::new(&mut self.tcp).poll_write_vectored(cx, bufs),
+        };
         self.paced(cx, written)
     }
 

@@ -6,7 +6,8 @@ use std::net::IpAddr;
 use crate::message::cookies::is_own_cookie;
 use crate::message::path::{folded_path, resolve_dots};
 use crate::message::{
-    Header, header_items, header_lines, php_name, split_absolute, split_once, split_port, strip_prefix_any_case,
+    Header, header_items, header_lines, php_name, split_absolute, split_all, split_once, split_port,
+    strip_prefix_any_case,
 };
 
 pub struct Request<'a> {
@@ -84,7 +85,7 @@ impl<'a> Request<'a> {
     }
 
     pub fn cookies(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
-        self.header_lines("cookie").flat_map(|line| line.split(|b| *b == b';')).map(|pair| {
+        self.header_lines("cookie").flat_map(|line| split_all(line, b';')).map(|pair| {
             let (name, value) = split_once(pair, b'=');
             let value = value.unwrap_or_default().trim_ascii();
             (name.trim_ascii(), value.strip_prefix(b"\"").and_then(|v| v.strip_suffix(b"\"")).unwrap_or(value))

@@ -10,8 +10,8 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep};
 
+use super::cork::Corked;
 use crate::config::Connections;
-use crate::downstream::Transport;
 use crate::node::Node;
 use crate::telemetry::CloseReason;
 
@@ -67,7 +67,7 @@ impl Scanner {
 }
 
 pub struct FrameWatcher {
-    transport: Transport,
+    transport: Corked,
     node: Arc<Node>,
     scanner: Scanner,
     header_timeout: Duration,
@@ -78,7 +78,7 @@ pub struct FrameWatcher {
 }
 
 impl FrameWatcher {
-    pub fn new(transport: Transport, node: Arc<Node>, limits: &Connections) -> Self {
+    pub fn new(transport: Corked, node: Arc<Node>, limits: &Connections) -> Self {
         let (header_timeout, max_resets) = (*limits.header_timeout, limits.h2_max_resets.0);
         FrameWatcher {
             transport,

@@ -1,4 +1,4 @@
-//! The loop of an HTTP/2 connection: it hands each stream to the pipeline, in a task of its own.
+//! The loop of an HTTP/2 connection: it hands each stream to the pipeline, and gives one that has to wait a task.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -7,10 +7,12 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::request::Parts;
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
+use super::cork::Corked;
 use super::frames::FrameWatcher;
 use crate::clock::Clock;
 use crate::config::Connections;
@@ -53,11 +55,12 @@ pub async fn serve(proxy: &Arc<Proxy>, info: ConnectionInfo, transport: Transpor
         (limits.h2_max_streams.0, limits.h2_max_resets.0) = (limits.h2_max_streams.0 * SHARED_BY, u32::MAX);
     }
     handle.set(ConnectionState::Arriving);
+    let corked = Corked::new(transport);
     let handshake =
-        settings(&limits, is_shared).handshake::<_, Bytes>(FrameWatcher::new(transport, node.clone(), &limits));
-    let mut h2 = match Box::pin(timeout(*limits.handshake_timeout, handshake)).await {
-        Ok(Ok(h2)) => h2,
-        Ok(Err(_)) => return metrics.closed(CloseReason::Malformed).inc(),
+        settings(&limits, is_shared).handshake::<_, Bytes>(FrameWatcher::new(corked.clone(), node.clone(), &limits));
+    let mut h2 = match Box::pin(timeout(*limits.handshake_timeout, corked.drive(handshake))).await {
+        Ok(Some(Ok(h2))) => h2,
+        Ok(_) => return metrics.closed(CloseReason::Malformed).inc(),
         Err(_) => return metrics.closed(CloseReason::HandshakeTimeout).inc(),
     };
     handle.set(ConnectionState::Idle);
@@ -70,14 +73,15 @@ pub async fn serve(proxy: &Arc<Proxy>, info: ConnectionInfo, transport: Transpor
     loop {
         tokio::select! {
             biased;
-            accepted = h2.accept() => match accepted {
+            accepted = corked.drive(h2.accept()) => match accepted.flatten() {
                 Some(Ok((request, respond))) => {
                     let (parts, body) = request.into_parts();
                     let client = Http2::new(connection.clone(), body, respond);
-                    tokio::spawn(serve_stream(shared.clone(), parts, client).in_current_span());
                     if connection.open_streams() == limits.h2_max_streams.0 {
                         metrics.closed(CloseReason::H2Streams).inc();
                     }
+                    start(Box::write(Box::new_uninit(), serve_stream(shared.clone(), parts, client)));
+                    tokio::task::consume_budget().await;
                 }
                 // The h2 crate has ended the connection over what the client sent.
                 Some(Err(error)) if error.is_library() => return metrics.closed(CloseReason::Malformed).inc(),
@@ -93,7 +97,15 @@ pub async fn serve(proxy: &Arc<Proxy>, info: ConnectionInfo, transport: Transpor
     }
     metrics.closed(CloseReason::Idle).inc();
     h2.abrupt_shutdown(h2::Reason::NO_ERROR);
-    let _ = timeout(GOAWAY_TIMEOUT, poll_fn(|cx| h2.poll_closed(cx))).await;
+    let _ = timeout(GOAWAY_TIMEOUT, corked.drive(poll_fn(|cx| h2.poll_closed(cx)))).await;
+}
+
+/// Hits and refusals are over at once, and need no task.
+fn start(stream: Box<impl Future<Output = ()> + Send + 'static>) {
+    let mut stream = Box::into_pin(stream);
+    if stream.as_mut().now_or_never().is_none() {
+        tokio::spawn(stream.in_current_span());
+    }
 }
 
 async fn serve_stream(shared: Arc<Shared>, parts: Parts, mut client: Http2) {

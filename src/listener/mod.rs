@@ -2,6 +2,7 @@
 //! which hands every request to the pipeline.
 
 mod accept;
+mod cork;
 mod frames;
 mod handshakes;
 mod http1;

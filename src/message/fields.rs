@@ -54,7 +54,17 @@ impl FieldSink for Vec<u8> {
 
 impl FieldSink for HeaderMap {
     fn put(&mut self, name: &str, value: &[u8]) {
-        if let (Ok(name), Ok(value)) = (HeaderName::from_bytes(name.as_bytes()), HeaderValue::from_bytes(value)) {
+        // Values that seldom repeat stay out of HPACK's table, where each would be compared with all before it.
+        let (name, is_unique) = match name {
+            "X-Request-Id" => (Ok(const { HeaderName::from_static("x-request-id") }), true),
+            "Cache-Status" => (Ok(const { HeaderName::from_static("cache-status") }), true),
+            "X-RateLimit-Remaining" => (Ok(const { HeaderName::from_static("x-ratelimit-remaining") }), true),
+            "X-RateLimit-Limit" => (Ok(const { HeaderName::from_static("x-ratelimit-limit") }), false),
+            "X-RateLimit-Reset" => (Ok(const { HeaderName::from_static("x-ratelimit-reset") }), false),
+            _ => (HeaderName::from_bytes(name.as_bytes()), false),
+        };
+        if let (Ok(name), Ok(mut value)) = (name, HeaderValue::from_bytes(value)) {
+            value.set_sensitive(is_unique);
             let _ = self.try_append(name, value);
         }
     }
@@ -124,6 +134,16 @@ pub fn reads_as(name: &[u8], other: &str) -> bool {
 
 pub fn split_once(text: &[u8], mark: u8) -> (&[u8], Option<&[u8]>) {
     memchr::memchr(mark, text).map_or((text, None), |at| (&text[..at], Some(&text[at + 1..])))
+}
+
+/// As `split` does, but faster over long text.
+pub fn split_all(text: &[u8], mark: u8) -> impl Iterator<Item = &[u8]> {
+    let mut rest = Some(text);
+    std::iter::from_fn(move || {
+        let piece;
+        (piece, rest) = split_once(rest?, mark);
+        Some(piece)
+    })
 }
 
 pub fn strip_prefix_any_case<'t>(text: &'t [u8], prefix: &str) -> Option<&'t [u8]> {

@@ -14,7 +14,7 @@ pub use body::{BodyDecoder, Chunk, FramingError};
 pub use coding::{Accepted, Coding};
 pub use fields::{
     FieldSink, Header, decimal, field_lines, fields_of, header_items, header_lines, is_any_of, is_forwarding,
-    is_hop_by_hop, is_token, reads_as, split_once, strip_prefix_any_case, with_http_date,
+    is_hop_by_hop, is_token, reads_as, split_all, split_once, strip_prefix_any_case, with_http_date,
 };
 pub use target::{is_loopback_host, is_plain_host, is_valid_host, split_absolute, split_port};
 
