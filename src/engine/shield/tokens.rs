@@ -82,7 +82,9 @@ impl Keys {
         body[..8].copy_from_slice(&token.issued.saturating_add_signed(self.drift).to_be_bytes());
         body[0] = VERSION;
         body[8..].copy_from_slice(&token.id.to_be_bytes());
-        self.keys.first().map(|key| hex::encode([&body[..], &tag(key, kind, &body)].concat())).unwrap_or_default()
+        let (Some(key), mut digits) = (self.keys.first(), vec![0; 64]) else { return String::new() };
+        let _ = hex::encode_to_slice([body, tag(key, kind, &body)].as_flattened(), &mut digits);
+        String::from_utf8(digits).unwrap_or_default()
     }
 
     /// An id that stands for `name`, which cannot be told from it.

@@ -2,7 +2,7 @@
 
 use super::words::{self, Tongue};
 use crate::config::{CONTENT, PageKind};
-use crate::html::{escape, fill};
+use crate::html::{push_text, push_value, push_with};
 use crate::proxy::context::RequestContext;
 
 const LAYOUT: &str = include_str!("layout.html");
@@ -27,18 +27,32 @@ impl Page<'_> {
 
     pub(super) fn render_in(&self, ctx: &RequestContext<'_>, file: Option<&str>) -> String {
         let template = file.or(ctx.snapshot().config.pages.file(PageKind::Layout)).unwrap_or(LAYOUT);
-        let (tongue, status, id) = (tongue(ctx), &self.status.to_string(), ctx.id().as_str());
+        let (tongue, id, mut numbers) = (tongue(ctx), ctx.id().as_str(), [itoa::Buffer::new(); 2]);
+        let [status, wait] = &mut numbers;
+        let status = status.format(self.status);
         let values = [
             ("language", tongue.say(words::TAG)),
             ("message", self.headline),
             ("status", status),
             ("request_id", id),
-            ("retry_after", &self.wait.map(|wait| wait.to_string()).unwrap_or_default()),
-            ("wait", &self.wait.map(|wait| tongue.duration(wait)).unwrap_or_default()),
+            ("retry_after", self.wait.map_or("", |seconds| wait.format(seconds))),
         ];
-        let Some((before, after)) = template.split_once(CONTENT) else { return fill(template, &values) };
-        let (headline, reference) = (escape(self.headline), escape(&tongue.say_with(words::REFERENCE, &[status, id])));
-        let (before, after) = (fill(before, &values), fill(after, &values));
-        format!("{before}<h1>{headline}</h1>\n{}<p><small>{reference}</small></p>{after}", self.content)
+        let (mut page, mut content) =
+            (String::with_capacity(template.len() + self.content.len() + 512), Some(self.content));
+        push_with(&mut page, template, |page, name| {
+            if let Some(content) = content.take_if(|_| name == CONTENT.trim_matches(['{', '}'])) {
+                page.push_str("<h1>");
+                push_text(page, self.headline);
+                page.extend(["</h1>\n", content, "<p><small>"]);
+                push_text(page, &tongue.say_with(words::REFERENCE, &[status, id]));
+                page.push_str("</small></p>");
+            } else if name.trim_ascii() == "wait" {
+                push_text(page, &self.wait.map(|wait| tongue.duration(wait)).unwrap_or_default());
+            } else {
+                return push_value(page, name, &values);
+            }
+            true
+        });
+        page
     }
 }

@@ -40,7 +40,13 @@ impl Tongue {
 
     /// With its values in turn.
     pub fn say_with(self, phrase: Phrase, values: &[&str]) -> String {
-        self.say(phrase).split("%s").zip(values.iter().copied().chain([""])).flat_map(<[&str; 2]>::from).collect()
+        let (mut text, mut rest) = (String::with_capacity(128), self.say(phrase));
+        for value in values {
+            let Some((before, after)) = rest.split_once('%') else { break };
+            text.extend([before, value]);
+            rest = after.strip_prefix('s').unwrap_or(after);
+        }
+        text + rest
     }
 
     pub fn duration(self, seconds: u64) -> String {

@@ -70,9 +70,10 @@ pub fn by_policy(ctx: &RequestContext<'_>) -> Answer {
 
 fn render(ctx: &RequestContext<'_>, challenge: &Challenge<'_>) -> Answer {
     let (request, (puzzle, bits), tongue) = (ctx.request(), &challenge.puzzle, tongue(ctx));
+    let [seconds, difficulty, puzzles] = &mut [itoa::Buffer::new(); 3];
     let values = [
         ("refresh", if challenge.refresh.is_some() { "refresh" } else { "" }),
-        ("seconds", &challenge.refresh.unwrap_or(RETURN_AFTER / SECOND).to_string()),
+        ("seconds", seconds.format(challenge.refresh.unwrap_or(RETURN_AFTER / SECOND))),
         // Quota comes back to a browser that keeps no cookies too.
         ("returns", if ctx.verdict().cause == Some(Cause::SharedAddress) { "yes" } else { "" }),
         ("again", &own_url(ctx.head().target)),
@@ -80,18 +81,15 @@ fn render(ctx: &RequestContext<'_>, challenge: &Challenge<'_>) -> Answer {
         ("working", tongue.say(challenge.working)),
         ("needs_cookies", tongue.say(words::NEEDS_COOKIES)),
         ("challenge", puzzle),
-        ("bits", &bits.to_string()),
-        ("puzzles", &PUZZLES.to_string()),
+        ("bits", difficulty.format(*bits)),
+        ("puzzles", puzzles.format(PUZZLES)),
         ("client", &ctx.who().client.to_string()),
         ("pass", &from_challenge_page(request, "pass").filter(|_| puzzle.is_empty()).unwrap_or_default()),
         ("referer", &first_referer(request)),
     ];
-    let page = Page {
-        status: 503,
-        headline: tongue.say(words::ONE_MOMENT),
-        content: &html::fill(PAGE, &values),
-        wait: challenge.refresh,
-    };
+    let content = &mut String::with_capacity(PAGE.len() + 512);
+    html::push_filled(content, PAGE, &values);
+    let page = Page { status: 503, headline: tongue.say(words::ONE_MOMENT), content, wait: challenge.refresh };
     Answer::Page { status: page.status, html: page.render(ctx, PageKind::Challenge) }
 }
 
@@ -105,7 +103,7 @@ fn first_referer(request: &Request<'_>) -> String {
 fn own_url(target: &[u8]) -> String {
     let target = String::from_utf8_lossy(target);
     let path = target.split('?').next().unwrap_or_default();
-    format!("./{}", &target[path.rfind('/').map_or(0, |slash| slash + 1)..])
+    ["./", &target[path.rfind('/').map_or(0, |slash| slash + 1)..]].concat()
 }
 
 pub async fn redeem(ctx: &mut RequestContext<'_>) -> Answer {

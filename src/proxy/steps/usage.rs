@@ -1,7 +1,7 @@
 //! `api_keys.usage_path`: a key's own quota and use, for its holder.
 
 use crate::config::PageKind;
-use crate::html::{escape, fill};
+use crate::html::{escape, push_filled};
 use crate::node::{KeyEntry, QuotaEntry};
 use crate::proxy::answer::Answer;
 use crate::proxy::context::RequestContext;
@@ -35,8 +35,8 @@ pub async fn answer(ctx: &RequestContext<'_>) -> Answer {
     };
     let labels = [("key", words::KEY), ("show", words::SHOW), ("failed", words::UNCHECKED_KEY)]
         .map(|(name, it)| (name, tongue.say(it)));
-    let form = fill(FORM, &[&labels[..], &[("header", header)]].concat());
-    let content = &format!("<div id=\"usage\" aria-live=\"polite\">{shown}</div>\n{form}");
+    let content = &mut format!("<div id=\"usage\" aria-live=\"polite\">{shown}</div>\n");
+    push_filled(content, FORM, &[&labels[..], &[("header", header)]].concat());
     Answer::Page {
         status,
         html: Page { status, headline: tongue.say(words::USAGE), content, wait: None }.render(ctx, PageKind::Usage),
