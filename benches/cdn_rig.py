@@ -39,7 +39,7 @@ proxy_cache_path {store} levels=1:2 keys_zone=all:64m inactive=1h use_temp_path=
 upstream origin {{ server {host}:{origin}; keepalive 64; }}
 server {{
   listen {host}:{port} {tls}; ssl_certificate site.pem; ssl_certificate_key site.pem; ssl_protocols TLSv1.3;
-  ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;
+  ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256; ssl_ecdh_curve X25519:prime256v1;
   location / {{
     proxy_pass http://origin; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_cache all; {lines}
   }}

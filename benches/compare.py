@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compares Tanggul with nginx and HAProxy on loopback, by CPU time for a request.
+"""Compares Tanggul with nginx and HAProxy on loopback, by what a request costs: CPU time, or a count.
 
 Each proxy has one core to itself. The load, the origin and Redis share another. Every case runs in
 alternating rounds, and the medians are printed. scripts/bench installs what it needs and runs it.
@@ -23,7 +23,8 @@ from pathlib import Path
 
 import rules_data
 from compare_cases import Case, cases
-from rig import LOOPBACK, cpu_seconds, free_port, metric, nginx, resident_kib, serving, write_certificate
+from meters import METERS, Meter
+from rig import LOOPBACK, free_port, metric, nginx, resident_kib, serving, write_certificate
 
 CONNECTIONS = 64
 PATH = "/articles/1"
@@ -73,7 +74,7 @@ end
 
 @dataclass
 class Sample:
-    cpu_us: float
+    cost: float
     p99_ms: float
     resident_mib: float
 
@@ -85,6 +86,7 @@ class Bench:
     cores: tuple[str, str]
     ports: dict[str, int]
     seconds: int
+    meter: Meter
 
     def sample(self, runs: list[tuple[Case, str]]) -> list[Sample]:
         """Loads these proxies at the same time, each with its case."""
@@ -104,20 +106,20 @@ class Bench:
             "nginx": nginx(self.folder, proxy, config),
             "haproxy": ["haproxy", "-db", "-f", file],
         }[proxy]
-        with serving(["taskset", "-c", self.cores[0], *command], ports["PORT"], log) as process:
+        with serving(["taskset", "-c", self.cores[0], *self.meter.prefix, *command], ports["PORT"], log) as process:
             yield process.pid, ports
 
     def measure(self, case: Case, proxy: str, pid: int, ports: dict[str, int]) -> Sample:
         if case.load != ONCE_EACH:
-            self.load(case, ports["PORT"], 1)
-        before = cpu_seconds(pid)
+            self.load(case, ports["PORT"], self.meter.warm_seconds)
+        read = self.meter.start(pid)
         requests, not_2xx, p99_us = self.load(case, ports["PORT"], self.seconds)
-        cpu = cpu_seconds(pid) - before
+        cost = read()
         if not requests or abs(not_2xx - (requests if case.refuses else 0)) > requests / 100:
             sys.exit(f"{case.name}, {proxy}: {not_2xx} of {requests} answers were not 2xx")
         if proxy == "tanggul" and metric(ports["ADMIN"], "redis_fallbacks_total"):
             sys.exit(f"{case.name}: some requests got no answer from Redis")
-        return Sample(cpu * 1e6 / requests, p99_us / 1000, resident_kib(pid) / 1024)
+        return Sample(cost / requests, p99_us / 1000, resident_kib(pid) / 1024)
 
     def load(self, case: Case, port: int, seconds: int) -> tuple[int, int, float]:
         """Requests answered, those that were not 2xx, and the 99th percentile in microseconds."""
@@ -141,8 +143,8 @@ class Bench:
             script += BROWSERS
         lua = f"load-{port}.lua"
         (self.folder / lua).write_text(script)
-        close = ["-H", "Connection: close"] if case.load == "close" else []
-        command = [*pinned, "wrk", "-t1", f"-c{CONNECTIONS}", f"-d{LONGEST_RUN if once else seconds}s", *close]
+        header = {"close": ["-H", "Connection: close"], "pages": ["-H", "Accept: text/html"]}.get(str(case.load), [])
+        command = [*pinned, "wrk", "-t1", f"-c{CONNECTIONS}", f"-d{LONGEST_RUN if once else seconds}s", *header]
         with subprocess.Popen([*command, "-s", lua, url], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as wrk:
             if once and wrk.stderr and wrk.stderr.readline():
                 wrk.send_signal(2)
@@ -161,17 +163,17 @@ def runs_of(case: Case, known: list[Case]) -> list[tuple[Case, str]]:
     return base + [(case, proxy) for proxy in contenders(case)]
 
 
-def report(samples: dict[str, list[list[Sample]]], plans: dict[str, list[tuple[Case, str]]]) -> None:
+def report(samples: dict[str, list[list[Sample]]], plans: dict[str, list[tuple[Case, str]]], unit: str) -> None:
     """A ratio is the median of each round's, so that a slow spell of the machine touches both its sides."""
-    print("| Case | Proxy | CPU for a request | Ratio | p99 | Memory |\n|---|---|--:|--:|--:|--:|")
+    print("| Case | Proxy | Cost of a request | Ratio | p99 | Memory |\n|---|---|--:|--:|--:|--:|")
     for name, rounds in samples.items():
         for place, (case, proxy) in enumerate(plans[name]):
             if case.name != name:
                 continue
             own = [taken[place] for taken in rounds]
-            ratio = statistics.median(taken[place].cpu_us / taken[0].cpu_us for taken in rounds)
+            ratio = statistics.median(taken[place].cost / taken[0].cost for taken in rounds)
             print(
-                f"| {case.name} | {proxy} | {statistics.median(sample.cpu_us for sample in own):.1f} µs "
+                f"| {case.name} | {proxy} | {statistics.median(sample.cost for sample in own):.1f} {unit} "
                 f"| {ratio:.2f}{f' × {case.base}' if case.base else ''} "
                 f"| {statistics.median(sample.p99_ms for sample in own):.1f} ms "
                 f"| {statistics.median(sample.resident_mib for sample in own):.0f} MiB |"
@@ -185,6 +187,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=3)
     parser.add_argument("--together", action="store_true", help="load the proxies at once, on the one core")
+    parser.add_argument("--meter", choices=METERS, default="cpu")
     arguments = parser.parse_intermixed_args()
     cores = [str(core) for core in sorted(os.sched_getaffinity(0))]
     if len(cores) < 2:
@@ -207,7 +210,7 @@ def main() -> None:
         for name, command in {"ORIGIN": origin, "REDIS": redis}.items():
             stack.enter_context(serving(["taskset", "-c", cores[-1], *command], ports[name], folder / f"{name}.log"))
 
-        bench = Bench(binary, folder, (cores[0], cores[-1]), ports, arguments.seconds)
+        bench = Bench(binary, folder, (cores[0], cores[-1]), ports, arguments.seconds, METERS[arguments.meter])
         samples: dict[str, list[list[Sample]]] = {}
         for number in range(arguments.rounds):
             print(f"round {number + 1} of {arguments.rounds}", file=sys.stderr)
@@ -218,7 +221,7 @@ def main() -> None:
                 groups = [runs] if arguments.together else [[run] for run in runs]
                 taken = [sample for group in groups for sample in bench.sample(group)]
                 samples.setdefault(case.name, []).append(taken[::order])
-        report(samples, plans)
+        report(samples, plans, bench.meter.unit)
 
 
 if __name__ == "__main__":

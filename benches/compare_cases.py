@@ -19,7 +19,7 @@ proxy_cache_path cache keys_zone=pages:64m; open_file_cache max=1000;
 upstream origin {{ server 127.0.0.1:ORIGIN; keepalive 256; keepalive_requests 100000000; }}
 server {{
   listen 127.0.0.1:PORT {listen} backlog=8192; ssl_certificate site.pem; ssl_certificate_key site.pem;
-  ssl_protocols TLSv1.3;
+  ssl_protocols TLSv1.3; ssl_ecdh_curve X25519:prime256v1;
   location / {{
     {location}
     proxy_pass http://origin; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_set_header Host $host;
@@ -59,7 +59,7 @@ class Case:
     nginx: str | None = None
     haproxy: str | None = None
     refuses: bool = False
-    # keep-alive, close, tls, h2, new-urls, browsers, or the number of clients to name in turn.
+    # keep-alive, close, tls, h2, new-urls, pages, browsers, or the number of clients to name in turn.
     load: str | int = "keep-alive"
     # The case of ours to compare with, where there is no peer.
     base: str | None = None
@@ -146,9 +146,16 @@ def cases() -> list[Case]:
             refuses=True,
             load="new-urls",
         ),
+        Case(
+            "challenge",
+            tanggul(more="rules: [{name: all, match: {paths: [/articles]}, action: challenge}]\n"),
+            nginx("limit_req zone=shut;"),
+            refuses=True,
+            load="pages",
+        ),
         Case("new connections", tanggul(), nginx(), haproxy(), load="close"),
-        Case("TLS", with_tls, nginx(listen="ssl"), haproxy(listen="ssl crt site.pem"), load="tls"),
-        Case("HTTP/2", with_tls, nginx(listen="ssl http2"), haproxy(listen="ssl crt site.pem alpn h2"), load="h2"),
+        Case("TLS", with_tls, nginx(listen="ssl"), haproxy(listen="ssl crt site.pem curves X25519"), load="tls"),
+        Case("HTTP/2", with_tls, nginx(listen="ssl http2"), haproxy(listen="ssl crt site.pem curves X25519 alpn h2"), load="h2"),
         Case(
             "million clients",
             tanggul("rate: 1/h, burst: 9", cached, BEHIND_PROXY),

@@ -29,7 +29,8 @@ PROXY = """
 limit_conn_zone $server_name zone=origin:1m;
 server {{
     listen 127.0.0.1:{plain} backlog=8192; listen 127.0.0.1:{tls} backlog=8192 ssl http2; server_name localhost;
-    ssl_certificate site.crt; ssl_certificate_key site.key; ssl_protocols TLSv1.2 TLSv1.3; client_max_body_size 1g;
+    ssl_certificate site.crt; ssl_certificate_key site.key; ssl_protocols TLSv1.2 TLSv1.3;
+    ssl_ecdh_curve X25519:prime256v1; client_max_body_size 1g;
     location / {{ proxy_pass http://127.0.0.1:{origin}; {cap} }}
 }}
 """

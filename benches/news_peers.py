@@ -22,7 +22,7 @@ server {
 }
 server {
   listen 127.0.0.1:PORT ssl http2 backlog=8192; ssl_certificate site.pem; ssl_certificate_key site.pem;
-  ssl_protocols TLSv1.3; ssl_session_cache shared:tls:8m;
+  ssl_protocols TLSv1.3; ssl_ecdh_curve X25519:prime256v1; ssl_session_cache shared:tls:8m;
   access_log nginx-access.log json buffer=64k flush=1s;
   proxy_set_header Connection ""; proxy_set_header Host $host; proxy_set_header X-Request-Id $request_id;
   proxy_set_header X-Forwarded-For $remote_addr; proxy_set_header X-Forwarded-Proto $scheme;
@@ -55,7 +55,7 @@ cache pages
   max-age 3600
   process-vary on
 frontend site
-  bind 127.0.0.1:PORT ssl crt site.pem alpn h2
+  bind 127.0.0.1:PORT ssl crt site.pem alpn h2 curves X25519:P-256
   log global
   option forwardfor
   unique-id-format %[uuid]

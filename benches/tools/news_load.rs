@@ -12,6 +12,10 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use h2::client::SendRequest;
 use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::cipher_suite::{
+    TLS13_AES_128_GCM_SHA256, TLS13_AES_256_GCM_SHA384, TLS13_CHACHA20_POLY1305_SHA256,
+};
+use rustls::crypto::ring::kx_group;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tokio::net::TcpSocket;
@@ -146,10 +150,12 @@ async fn main() -> Outcome<()> {
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(trusted)?)?;
     pingora::tls::install_default_crypto_provider();
-    let mut provider = CryptoProvider::clone(CryptoProvider::get_default().ok_or("TLS is not set up")?);
-    // What browsers put first.
-    provider.kx_groups.retain(|group| group.name() == rustls::NamedGroup::X25519);
-    provider.cipher_suites.retain(|suite| suite.suite() == rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
+    // What Chrome offers and in its order, but for the post-quantum group. It sends a key for the first group alone.
+    let provider = CryptoProvider {
+        kx_groups: vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1],
+        cipher_suites: vec![TLS13_AES_128_GCM_SHA256, TLS13_AES_256_GCM_SHA384, TLS13_CHACHA20_POLY1305_SHA256],
+        ..CryptoProvider::clone(CryptoProvider::get_default().ok_or("TLS is not set up")?)
+    };
     let mut tls = rustls::ClientConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
