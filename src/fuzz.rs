@@ -3,17 +3,19 @@
 use std::net::Ipv4Addr;
 use std::sync::LazyLock;
 
-use crate::cache::{CacheKey, Purge, PurgeOrder, Site};
+use crate::cache::{self, Cache, CacheKey, Purge, PurgeOrder, Site};
+use crate::clock::Clock;
 use crate::compression::Gain;
 use crate::config::{self, Config, Directory, DnsName, Email, Rate};
 use crate::downstream::http1_head;
 use crate::engine::shield::{Keys, Shield, Visitor, claims_to_be_a_browser, is_page_request, read_hello};
 use crate::engine::{Circumstances, Engine, Policy, RedisState, Request, SECOND};
 use crate::listener::{Scanner, parse_proxy_header};
-use crate::message::{Accepted, Coding};
-use crate::proxy::read_response;
+use crate::message::{Accepted, Coding, field_lines};
+use crate::proxy::{ResponseHead, Selection, Source, read_response};
 use crate::replay::{LogFormat, Parser};
 use crate::state::acme::Record;
+use crate::telemetry::Metrics;
 
 const NOW: u64 = 1_800_000_000 * SECOND;
 const SETTINGS: &str = "listeners: [80]\nupstreams: {site: localhost}\nbots: {verify: google}\nmax_tracked_keys: 64\n\
@@ -34,6 +36,11 @@ static NODES: LazyLock<Vec<(Config, Policy, Engine, Shield)>> = LazyLock::new(||
     ["x-forwarded-for", "forwarded"].map(node).into_iter().collect::<Option<_>>().expect("the settings are valid")
 });
 
+static CACHE: LazyLock<&Cache> = LazyLock::new(|| {
+    let metrics = Metrics::new().expect("the metrics are valid");
+    Cache::leak(&NODES[0].0.cache, 1, Clock::start(), metrics.into()).expect("the cache has no disk")
+});
+
 pub fn feed(input: &[u8]) {
     let Some((kind, bytes)) = input.split_first() else { return };
     let text = String::from_utf8_lossy(bytes);
@@ -47,12 +54,18 @@ pub fn feed(input: &[u8]) {
         b'3' => {
             drop((Parser::default().parse(bytes), LogFormat::parse(&text).map(|it| Parser::new(Some(it)).parse(bytes))))
         }
-        b'4' => drop((read_hello(bytes).fingerprint(), read_hello(bytes).ticket(), read_hello(bytes).first_protocol())),
+        b'4' => {
+            let hello = read_hello(bytes);
+            drop((hello.fingerprint(), hello.ticket(), hello.first_protocol(), hello.groups()))
+        }
         b'5' => drop((Purge::parse(&text, false), PurgeOrder::parse(&[], false, &[text.to_string()], true))),
         b'6' => drop(response(bytes.into())),
         b'7' => drop(crate::networks::read_list(bytes)),
         b'8' => drop((DnsName::parse(&text), Email::parse(&text), Directory::parse(&text))),
         b'9' => drop(Record::parse(bytes).map(|record| crate::acme::next_task(&record.changed(|_| {})))),
+        b'a' => drop(fields(bytes)),
+        b'b' => drop(disk(bytes)),
+        b'c' => crate::html::push_filled(&mut String::new(), &text, &[("a", &text)]),
         _ => {}
     }
 }
@@ -64,6 +77,35 @@ fn parse(yaml: &str) -> Option<Config> {
 fn response(mut unread: bytes::BytesMut) -> Option<()> {
     let mut body = read_response(&mut unread, &Default::default(), |head| head.body).ok()??;
     body.decode(&mut unread).ok().map(drop)
+}
+
+/// Ranges, validators and lifetimes. The fields are both the request's and the response's.
+fn fields(lines: &[u8]) -> Option<()> {
+    let (fields, body) = (&field_lines(lines).collect::<Vec<_>>(), [0; 200]);
+    cache::fuzz::fields(fields, NODES[0].0.routes.last()?.cache_options()?, NOW);
+    let length = Some(body.len() as u64);
+    let head = ResponseHead {
+        source: Source::Origin,
+        status: 200,
+        reason: "",
+        fields,
+        unfiltered: &[],
+        length,
+        has_body: true,
+    };
+    let selection = Selection::of(&Request::new(Ipv4Addr::LOCALHOST.into(), "GET", b"/", fields)?, &head)?;
+    let (mut promised, mut sent) = (None, 0);
+    selection.with_head(&head, |head| promised = head.length);
+    let mut cutter = selection.into_cutter()?;
+    body.chunks(33).for_each(|piece| cutter.cut(piece.to_vec().into(), |data| sent += data.len() as u64));
+    assert_eq!(promised, Some(sent));
+    Some(())
+}
+
+fn disk(bytes: &[u8]) -> Option<()> {
+    let request = Request::new(Ipv4Addr::LOCALHOST.into(), "GET", b"/", &[])?;
+    cache::fuzz::files(&CACHE, &CacheKey::new(&request, Site::default(), None), bytes);
+    Some(())
 }
 
 fn connection(bytes: &[u8]) -> Option<()> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use smallvec::{SmallVec, smallvec};
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 use super::object::Object;
 use crate::engine::{Micros, micros};
@@ -23,7 +23,12 @@ type Shard = Mutex<HashMap<u64, Lock, ahash::RandomState>>;
 pub(super) struct FillLocks([Shard; SHARDS]);
 
 #[derive(Clone)]
-pub struct Lock(watch::Sender<State>);
+pub struct Lock(Arc<Shared>);
+
+struct Shared {
+    state: Mutex<State>,
+    answered: Notify,
+}
 
 #[derive(Clone)]
 pub(super) struct State {
@@ -76,8 +81,9 @@ impl FillLocks {
 
     fn end_wait(&self, hash: u64, stage: Stage) {
         let mut shard = self.shard(hash).lock();
-        if let Some(lock) = shard.get(&hash).filter(|lock| matches!(lock.0.borrow().stage, Stage::Awaited)) {
-            lock.0.send_modify(|state| state.stage = stage);
+        if let Some(lock) = shard.get(&hash).filter(|lock| lock.is_awaited()) {
+            lock.0.state.lock().stage = stage;
+            lock.0.answered.notify_waiters();
             shard.remove(&hash);
         }
     }
@@ -85,7 +91,7 @@ impl FillLocks {
     /// Makes room for another fill of the key.
     pub fn remove(&self, hash: u64, lock: &Lock) {
         let mut shard = self.shard(hash).lock();
-        if shard.get(&hash).is_some_and(|listed| listed.0.same_channel(&lock.0)) {
+        if shard.get(&hash).is_some_and(|listed| Arc::ptr_eq(&listed.0, &lock.0)) {
             shard.remove(&hash);
         }
     }
@@ -97,7 +103,7 @@ impl FillLocks {
 
     fn enter(&self, hash: u64, lock: &Lock, now: Micros) -> Result<(), Lock> {
         let mut shard = self.shard(hash).lock();
-        match shard.get(&hash).filter(|held| now < held.0.borrow().moved_at + micros(FILL_PATIENCE)) {
+        match shard.get(&hash).filter(|held| now < held.0.state.lock().moved_at + micros(FILL_PATIENCE)) {
             Some(held) => Err(held.clone()),
             None => {
                 shard.insert(hash, lock.clone());
@@ -113,33 +119,32 @@ impl FillLocks {
 
 impl Lock {
     fn new(now: Micros) -> Self {
-        Lock(watch::Sender::new(State { stage: Stage::Awaited, moved_at: now, let_go: 0 }))
+        let state = Mutex::new(State { stage: Stage::Awaited, moved_at: now, let_go: 0 });
+        Lock(Arc::new(Shared { state, answered: Notify::new() }))
     }
 
     pub(super) fn state(&self) -> State {
-        self.0.borrow().clone()
+        self.0.state.lock().clone()
     }
 
     /// Returns when the head has come, or never will.
     pub(super) async fn answered(&self) {
-        let _ = self.0.subscribe().wait_for(|state| !matches!(state.stage, Stage::Awaited)).await;
+        let answered = self.0.answered.notified();
+        if self.is_awaited() {
+            answered.await;
+        }
     }
 
     /// True if fewer than `most` have been let go.
     pub(super) fn let_go(&self, most: u32) -> bool {
-        let mut is_let_go = false;
-        self.quietly(|state| {
-            is_let_go = state.let_go < most;
-            state.let_go += u32::from(is_let_go);
-        });
+        let mut state = self.0.state.lock();
+        let is_let_go = state.let_go < most;
+        state.let_go += u32::from(is_let_go);
         is_let_go
     }
 
-    fn quietly(&self, change: impl FnOnce(&mut State)) {
-        self.0.send_if_modified(|state| {
-            change(state);
-            false
-        });
+    fn is_awaited(&self) -> bool {
+        matches!(self.0.state.lock().stage, Stage::Awaited)
     }
 }
 
@@ -147,17 +152,18 @@ impl FillLock {
     /// Offers `object`, whose key has this hash, to all who wait and all who are yet to come.
     pub fn stream(&mut self, hash: u64, object: &Arc<Object>, now: Micros) {
         // The key may have been given up meanwhile, or be that of a variant by now.
-        self.lock.quietly(|state| (state.stage, state.moved_at) = (Stage::Streaming(object.clone()), now));
+        self.lock.0.state.lock().stage = Stage::Streaming(object.clone());
+        self.note_progress(now);
         // One that took its place while it was slow has no head yet, so its waiters are better off here.
         self.locks.end_wait(hash, Stage::Over);
         if self.locks.enter(hash, &self.lock, now).is_ok() {
             self.hashes.push(hash);
         }
-        self.lock.0.send_modify(|_| {});
+        self.lock.0.answered.notify_waiters();
     }
 
     pub fn note_progress(&self, now: Micros) {
-        self.lock.quietly(|state| state.moved_at = now);
+        self.lock.0.state.lock().moved_at = now;
     }
 
     pub fn give_up(self) {
@@ -166,11 +172,11 @@ impl FillLock {
 
     fn end(&self, stage: Stage) {
         self.hashes.iter().for_each(|hash| self.locks.remove(*hash, &self.lock));
-        self.lock.0.send_modify(|state| {
-            if !matches!(state.stage, Stage::GivenUp) {
-                state.stage = stage;
-            }
-        });
+        let mut state = self.lock.0.state.lock();
+        if !matches!(state.stage, Stage::GivenUp) {
+            state.stage = stage;
+        }
+        self.lock.0.answered.notify_waiters();
     }
 }
 

@@ -6,7 +6,6 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::key::CacheKey;
-use super::ledger::Standing;
 use super::lock::{FILL_PATIENCE, FillLock, Lock, Stage};
 use super::object::{Freshness, Object, Stored};
 use super::policy::Requester;
@@ -246,7 +245,7 @@ impl Lookup {
         if !object.policy.may_answer(self.requester) {
             return Turn::Fetch;
         }
-        let stored = Stored::pinned(&object).filter(|_| self.cache.standing(&object) != Standing::Purged);
+        let stored = Stored::pinned(&object).filter(|_| !self.cache.is_purged(&object));
         stored.map(Turn::Join).unwrap_or_else(|| {
             self.cache.locks.remove(hash, &fill);
             Turn::SearchAgain

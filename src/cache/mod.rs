@@ -8,6 +8,8 @@ mod content;
 mod disk;
 mod fields;
 mod fill;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod key;
 mod ledger;
 mod lock;

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 
@@ -12,7 +11,7 @@ use super::book::Spread;
 use super::services::Services;
 use crate::cache::{Bookmark, Cache, Disk, PurgeOrder};
 use crate::fleet::Fleet;
-use crate::state::file;
+use crate::state;
 
 /// Sweeps take at most this share of one core's time.
 const SWEEP_SHARE: u32 = 20;
@@ -32,7 +31,7 @@ impl Purger {
         let purger = Purger { services, cache, purged: Arc::default(), read: watch::Sender::default() };
         tokio::spawn(purger.clone().keep_sweeping());
         if let (Some(fleet), Some(folder)) = (&purger.services.fleet, &purger.services.snapshot().config.state_dir) {
-            tokio::spawn(keep_unsent(fleet.clone(), folder.join("purges.json")));
+            tokio::spawn(keep_unsent(fleet.clone(), folder.clone()));
         }
         match (cache.disk(), purger.services.fleet.clone()) {
             (Some(disk), Some(fleet)) => drop(tokio::spawn(purger.clone().keep_disk_in_step(disk, fleet))),
@@ -105,26 +104,17 @@ impl Purger {
     }
 }
 
-/// This is format version 1.
-#[derive(Serialize, Deserialize)]
-struct Unsent {
-    version: u32,
-    purges: Vec<PurgeOrder>,
-}
-
 /// Keeps a file of the purges that wait for Redis, and sends those that an earlier process has left there.
-async fn keep_unsent(fleet: Arc<Fleet>, path: PathBuf) {
-    let left = file::open(&path, "other nodes may miss its purges", |json| file::parse_versioned::<Unsent>(json, 1));
-    let mut saved = left.map(|left| left.purges).unwrap_or_default();
+async fn keep_unsent(fleet: Arc<Fleet>, folder: PathBuf) {
+    let mut saved: Vec<PurgeOrder> = state::purges::open(&folder);
     for order in saved.clone() {
         let _ = fleet.announce_purge(order).await;
     }
     loop {
-        let (purges, path) = (fleet.unsent_purges().await, path.clone());
+        let purges = fleet.unsent_purges().await;
         if purges != saved {
-            let unsent = Unsent { version: 1, purges: purges.clone() };
-            let write = move || file::replace(&path, |out| Ok(serde_json::to_writer(out, &unsent)?));
-            if let Ok(Ok(_)) = tokio::task::spawn_blocking(write).await {
+            let (folder, unsent) = (folder.clone(), purges.clone());
+            if let Ok(Ok(())) = tokio::task::spawn_blocking(move || state::purges::save(&folder, unsent)).await {
                 saved = purges;
             }
         }

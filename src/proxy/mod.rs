@@ -13,6 +13,9 @@ mod semaphore;
 mod steps;
 
 #[cfg(feature = "fuzz")]
-pub use origin::read_response;
+pub use self::{
+    origin::read_response,
+    response::{ResponseHead, Selection, Source},
+};
 pub use pipeline::Proxy;
 pub use semaphore::Semaphores;

@@ -6,6 +6,7 @@ mod error;
 pub mod file;
 pub mod journal;
 pub mod lists;
+pub mod purges;
 pub mod secrets;
 pub mod shield;
 

@@ -134,7 +134,7 @@ struct AsciiOnly;
 
 impl serde_json::ser::Formatter for AsciiOnly {
     fn write_string_fragment<W: ?Sized + Write>(&mut self, writer: &mut W, fragment: &str) -> io::Result<()> {
-        if fragment.bytes().all(|b| b < 0x7f) {
+        if fragment.bytes().fold(0, u8::max) < 0x7f {
             return writer.write_all(fragment.as_bytes());
         }
         fragment.encode_utf16().try_for_each(|unit| match unit {

@@ -13,7 +13,7 @@ use prometheus::IntCounter;
 const MAX_QUEUED_BYTES: usize = 8 << 20;
 const WRITE_BYTES: usize = 64 << 10;
 /// A pause when the queue is empty, in which lines gather for the next write.
-const GATHER: Duration = Duration::from_millis(10);
+const GATHER: Duration = Duration::from_millis(50);
 const FLUSH_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Lines {

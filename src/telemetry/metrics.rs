@@ -1,4 +1,4 @@
-//! The Prometheus metrics. Every label value comes from the configuration or from this file.
+//! The Prometheus metrics. Every label value comes from the configuration or from the code.
 
 use prometheus::core::Collector;
 use prometheus::process_collector::ProcessCollector;
@@ -6,88 +6,15 @@ use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
     TextEncoder,
 };
+use strum::VariantArray;
 
+use super::labels::{CacheResult, CloseReason, Compression, DiskRead, ShieldOutcome};
 use crate::engine::shield::Class;
 use crate::engine::{Decision, Layer};
-use strum::{IntoStaticStr, VariantArray};
 
 const DURATION_BUCKETS: &[f64] = &[0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
 const UPSTREAM_BUCKETS: &[f64] = &[0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0];
 const STATUS_CLASSES: [&str; 4] = ["2xx", "3xx", "4xx", "5xx"];
-
-/// What the cache did for a request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, VariantArray)]
-#[strum(serialize_all = "snake_case", const_into_str)]
-pub enum CacheResult {
-    Hit,
-    Stale,
-    Revalidated,
-    Expired,
-    Miss,
-    Bypass,
-}
-
-/// What became of a request that needed the origin while the shield was raised.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, VariantArray)]
-#[strum(serialize_all = "snake_case", const_into_str)]
-pub enum ShieldOutcome {
-    Admitted,
-    Stale,
-    Challenged,
-    Shed,
-}
-
-/// How a read from the cache's disk ended.
-#[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr, VariantArray)]
-#[strum(serialize_all = "snake_case", const_into_str)]
-pub enum DiskRead {
-    Hit,
-    Purged,
-    Damaged,
-    /// The disk was too slow, or memory too short.
-    Busy,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr, VariantArray)]
-#[strum(serialize_all = "snake_case", const_into_str)]
-pub enum Compression {
-    /// Once, for all who get a stored response.
-    Stored,
-    /// For one client.
-    Streamed,
-    /// Left undone, to spare the CPU.
-    Yielded,
-}
-
-impl CacheResult {
-    pub fn is_from_cache(self) -> bool {
-        matches!(self, CacheResult::Hit | CacheResult::Stale | CacheResult::Revalidated)
-    }
-}
-
-/// Why the node closed a connection or ended a request by itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, VariantArray)]
-#[strum(serialize_all = "snake_case", const_into_str)]
-pub enum CloseReason {
-    Denied,
-    Banned,
-    NodeFull,
-    GaveWay,
-    PerClient,
-    NewPerClient,
-    ProxyHeader,
-    HandshakeFailed,
-    HandshakeTimeout,
-    HeaderTimeout,
-    HeaderSize,
-    Malformed,
-    Idle,
-    BodySize,
-    SlowBody,
-    SlowRead,
-    H2Resets,
-    H2Streams,
-}
 
 pub struct Metrics {
     /// Held while the gauges of a scrape are filled and read.

@@ -2,6 +2,7 @@
 
 mod access_log;
 mod history;
+mod labels;
 mod lines;
 mod metrics;
 mod process_log;
@@ -10,10 +11,8 @@ mod top;
 
 pub use access_log::{AccessLog, OpenError, Record, RequestFields};
 pub use history::{History, SERIES, Traffic};
-pub use metrics::{
-    CacheResult, CloseReason, Compression, DiskRead, LimitMetrics, Metrics, RouteMetrics, ShieldOutcome,
-    StatusCounters, each,
-};
+pub use labels::{CacheResult, CloseReason, Compression, DiskRead, ShieldOutcome};
+pub use metrics::{LimitMetrics, Metrics, RouteMetrics, StatusCounters, each};
 pub use process_log::ProcessLog;
 pub use recent::{Recent, Refusal, summary};
 pub use top::{Activity, Dimension, Sample, Top};

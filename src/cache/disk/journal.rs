@@ -62,7 +62,7 @@ pub fn read(path: &Path) -> io::Result<Result<Contents, &'static str>> {
     }
 }
 
-fn parse(bytes: &[u8]) -> Option<Contents> {
+pub(super) fn parse(bytes: &[u8]) -> Option<Contents> {
     let mut rest = bytes.strip_prefix(MAGIC)?.get(4..)?;
     let (length, checksum) = (rest.try_get_u64_le().ok()?, rest.try_get_u64_le().ok()?);
     let mut items = rest.get(..length as usize).filter(|items| xxh3_64(items) == checksum)?;
@@ -75,7 +75,7 @@ fn parse(bytes: &[u8]) -> Option<Contents> {
     Some(contents)
 }
 
-fn header(length: u64, checksum: &Xxh3) -> Vec<u8> {
+pub(super) fn header(length: u64, checksum: &Xxh3) -> Vec<u8> {
     let mut header = MAGIC.to_vec();
     header.put_u32_le(VERSION);
     header.put_u64_le(length);

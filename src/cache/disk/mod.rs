@@ -4,6 +4,8 @@
 //! Any failure shuts the tier until it can be opened again, and costs only hits.
 
 mod admission;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod index;
 mod journal;
 mod log;

@@ -13,7 +13,6 @@ use super::Disk;
 use super::index::{Name, Place};
 use super::record::{self, Loaded};
 use crate::cache::key::CacheKey;
-use crate::cache::ledger::Standing;
 use crate::cache::object::{Freshness, Object};
 use crate::cache::store::Cache;
 use crate::compression::Gain;
@@ -42,7 +41,7 @@ impl Disk {
                 cache.note_variants(key, &names);
                 Ok(None)
             }
-            Loaded::Object(object) if cache.standing(&object) == Standing::Purged => Err(DiskRead::Purged),
+            Loaded::Object(object) if cache.is_purged(&object) => Err(DiskRead::Purged),
             Loaded::Object(object) => {
                 object.segment.store(place.segment.into(), Relaxed);
                 if self.is_worth_memory(cache, &object, name) {

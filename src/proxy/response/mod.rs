@@ -20,6 +20,8 @@ pub use filters::cors_origin;
 pub use grpc::trailers as grpc_trailers;
 pub use head::{ResponseHead, Source};
 pub use invalidation::invalidate;
+#[cfg(feature = "fuzz")]
+pub use selection::Selection;
 pub use selection::is_selective;
 pub use send::{reject, send};
 pub use writer::ResponseWriter;
