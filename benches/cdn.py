@@ -8,7 +8,6 @@ import argparse
 import http.client
 import itertools
 import os
-import resource
 import statistics
 import tempfile
 import time
@@ -18,7 +17,7 @@ from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
 
 from cdn_rig import FILM_BYTES, Cache, Rig, rig
-from rig import LOOPBACK, admin, metric
+from rig import LOOPBACK, admin, allow_many_descriptors, metric
 
 MIB = 1 << 20
 ROUNDS, SECONDS = 7, 2
@@ -158,7 +157,7 @@ def main() -> None:
     parser.add_argument("binary", type=Path)
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(case.__name__ for case in CASES)}; default: all")
     arguments = parser.parse_args()
-    resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
+    allow_many_descriptors()
     binary = arguments.binary.resolve()
     for case in CASES:
         if not arguments.cases or case.__name__ in arguments.cases:

@@ -24,7 +24,7 @@ from pathlib import Path
 import rules_data
 from compare_cases import Case, cases
 from meters import METERS, Meter
-from rig import LOOPBACK, free_port, metric, nginx, resident_kib, serving, write_certificate
+from rig import LOOPBACK, free_port, metric, nginx, redis_server, resident_kib, serving, write_certificate
 
 CONNECTIONS = 64
 PATH = "/articles/1"
@@ -206,7 +206,7 @@ def main() -> None:
         stalled = stack.enter_context(socket.create_server((LOOPBACK, 0), backlog=1024))
         ports = {"ORIGIN": free_port(), "REDIS": free_port(), "STALLED": stalled.getsockname()[1]}
         origin = nginx(folder, "origin", f"server {{ listen {LOOPBACK}:{ports['ORIGIN']}; return 200 {'x' * 1024}; }}")
-        redis = ["redis-server", "--bind", LOOPBACK, "--port", str(ports["REDIS"]), "--save", ""]
+        redis = redis_server(ports["REDIS"])
         for name, command in {"ORIGIN": origin, "REDIS": redis}.items():
             stack.enter_context(serving(["taskset", "-c", cores[-1], *command], ports[name], folder / f"{name}.log"))
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import rules_data
+from rig import edited
 
 OPEN = "rate: 1000000/s"
 SHUT = "rate: 1/d, ban: false"
@@ -85,18 +86,15 @@ def haproxy(most: int = 1000000, period: str = "1s", client: str = "src", more: 
 
 def shipped_policy() -> str:
     text = (Path(__file__).parent.parent / "conf" / "tanggul.yaml").read_text()
-    for written, wanted in {
+    changes = {
         "${TANGGUL_LISTEN:-0.0.0.0:8080}": "127.0.0.1:PORT",
         "${TANGGUL_ADMIN:-127.0.0.1:9480}": "127.0.0.1:ADMIN",
         "${TANGGUL_ADMIN_TOKEN:-}": "",
         "${TANGGUL_UPSTREAM:-http://127.0.0.1:3000}": "http://127.0.0.1:ORIGIN",
         "trusted_proxies: []": "trusted_proxies: [127.0.0.1]",
         '{path: "-"}': "{path: /dev/null}",
-    }.items():
-        if written not in text:
-            raise ValueError(f"conf/tanggul.yaml no longer has {written}")
-        text = text.replace(written, wanted)
-    return f"threads: 1\n{text}"
+    }
+    return f"threads: 1\n{edited(text, changes)}"
 
 
 def large_config() -> str:

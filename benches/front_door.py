@@ -8,7 +8,6 @@ Exits with 1 if a request fails or a figure misses its target.
 import argparse
 import http.client
 import re
-import resource
 import signal
 import socket
 import ssl
@@ -25,7 +24,7 @@ from pathlib import Path
 
 import greedy
 from greedy_clients import connect, is_open
-from rig import LOOPBACK, free_port, metric, resident_kib, running, wait_for
+from rig import LOOPBACK, allow_many_descriptors, free_port, metric, resident_kib, running, wait_for
 
 TARGET_KIB = 16
 GET = b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"
@@ -239,8 +238,7 @@ def main() -> int:
     parser.add_argument("--rate", type=int, default=500, help="new slow connections a second")
     parser.add_argument("--seconds", type=int, default=30, help="length of each run under pressure")
     options = parser.parse_args()
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    allow_many_descriptors()
 
     met: list[bool] = []
     with site_with_origin(str(Path(options.binary).resolve())) as site:

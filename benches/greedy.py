@@ -8,7 +8,6 @@ import argparse
 import multiprocessing
 import os
 import re
-import resource
 import subprocess
 import sys
 import time
@@ -21,7 +20,7 @@ from pathlib import Path
 import greedy_clients as clients
 from greedy_clients import beside, read_once, readers, request
 from greedy_rig import Proxy, Setup, site
-from rig import LOOPBACK, cpu_seconds, metric
+from rig import LOOPBACK, allow_many_descriptors, cpu_seconds, metric
 from rig import admin as scrape
 
 CALM, SECONDS = 3, 25
@@ -193,8 +192,8 @@ def main() -> bool:
     parser.add_argument("--without-nginx", action="store_true")
     parser.add_argument("--in-own-network", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    most_files, binary = resource.getrlimit(resource.RLIMIT_NOFILE)[1], str(arguments.binary.resolve())
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    binary = str(arguments.binary.resolve())
+    allow_many_descriptors()
     return kernel_bans(binary) if arguments.in_own_network else measure(binary, arguments.words, not arguments.without_nginx)
 
 

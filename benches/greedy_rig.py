@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from greedy_clients import beside
-from rig import LOOPBACK, free_port, nginx, resident_kib, serving
+from rig import LOOPBACK, edited, free_port, nginx, resident_kib, serving
 
 SHIPPED = Path(__file__).parent.parent / "conf/tanggul.yaml"
 PAGE_TAKES, POLL_TAKES = 0.02, 20.0
@@ -113,10 +113,15 @@ def site(binary: str | None, setup: Setup) -> Iterator[Proxy]:
         plain, tls, admin = free_port(), free_port(), free_port()
         if binary:
             secure = f"  - {{address: '{LOOPBACK}:{tls}', tls: {{certificates: [{{cert: site.crt, key: site.key}}]}}}}\n"
-            policy = SHIPPED.read_text().replace('path: "-"', "path: /dev/null").replace("\nlisteners:\n", f"\nthreads: 1\nlisteners:\n{secure}")
-            policy = policy.replace("\nbans:\n", f"\nbans:\n  kernel: {setup.kernel}\n").replace("mode: auto", f"mode: {setup.shield}")
+            changes = {
+                'path: "-"': "path: /dev/null",
+                "\nlisteners:\n": f"\nthreads: 1\nlisteners:\n{secure}",
+                "\nbans:\n": f"\nbans:\n  kernel: {setup.kernel}\n",
+                "mode: auto": f"mode: {setup.shield}",
+            }
             if setup.cap:
-                policy = policy.replace("\n    servers:", f"\n    max_concurrent: {setup.cap}\n    servers:")
+                changes["\n    servers:"] = f"\n    max_concurrent: {setup.cap}\n    servers:"
+            policy = edited(SHIPPED.read_text(), changes)
             (folder / "config").write_text(policy)
             settings = [f"LISTEN={LOOPBACK}:{plain}", f"ADMIN={LOOPBACK}:{admin}", f"UPSTREAM=http://{LOOPBACK}:{port}"]
             command = ["env", *(f"TANGGUL_{setting}" for setting in settings), binary, "run", "-c", f"{folder}/config"]

@@ -9,7 +9,6 @@ import argparse
 import json
 import os
 import random
-import resource
 import statistics
 import subprocess
 import tempfile
@@ -18,7 +17,17 @@ from pathlib import Path
 
 import news_peers
 from cdn_rig import page
-from rig import LOOPBACK, cpu_seconds, free_port, nginx, resident_kib, serving, write_certificate
+from rig import (
+    LOOPBACK,
+    allow_many_descriptors,
+    cpu_seconds,
+    edited,
+    free_port,
+    nginx,
+    resident_kib,
+    serving,
+    write_certificate,
+)
 
 ORIGIN = """
 sendfile on; open_file_cache max=10; default_type text/html;
@@ -40,13 +49,12 @@ def commands(binary: Path, folder: Path, origin: int, ports: dict[str, int]) -> 
 
     policy = subprocess.run([binary, "init", "--upstream", f"http://{LOOPBACK}:{origin}"], check=True, capture_output=True, text=True).stdout
     listener = f"{{address: '{LOOPBACK}:{ports['Tanggul']}', tls: {{certificates: {{cert: site.pem, key: site.pem}}}}}}"
-    for written, wanted in {
+    changes = {
         'address: "${TANGGUL_LISTEN:-0.0.0.0:8080}"': listener,
         "${TANGGUL_ADMIN:-127.0.0.1:9480}": f"{LOOPBACK}:{free_port()}",
         '{path: "-"}': "{path: access.log}",
-    }.items():
-        policy = policy.replace(written, wanted)
-    (folder / "tanggul.yaml").write_text(f"threads: 1\n{policy}")
+    }
+    (folder / "tanggul.yaml").write_text(f"threads: 1\n{edited(policy, changes)}")
     (folder / "haproxy.cfg").write_text(filled(news_peers.HAPROXY, "HAProxy"))
     return {
         "nginx": nginx(folder, "nginx", filled(news_peers.NGINX, "nginx")),
@@ -102,7 +110,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=6)
     arguments = parser.parse_intermixed_args()
-    resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
+    allow_many_descriptors()
     for program in ("nginx", "haproxy"):
         print(subprocess.run([program, "-v"], check=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout.splitlines()[0])
     print("| Case | Proxy | CPU for a reader's request | ÷ nginx | Readers served | p99 | Body | Bots let in | Memory |")

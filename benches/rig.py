@@ -1,6 +1,7 @@
 """What the benchmarks share: processes on loopback, and what they cost."""
 
 import os
+import resource
 import signal
 import socket
 import subprocess
@@ -101,3 +102,21 @@ def metric(port: int, series: str) -> float:
     """The sum of a node's series that start with `tanggul_` and then `series`."""
     lines = admin(port, "/metrics").splitlines()
     return sum(float(line.split()[-1]) for line in lines if line.startswith(f"tanggul_{series}"))
+
+
+def redis_server(port: int) -> list[str]:
+    """The command for one that saves nothing."""
+    return ["redis-server", "--bind", LOOPBACK, "--port", str(port), "--save", ""]
+
+
+def allow_many_descriptors() -> None:
+    resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
+
+
+def edited(policy: str, changes: dict[str, str]) -> str:
+    """It is an error if a text to replace is missing, since another policy would then be measured."""
+    for written, wanted in changes.items():
+        if written not in policy:
+            raise ValueError(f"the policy no longer has {written}")
+        policy = policy.replace(written, wanted)
+    return policy

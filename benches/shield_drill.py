@@ -9,7 +9,6 @@ import asyncio
 import itertools
 import os
 import random
-import resource
 import signal
 import tempfile
 import time
@@ -22,7 +21,7 @@ from pathlib import Path
 import drill_origin
 from drill_clients import BITS, CALM, IN_A_BROWSER, NATIVELY, SCORED_AFTER, SCRIPT, Crowd, Pool
 from drill_origin import Origin
-from rig import LOOPBACK, free_port, nginx, serving
+from rig import LOOPBACK, allow_many_descriptors, edited, free_port, nginx, redis_server, serving
 
 SHIPPED = Path(__file__).parent.parent / "conf/tanggul.yaml"
 NGINX = """
@@ -93,11 +92,11 @@ def scenarios() -> list[Scenario]:
 def tanggul(binary: Path, nodes: int, origin_port: int) -> Iterator[tuple[list[int], Callable[[], None]]]:
     """The nodes' ports, and a way to upgrade the first."""
     with tempfile.TemporaryDirectory() as folder, ExitStack() as running:
-        policy = SHIPPED.read_text().replace("trusted_proxies: []", f"trusted_proxies: [{LOOPBACK}/32]")
-        policy = policy.replace("{mode: auto}", f"{{mode: auto, challenge_bits: {BITS}}}").replace('path: "-"', "path: /dev/null")
+        policy = edited(SHIPPED.read_text(), {"trusted_proxies: []": f"trusted_proxies: [{LOOPBACK}/32]", 'path: "-"': "path: /dev/null"})
+        policy = edited(policy, {"{mode: auto}": f"{{mode: auto, challenge_bits: {BITS}}}"})
         if nodes > 1:
             port = free_port()
-            command = ["redis-server", "--bind", LOOPBACK, "--port", str(port), "--save", "", "--dir", folder]
+            command = [*redis_server(port), "--dir", folder]
             running.enter_context(serving(command, port, Path(folder, "redis.log")))
             policy += f"redis: {{url: 'redis://{LOOPBACK}:{port}'}}\n"
         Path(folder, "config").write_text(policy)
@@ -152,8 +151,7 @@ def main() -> None:
     parser.add_argument("--without-nginx", action="store_true")
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    allow_many_descriptors()
 
     print("| Traffic | Origin | Readers | First-time readers | Backlog | nginx: readers | nginx: first-time |")
     print("|---|---|--:|--:|--:|--:|--:|", flush=True)

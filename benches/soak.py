@@ -19,7 +19,19 @@ from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from rig import LOOPBACK, admin, free_port, metric, nginx, resident_kib, running, serving, wait_for, write_certificate
+from rig import (
+    LOOPBACK,
+    admin,
+    free_port,
+    metric,
+    nginx,
+    redis_server,
+    resident_kib,
+    running,
+    serving,
+    wait_for,
+    write_certificate,
+)
 from soak_clients import FILM, PAGE, Clients
 
 CONFIG = """
@@ -110,7 +122,7 @@ def main() -> int:
         origin = nginx(folder, "origin", ORIGIN.format(address=f"{LOOPBACK}:{ports['origin']}"))
         stack.enter_context(serving(origin, ports["origin"], folder / "origin.log"))
         stack.enter_context(serving(pebble(folder, ports["pebble"]), ports["pebble"], folder / "pebble.log"))
-        redis_command = ["redis-server", "--bind", LOOPBACK, "--port", str(ports["redis"]), "--save", ""]
+        redis_command = redis_server(ports["redis"])
         redis = redis_stack.enter_context(serving(redis_command, ports["redis"], folder / "redis.log"))
         (folder / "tanggul.yaml").write_text(CONFIG.format(rate=1000, **ports))
         pid = stack.enter_context(serving([binary, "run", "-c", "tanggul.yaml"], ports["admin"], folder / "node.log")).pid

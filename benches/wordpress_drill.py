@@ -10,7 +10,6 @@ import itertools
 import json
 import random
 import re
-import resource
 import tempfile
 import time
 from collections import Counter
@@ -20,7 +19,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
 
-from rig import LOOPBACK, free_port, metric, serving
+from rig import LOOPBACK, allow_many_descriptors, free_port, metric, serving
 from wordpress_clients import Browser, Solver
 from wordpress_editors import publish
 from wordpress_purging import publishing
@@ -236,7 +235,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
     random.seed(arguments.seed)
-    resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
+    allow_many_descriptors()
     with wordpress() as origin:
         for name, scenario in SCENARIOS.items():
             if not arguments.words or any(word in name for word in arguments.words):

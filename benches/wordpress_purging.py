@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from rig import LOOPBACK, free_port, metric, serving, wait_for
+from rig import LOOPBACK, edited, free_port, metric, redis_server, serving, wait_for
 from wordpress_editors import publish
 from wordpress_site import wordpress
 
@@ -34,11 +34,11 @@ def publishing(binary: Path) -> str:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         origin, redis = stack.enter_context(wordpress(PLUGIN)), free_port()
-        stack.enter_context(serving(["redis-server", "--bind", LOOPBACK, "--port", str(redis), "--save", ""], redis, folder / "redis"))
+        stack.enter_context(serving(redis_server(redis), redis, folder / "redis"))
         command = [str(binary), "init", "--policy", "wordpress", "--upstream", f"http://{LOOPBACK}:{origin}"]
         policy = subprocess.run(command, check=True, capture_output=True, text=True).stdout
         # Pages last an hour, so that only a purge can show the post.
-        policy = policy.replace("# purge_from:", "purge_from:").replace("ttl: 1m", "ttl: 1h")
+        policy = edited(policy, {"# purge_from:": "purge_from:", "ttl: 1m": "ttl: 1h"})
         (folder / "tanggul.yaml").write_text(f"{policy}redis: {{url: 'redis://{LOOPBACK}:{redis}'}}\n")
         nodes = {free_port(): free_port() for _ in range(2)}
         for port, admin in nodes.items():
