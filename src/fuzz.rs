@@ -8,9 +8,10 @@ use crate::clock::Clock;
 use crate::compression::Gain;
 use crate::config::{self, Config, Directory, DnsName, Email, Rate};
 use crate::downstream::http1_head;
-use crate::engine::shield::{Keys, Shield, Visitor, claims_to_be_a_browser, is_page_request, read_hello};
+use crate::engine::shield::{Keys, Shield, Visitor, claims_to_be_a_browser, is_page_request, ja4};
 use crate::engine::{Circumstances, Engine, Policy, RedisState, Request, SECOND};
 use crate::listener::{Scanner, parse_proxy_header};
+use crate::message::hello::read_hello;
 use crate::message::{Accepted, Coding, field_lines};
 use crate::proxy::{ResponseHead, Selection, Source, read_response};
 use crate::replay::{LogFormat, Parser};
@@ -56,7 +57,7 @@ pub fn feed(input: &[u8]) {
         }
         b'4' => {
             let hello = read_hello(bytes);
-            drop((hello.fingerprint(), hello.ticket(), hello.first_protocol(), hello.groups()))
+            drop((ja4(&hello), hello.ticket(), hello.first_protocol(), hello.groups()))
         }
         b'5' => drop((Purge::parse(&text, false), PurgeOrder::parse(&[], false, &[text.to_string()], true))),
         b'6' => drop(response(bytes.into())),

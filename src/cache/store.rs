@@ -87,7 +87,7 @@ impl Weighter<u64, Slot> for BySize {
 }
 
 impl Cache {
-    /// Pingora wants its storage to live for ever, so make only one. `workers` is their number.
+    /// Pingora wants its storage to live for ever, so make only one.
     pub fn leak(
         config: &config::Cache,
         workers: usize,

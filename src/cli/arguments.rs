@@ -125,7 +125,7 @@ pub enum Command {
         #[command(flatten)]
         admin: Admin,
     },
-    /// List, add and lift bans, across the fleet
+    /// List, add and remove bans, across the fleet
     Bans {
         #[command(flatten)]
         admin: Admin,
@@ -294,7 +294,7 @@ pub enum BansCommand {
         #[arg(long)]
         reason: Option<String>,
     },
-    /// Lift the ban on an address, or every ban within a network
+    /// Remove the ban on an address, or every ban within a network
     Remove {
         #[arg(value_name = "ADDR_OR_CIDR")]
         client: String,

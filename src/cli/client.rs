@@ -2,22 +2,19 @@
 
 use std::time::Duration;
 
-use pingora::ErrorType::{ConnectError, ConnectNoRoute, ConnectRefused, ConnectTimedout, InternalError};
-use pingora::connectors::ConnectorOptions;
-use pingora::connectors::http::Connector;
-use pingora::http::RequestHeader;
-use pingora::prelude::HttpPeer;
+use http::HeaderValue;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
 use super::arguments::Admin;
-use super::failure::{CallError, Failure};
+use super::failure::Failure;
 use super::say;
+use crate::download::agent;
 use crate::server::prepare_tls;
-use crate::upstream::fetch;
 
 const PATIENCE: Duration = Duration::from_secs(30);
-const MAX_ANSWER_BYTES: usize = 256 << 20;
+const MAX_ANSWER_BYTES: u64 = 256 << 20;
 
 impl Admin {
     /// Makes a call and prints its answer: as JSON, or as `for_people` puts it. An order that some node may lack is
@@ -45,63 +42,37 @@ impl Admin {
     }
 
     fn call(&self, method: &str, path: &str, body: Option<Json>) -> Result<(u16, Json), Failure> {
-        let connector = self.connector()?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let exchange = async {
-            tokio::time::timeout(PATIENCE, self.exchange(&connector, method, path, body))
-                .await
-                .unwrap_or(Err(CallError::TimedOut))
-        };
+        if self.url.tls {
+            prepare_tls()?;
+        }
+        let mut request = http::Request::builder().method(method).header(CONTENT_TYPE, "application/json");
+        if let Ok(token) = std::env::var("TANGGUL_ADMIN_TOKEN") {
+            let value = HeaderValue::try_from(format!("Bearer {}", token.trim()));
+            request = request.header(
+                AUTHORIZATION,
+                value.map_err(|_| Failure::Usage("TANGGUL_ADMIN_TOKEN holds a control character"))?,
+            );
+        }
         let (status, answer) =
-            runtime.block_on(exchange).map_err(|cause| Failure::Unreachable(self.url.clone(), cause))?;
+            self.exchange(request, path, body).map_err(|cause| Failure::Unreachable(self.url.clone(), cause))?;
         match serde_json::from_slice::<Json>(&answer) {
             Ok(json) if status < 400 || json["request_id"].is_null() => Ok((status, json)),
             _ => Err(Failure::NotAdmin(self.url.clone(), status)),
         }
     }
 
-    /// Plain HTTP needs no CA certificates, so it neither waits for the system's nor fails without them.
-    fn connector(&self) -> Result<Connector, Failure> {
-        let mut options = ConnectorOptions::new(1);
-        if self.url.tls {
-            prepare_tls()?;
-        } else {
-            options.ca_file = Some("/dev/null".to_owned());
-        }
-        Ok(Connector::new(Some(options)))
-    }
-
-    async fn exchange(
+    /// The token goes to no proxy, and follows no redirect.
+    fn exchange(
         &self,
-        connector: &Connector,
-        method: &str,
+        request: http::request::Builder,
         path: &str,
         body: Option<Json>,
-    ) -> Result<(u16, Vec<u8>), CallError> {
-        let mut request = RequestHeader::build(method, format!("/api/v1/{path}").as_bytes(), None)?;
-        request.insert_header("host", self.url.authority())?;
-        request.insert_header("content-type", "application/json")?;
-        if let Ok(token) = std::env::var("TANGGUL_ADMIN_TOKEN") {
-            request.insert_header("authorization", format!("Bearer {}", token.trim())).map_err(|_| CallError::Token)?;
-        }
-        let body = bytes::Bytes::from(body.map(|body| body.to_string()).unwrap_or_default());
-        let mut result = Err(CallError::NoAddress);
-        for address in tokio::net::lookup_host((self.url.host.as_str(), self.url.port)).await? {
-            let peer = HttpPeer::new(address, self.url.tls, self.url.host.clone());
-            let attempt = fetch(connector, &peer, request.clone(), body.clone(), MAX_ANSWER_BYTES).await;
-            // After any other failure the node may have acted on the request.
-            let unreached = attempt.as_ref().is_err_and(|error| {
-                matches!(
-                    error.etype(),
-                    ConnectRefused | ConnectNoRoute | ConnectTimedout | ConnectError | InternalError
-                )
-            });
-            result = attempt.map_err(CallError::Http);
-            if !unreached {
-                break;
-            }
-        }
-        result
+    ) -> Result<(u16, Vec<u8>), ureq::Error> {
+        let url = format!("{}://{}/api/v1/{path}", if self.url.tls { "https" } else { "http" }, self.url.authority());
+        let agent = agent(&url.parse().map_err(|_| ureq::Error::BadUri(url.clone()))?, None, PATIENCE);
+        let request = request.uri(url).body(body.map(|body| body.to_string()).unwrap_or_default())?;
+        let mut response = agent.run(agent.configure_request(request).proxy(None).max_redirects(0).build())?;
+        Ok((response.status().as_u16(), response.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_vec()?))
     }
 }
 

@@ -19,7 +19,7 @@ pub enum Failure {
     #[error("cannot read {path}: {1}", path = .0.display())]
     Log(PathBuf, io::Error),
     #[error("cannot reach {0}: {1}\nIs Tanggul running there? --admin names its admin listener.")]
-    Unreachable(Origin, CallError),
+    Unreachable(Origin, ureq::Error),
     #[error("{0} answered {1}, but not as Tanggul's admin listener does; check --admin")]
     NotAdmin(Origin, u16),
     /// The node's own words.
@@ -33,21 +33,6 @@ pub enum Failure {
     State(#[from] StateError),
     #[error(transparent)]
     Io(#[from] io::Error),
-}
-
-/// Why a call to the admin API got no answer.
-#[derive(Debug, thiserror::Error)]
-pub enum CallError {
-    #[error("no answer in time")]
-    TimedOut,
-    #[error("the name has no address")]
-    NoAddress,
-    #[error("TANGGUL_ADMIN_TOKEN holds a control character")]
-    Token,
-    #[error(transparent)]
-    Resolve(#[from] io::Error),
-    #[error("{}", .0.root_cause())]
-    Http(#[from] Box<pingora::Error>),
 }
 
 impl From<Report> for Failure {

@@ -30,7 +30,7 @@ pub struct Permit {
 }
 
 impl Budget {
-    /// Half a core for each. Time is taken from the wall, so a machine that is short of CPU spends it sooner.
+    /// Half a core for each worker. Time is taken from the wall, so a machine that is short of CPU spends it sooner.
     pub fn for_workers(workers: usize) -> Arc<Self> {
         let cores = workers as f64 / 2.0;
         Arc::new(Budget { cores, state: Mutex::new(State { seconds: BURST_SECONDS, at: Instant::now(), encoders: 0 }) })

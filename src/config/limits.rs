@@ -1,12 +1,10 @@
-//! The `limits` and `bans` sections.
-
-use std::time::Duration;
+//! The `limits` section.
 
 use http::HeaderName;
 
 use super::address::header_name;
 use super::diagnostic::{Fault, quoted};
-use super::scalar::{CookieName, Count, Period, Rate, boolean};
+use super::scalar::{CookieName, Count, Rate, boolean};
 use super::value::{At, Named, Several, choice, scalar, section};
 
 /// The most hits that a sliding log keeps for one key, and so the highest count of its rate.
@@ -72,34 +70,6 @@ section! {
         /// Count and log, but challenge nobody.
         dry_run: bool = "false",
     }
-
-    pub struct Bans {
-        /// Whether violations earn bans.
-        enabled: bool = "true",
-        /// A ban takes more than this many consecutive violations.
-        after: Count<0> = "5",
-        /// They must span at least this long, so that one page load bans nobody.
-        sustained_for: Duration = "3s",
-        /// The length of the first ban, the second and so on. The last repeats.
-        durations: Several<Period> = r#"["1m", "5m", "1h"]"#,
-        /// A spell this long after a ban's end restarts the ladder.
-        forget_after: Duration = "24h",
-        /// What a banned client gets.
-        action: BanAction = "tarpit",
-        /// Whether the kernel drops banned and denied peers that keep connecting.
-        kernel: Kernel = "none",
-        /// How the tarpit holds requests.
-        tarpit: Tarpit = "{}",
-        /// How many banned and formerly banned clients are remembered.
-        max_tracked: Count = "100000",
-    }
-
-    pub struct Tarpit {
-        /// How long a request is held before its 429.
-        delay: Duration = "5s",
-        /// How many requests are held at once. Further ones are answered at once and closed.
-        max_held: Count<0> = "4096",
-    }
 }
 
 choice! {
@@ -131,17 +101,6 @@ choice! {
     pub enum OnRedisFailure {
         Local,
         Refuse,
-    }
-
-    pub enum Kernel {
-        None,
-        Nftables,
-    }
-
-    pub enum BanAction {
-        Tarpit,
-        Reject,
-        Drop,
     }
 }
 

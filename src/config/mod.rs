@@ -2,20 +2,22 @@
 
 mod acme;
 mod address;
+mod bans;
 mod bots;
 mod cache;
 mod certificate;
 mod check;
 mod clients;
+mod connections;
 mod crawlers;
 mod diagnostic;
 mod digest;
 mod files;
 mod limits;
 mod lint;
+mod listeners;
 mod lists;
 mod matching;
-mod network;
 mod pages;
 mod path;
 mod policies;
@@ -31,6 +33,7 @@ mod shield;
 mod source;
 #[cfg(test)]
 mod tests;
+mod upstreams;
 mod value;
 mod yaml;
 
@@ -39,18 +42,20 @@ use std::path::Path;
 pub use self::regex::Regex;
 pub use acme::{Acme, Directory, DnsName, Email};
 pub use address::{Origin, Resolver, ServerUrl, listen_address, network};
+pub use bans::{BanAction, Bans, Kernel};
 pub use bots::{Bot, Bots, Domain};
 pub use cache::{Cache, CacheDisk, RouteCache};
 pub use certificate::{Certificate, CertificateError, CertificateFiles};
+pub use connections::Connections;
 pub use diagnostic::{Fault, Report, printable};
 pub use files::{Authorities, WatchedFile};
 pub use limits::{
-    Algorithm, BanAction, BanScope, Bans, Free, Kernel, KeyPart, LOGGED_IN, Limit, MAX_ROUTE_LIMITS, OnRedisFailure,
-    Scope, Success, SyncMode, VERIFIED_BOT,
+    Algorithm, BanScope, Free, KeyPart, LOGGED_IN, Limit, MAX_ROUTE_LIMITS, OnRedisFailure, Scope, Success, SyncMode,
+    VERIFIED_BOT,
 };
+pub use listeners::Admin;
 pub use lists::{Download, GeoFiles, List};
 pub use matching::{CookiePattern, HostPattern, Match, Method, values};
-pub use network::{Admin, Balance, Connections, HealthCheck, Protocol, Server, Upstream};
 pub use pages::{CONTENT, Language, PageKind};
 pub use path::PathPattern;
 pub use policies::{BuiltIn, Https, built_in};
@@ -62,6 +67,7 @@ pub use routes::{HeaderEdits, Route};
 pub use rules::{Action, Respond, Rule};
 pub use scalar::{Name, Period, Rate, calendar_months, duration};
 pub use shield::{Shield, ShieldMode};
+pub use upstreams::{Balance, HealthCheck, Protocol, Server, Upstream};
 use value::Value;
 pub use value::{At, Several};
 

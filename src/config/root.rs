@@ -5,20 +5,23 @@ use std::path::PathBuf;
 use ipnet::IpNet;
 
 use super::acme::Acme;
+use super::bans::Bans;
 use super::bots::Bots;
 use super::cache::Cache;
 use super::clients::{Access, ApiKeys, ClientIp};
+use super::connections::Connections;
 use super::files::Page;
-use super::limits::{Bans, Limit};
+use super::limits::Limit;
+use super::listeners::{Admin, Listener};
 use super::lists::{CLOUDFLARE, GeoFiles, List};
 use super::matching::values;
-use super::network::{Admin, Connections, Listener, Upstream};
 use super::pages::Pages;
 use super::redis::Redis;
 use super::routes::Route;
 use super::rules::Rule;
 use super::scalar::{Count, Name};
 use super::shield::Shield;
+use super::upstreams::Upstream;
 use super::value::{At, Named, choice, section};
 use crate::networks::NetworkList;
 

@@ -11,7 +11,7 @@ section! {
         mode: ShieldMode = "disabled",
         /// What cookies are signed with: the first signs, and all are accepted. Default: one shared through Redis, or kept in `state_dir`.
         secrets: Vec<At<Secret>>,
-        /// Under pressure, the requests for which one cookie or address keeps its place ahead of strangers.
+        /// In an overload, the rate up to which one cookie or address ranks ahead of newcomers.
         reader_rate: Rate = "5/s",
         /// How many such requests it may make at once.
         reader_burst: Count = "100",

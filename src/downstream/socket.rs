@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::connection::{ConnectionHandle, MinReadRate};
-use crate::engine::shield::{Hello, read_hello};
+use crate::message::hello::{Hello, read_hello};
 
 const MAX_HELLO_READS: usize = 8;
 

@@ -6,8 +6,7 @@ use std::net::IpAddr;
 use crate::message::cookies::is_own_cookie;
 use crate::message::path::{folded_path, resolve_dots};
 use crate::message::{
-    Header, header_items, header_lines, php_name, split_absolute, split_all, split_once, split_port,
-    strip_prefix_any_case,
+    Header, header_items, header_lines, php_name, split_absolute, split_all, split_once, split_port, weight,
 };
 
 pub struct Request<'a> {
@@ -118,16 +117,15 @@ impl<'a> Request<'a> {
 
     /// Whether `Accept` ranks HTML above JSON. A bare `*/*` does not.
     pub fn prefers_html(&self) -> bool {
-        self.weight_of("text/html").is_some_and(|html| html > self.weight_of("application/json").unwrap_or(0.0))
+        self.weight_of("text/html").is_some_and(|html| html > self.weight_of("application/json").unwrap_or(0))
     }
 
-    /// The q-value that `Accept` gives a media type by name.
-    pub fn weight_of(&self, media_type: &str) -> Option<f32> {
+    /// The q-value that `Accept` gives a media type by name, in thousandths.
+    pub fn weight_of(&self, media_type: &str) -> Option<u16> {
         let mut ranges = self.header_items("accept").map(|item| item.split(|b| *b == b';').map(<[u8]>::trim_ascii));
         ranges.find_map(|mut parts| {
             parts.next().filter(|range| range.eq_ignore_ascii_case(media_type.as_bytes()))?;
-            let weight = parts.find_map(|part| strip_prefix_any_case(part, "q="));
-            Some(weight.and_then(|q| str::from_utf8(q).ok()?.parse::<f32>().ok()).unwrap_or(1.0))
+            Some(parts.find_map(weight).unwrap_or(1000))
         })
     }
 }

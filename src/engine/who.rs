@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use super::bot::BotStatus;
 use super::identity::{Listed, Source};
 use super::matching::{Matched, Subject};
-use super::purpose::{Content, is_embedded};
+use super::purpose::{Content, is_embedded, is_prefetch};
 use super::request::Request;
 use super::rules::{Ending, Rule, Ruling};
 use crate::config::Name;
@@ -127,6 +127,6 @@ fn is_involuntary(request: &Request<'_>) -> bool {
     request.header("sec-fetch-site").is_some_and(|site| !matches!(site, b"none" | b"same-origin"))
         || request.header("sec-fetch-dest").is_some_and(|part| part != b"document")
         || is_embedded(request)
-        || ["sec-purpose", "purpose"].iter().any(|name| request.header(name).is_some())
+        || is_prefetch(request)
         || ["referer", "origin"].iter().any(|name| request.header(name).is_some_and(is_foreign))
 }

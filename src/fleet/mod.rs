@@ -1,4 +1,4 @@
-//! Redis: the fleet's budgets and bans.
+//! Redis: the fleet's budgets, bans, purges, orders, roster and certificates.
 //!
 //! Its tasks run on the control thread. A node whose workers are swamped then still reads Redis's
 //! answers in time, and does not take its own load for an outage.
@@ -161,7 +161,7 @@ impl Fleet {
         self.out_of_step.notify_one();
     }
 
-    /// Sends refunds, with nobody waiting for them.
+    /// Sends refunds and late charges, with nobody waiting for them.
     pub fn tell(&self, asks: Vec<RedisCharge>) {
         if !asks.is_empty() {
             let _ = self.batches.try_send(Batch { requests: vec![asks], reply: None });

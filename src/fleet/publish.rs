@@ -39,11 +39,11 @@ pub struct Standing {
     pub now: Micros,
 }
 
-pub fn shift_tally((client, mut run): Tally, by: i64) -> Tally {
-    for time in [&mut run.started, &mut run.last, &mut run.ends] {
+pub fn shift_tally((client, mut streak): Tally, by: i64) -> Tally {
+    for time in [&mut streak.started, &mut streak.last, &mut streak.ends] {
         *time = time.saturating_add_signed(by);
     }
-    (client, run)
+    (client, streak)
 }
 
 impl Fleet {

@@ -15,8 +15,9 @@ use super::limiter::{ConnectionGuard, ConnectionLimiter};
 use super::{http1, http2, proxy_protocol};
 use crate::config::ShieldMode;
 use crate::downstream::{ConnectionInfo, ConnectionState, Socket, Transport};
-use crate::engine::shield::Hello;
+use crate::engine::shield::ja4;
 use crate::engine::{Listed, Sighting};
+use crate::message::hello::Hello;
 use crate::node::Node;
 use crate::proxy::Proxy;
 use crate::telemetry::CloseReason;
@@ -133,7 +134,7 @@ impl Worker {
         guard.handle.set(ConnectionState::Arriving);
         let hello = socket.peek_hello().await;
         if self.node.shield_controller.mode() != ShieldMode::Disabled {
-            info.ja4 = hello.fingerprint();
+            info.ja4 = ja4(&hello);
         }
         let (acceptor, obtained) = (acceptors.for_client(&hello), &self.node.acme.obtained);
         let is_validation = obtained.is_validating() && hello.first_protocol() == Some(ACME_PROTOCOL);

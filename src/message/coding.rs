@@ -69,7 +69,8 @@ impl Accepted {
     }
 }
 
-fn weight(parameter: &[u8]) -> Option<u16> {
+/// A `q` parameter, in thousandths.
+pub fn weight(parameter: &[u8]) -> Option<u16> {
     let (name, value) = split_once(parameter, b'=');
     let value: f32 = str::from_utf8(value?.trim_ascii()).ok()?.parse().ok()?;
     name.trim_ascii()

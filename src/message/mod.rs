@@ -1,9 +1,10 @@
-//! The parts of HTTP messages that every other module shares: fields, bodies, cookies and targets.
+//! The parts of HTTP messages that every other module shares: fields, bodies, cookies and targets. Also TLS's first message.
 
 mod body;
 mod coding;
 pub mod cookies;
 mod fields;
+pub mod hello;
 mod names;
 pub mod path;
 #[cfg(test)]
@@ -11,7 +12,7 @@ pub mod strategies;
 mod target;
 
 pub use body::{BodyDecoder, Chunk, FramingError};
-pub use coding::{Accepted, Coding};
+pub use coding::{Accepted, Coding, weight};
 pub use fields::{
     FieldSink, Header, decimal, field_lines, fields_of, header_items, header_lines, is_any_of, is_forwarding,
     is_hop_by_hop, is_token, reads_as, split_all, split_once, strip_prefix_any_case, with_http_date,

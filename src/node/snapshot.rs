@@ -64,7 +64,7 @@ impl ConfigSnapshot {
 
         // Series that exist from the start, so that their first rise shows in `rate()`.
         for crawler in &policy.crawlers.all {
-            for status in [BotStatus::Verified, BotStatus::Failed, BotStatus::Unknown] {
+            for status in <BotStatus as strum::VariantArray>::VARIANTS {
                 metrics.bot_verifications.with_label_values(&[crawler.name.as_str(), status.into_str()]);
             }
         }

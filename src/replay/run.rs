@@ -196,8 +196,7 @@ impl Run {
             .iter()
             .filter(|charge| charge.budget.share == Share::Own && who.listed.is_none() && !who.is_refused_by_rule())
         {
-            let counted = &charge.budget.limit(&self.policy).count_status;
-            let spends = counted.is_empty() || counted.contains(&status) || status == HUNG_UP;
+            let spends = status == HUNG_UP || !Answered::with_status(status).is_free(charge.budget.limit(&self.policy));
             let quota = charge.budget.size(&self.policy).quota;
             let capacity = if quota.algorithm == Algorithm::SlidingLog { BOTTOMLESS_LOG } else { BOTTOMLESS };
             let quota = Quota { capacity, ..quota };

@@ -1,7 +1,7 @@
 //! Replaces the running binary without closing a listener or losing a ban.
 //!
 //! The old process starts the new one with a Unix socket as its standard input, and sends over it
-//! the listeners, a line that describes them, its bans, what its shield has learned, and its emergency rules.
+//! the listeners, a line that describes them, its bans, what its shield has learned, and its standing orders.
 //! When the new one is serving it says so, and the old one drains. If it never says so, the old one goes on as before.
 
 use std::io::{self, BufRead, BufReader, BufWriter, IoSlice, IoSliceMut, Read, Write};

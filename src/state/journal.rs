@@ -9,7 +9,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, TrySendError, sync_channel};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -107,13 +107,25 @@ impl Journal {
     /// Waits briefly for what is queued. The file is then another process's, until `resume`.
     pub fn release(&self) {
         let (done, wait) = sync_channel(1);
-        if self.queue.try_send(Command::Release(done)).is_ok() {
+        if self.insist(Command::Release(done)) {
             let _ = wait.recv_timeout(RETRY);
         }
     }
 
     pub fn resume(&self) {
-        let _ = self.queue.try_send(Command::Resume);
+        self.insist(Command::Resume);
+    }
+
+    /// Waits briefly for room in the queue, which a flood of bans can fill.
+    fn insist(&self, mut command: Command) -> bool {
+        let began = Instant::now();
+        loop {
+            match self.queue.try_send(command) {
+                Err(TrySendError::Full(back)) if began.elapsed() < RETRY => command = back,
+                sent => return sent.is_ok(),
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 }
 

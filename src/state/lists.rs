@@ -1,7 +1,7 @@
 //! The last good copy of each downloaded list, in `lists/` of `state_dir`. This is format version 1: a line
 //! with the version and the time of the download, and then one CIDR on each line.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -31,7 +31,6 @@ pub fn open(folder: &Path, url: &Url) -> Option<Arc<Edition<NetworkSet>>> {
 }
 
 pub fn save(folder: &Path, url: &Url, set: &NetworkSet, date: SystemTime) -> io::Result<()> {
-    fs::create_dir_all(folder.join("lists"))?;
     file::replace(&path(folder, url), |out| {
         writeln!(out, "{HEADING}{}", humantime::format_rfc3339_seconds(date))?;
         set.iter().try_for_each(|net| writeln!(out, "{net}"))

@@ -35,7 +35,7 @@ impl Secrets {
     }
 
     pub fn parse(json: &[u8]) -> Option<Self> {
-        serde_json::from_slice(json).ok().filter(|read: &Secrets| read.version == VERSION && !read.secrets.is_empty())
+        file::parse_versioned(json, VERSION).ok().filter(|read: &Secrets| !read.secrets.is_empty())
     }
 
     /// The ones in `folder`, or new ones that are saved there. An unreadable file is set aside.

@@ -247,7 +247,7 @@ impl Metrics {
             )?,
             bans: counters(
                 "bans_total",
-                "Bans issued by this node, by step of the ladder; 0 is an operator's.",
+                "Bans issued by this node, by step of bans.durations; 0 is a manual ban.",
                 &["step"],
             )?,
             bans_active: gauge("bans_active", "Bans in force.")?,

@@ -7,6 +7,7 @@ mod lines;
 mod metrics;
 mod process_log;
 mod recent;
+mod rotating;
 mod top;
 
 pub use access_log::{AccessLog, OpenError, Record, RequestFields};

@@ -70,7 +70,7 @@ struct Throttle {
 
 impl<S: Subscriber> Layer<S> for Throttle {
     fn event_enabled(&self, event: &Event<'_>, _: Context<'_, S>) -> bool {
-        // What an operator changes is never left out; only an operator can cause it.
+        // What an operator changes is never left out. Only a token, or an address in `purge_from`, can cause it.
         if event.metadata().target() == "tanggul::audit" {
             return true;
         }

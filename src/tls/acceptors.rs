@@ -8,7 +8,7 @@ use rustls::server::{ResolvesServerCert, ServerSessionMemoryCache};
 use rustls::{NamedGroup, ServerConfig};
 use tokio_rustls::TlsAcceptor;
 
-use crate::engine::shield::Hello;
+use crate::message::hello::Hello;
 
 /// Sessions kept for TLS 1.2 clients that do not take tickets.
 const MAX_SESSIONS: usize = 4096;

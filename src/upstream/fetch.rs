@@ -1,23 +1,13 @@
-//! One whole request and its answer, for health checks and the command line.
+//! The request of a health check.
 
-use bytes::Bytes;
 use pingora::connectors::http::Connector;
 use pingora::http::RequestHeader;
 use pingora::prelude::HttpPeer;
 use pingora::{ErrorType, OrErr};
 
-/// The status and up to about `most` bytes of the body, on a connection of its own.
-pub async fn fetch(
-    connector: &Connector,
-    peer: &HttpPeer,
-    mut request: RequestHeader,
-    body: Bytes,
-    most: usize,
-) -> pingora::Result<(u16, Vec<u8>)> {
+/// The status, on a connection of its own.
+pub async fn fetch(connector: &Connector, peer: &HttpPeer, mut request: RequestHeader) -> pingora::Result<u16> {
     request.insert_header("user-agent", concat!("tanggul/", env!("CARGO_PKG_VERSION")))?;
-    if !body.is_empty() {
-        request.insert_header("content-length", body.len())?;
-    }
     let (mut session, _) = connector.get_http_session(peer).await?;
     if session.as_http2().is_some() {
         // RFC 9113 §8.3.1.
@@ -29,22 +19,12 @@ pub async fn fetch(
         request.insert_header("connection", "close")?;
     }
     session.write_request_header(Box::new(request)).await?;
-    if !body.is_empty() {
-        session.write_request_body(body, true).await?;
-    }
     session.finish_request_body().await?;
-    let status = loop {
+    loop {
         session.read_response_header().await?;
         match session.response_header().map(|header| header.status) {
             Some(status) if status.is_informational() => {}
-            status => break status.map_or(0, |status| status.as_u16()),
+            status => return Ok(status.map_or(0, |status| status.as_u16())),
         }
-    };
-    let mut answer = Vec::new();
-    while answer.len() < most
-        && let Some(chunk) = session.read_response_body().await?
-    {
-        answer.extend_from_slice(&chunk);
     }
-    Ok((status, answer))
 }

@@ -12,5 +12,4 @@ pub use conduct::Ending;
 pub use connections::{Connection, Connections};
 pub use endpoint::{Address, Endpoint};
 pub use failure::describe;
-pub use fetch::fetch;
 pub use pool::{Pool, Via};

@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::future::join_all;
 use pingora::connectors::http::Connector;
 use pingora::http::RequestHeader;
@@ -75,11 +74,11 @@ impl Pool {
                 Some(host) => request.insert_header("host", host)?,
                 None => request.insert_header("host", server.url.authority())?,
             }
-            fetch(connector, &endpoint.peer, request, Bytes::new(), 0).await
+            fetch(connector, &endpoint.peer, request).await
         };
         let fault = match timeout(*check.timeout, ask).await {
-            Ok(Ok((200..400, _))) => None,
-            Ok(Ok((status, _))) => Some(format!("status {status}")),
+            Ok(Ok(200..400)) => None,
+            Ok(Ok(status)) => Some(format!("status {status}")),
             Ok(Err(error)) => Some(describe(&error)),
             Err(_) => Some("no answer in time".to_owned()),
         };

@@ -13,11 +13,11 @@ use super::clients::check_keys;
 use super::crawlers::{self, CRAWLERS};
 use super::diagnostic::{Fault, Span};
 use super::limits::{Algorithm, Free, Limit, MAX_LOG_HITS, MAX_ROUTE_LIMITS, SyncMode};
-use super::network::{Balance, Upstream};
 use super::reader::Reader;
 use super::root::{Config, REQUIRED};
 use super::routes::Route;
 use super::shield::MIN_SECRET_BYTES;
+use super::upstreams::{Balance, Upstream};
 use super::value::At;
 use super::yaml::{Kind, Node};
 

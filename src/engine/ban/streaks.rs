@@ -81,7 +81,7 @@ struct Record {
     queued: bool,
     /// Another node has reported this client.
     spread: bool,
-    /// When requests were last allowed outside any known run. If another node then reports a streak,
+    /// When requests were last allowed outside any known streak. If another node then reports a streak,
     /// these count toward it; otherwise the fleet would see a busy shared address's refusals
     /// without its allowed requests, and ban it.
     recently_allowed: [Micros; 4],

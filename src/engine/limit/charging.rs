@@ -1,21 +1,19 @@
 //! Spends a request's cost from all of its limits, or from none.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
 
 use super::buckets::Buckets;
 use super::key::Key;
 use super::plan::{Charge, Charges, add_charges};
-use super::spec::{Limit, TierQuota};
+use super::redis::{Mode, RedisCharge, RedisReply};
+use super::spec::TierQuota;
 use super::unsynced::{Credit, Report, UnsyncedUsage};
-use crate::config::KeyPart;
-use crate::engine::digest::Digest;
 use crate::engine::meter::Reading;
 use crate::engine::policy::Policy;
 use crate::engine::purpose::Purpose;
 use crate::engine::request::Request;
 use crate::engine::time::{Micros, SECOND};
-use crate::engine::verdict::{Cause, Decision, Layer, LimitRef, Reservation, Share, Verdict};
+use crate::engine::verdict::{Cause, Decision, Layer, Reservation, Share, Verdict};
 use crate::engine::who::Identity;
 
 /// How long a refusal is remembered for a budget whose charges are mostly given back: the reservations that caused it
@@ -43,51 +41,6 @@ pub struct Pending {
     verdict: Verdict,
     charges: Charges,
     at: Micros,
-}
-
-/// One operation on a budget in Redis.
-#[derive(Clone, Debug)]
-pub struct RedisCharge {
-    pub size: Arc<TierQuota>,
-    pub digest: Digest,
-    pub tokens: u32,
-    pub mode: Mode,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mode {
-    /// Spend if it fits; if not, spend nothing for this request.
-    Enforce,
-    /// Spend if it fits, and never stop the others.
-    DryRun,
-    /// Spend even into debt.
-    Force,
-    /// Take back a charge made at this time.
-    Refund(Micros),
-}
-
-/// Redis's answer to one `RedisCharge`.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct RedisReply {
-    pub reading: Reading,
-    /// Redis's clock.
-    pub at: Micros,
-}
-
-impl Report {
-    pub fn ask(&self) -> RedisCharge {
-        let mode = if self.tokens < 0 { Mode::Refund(0) } else { Mode::Force };
-        RedisCharge { size: self.size.clone(), digest: self.digest, tokens: self.tokens.unsigned_abs() as u32, mode }
-    }
-}
-
-/// What a client has left of one limit.
-pub struct Balance {
-    pub budget: LimitRef,
-    /// What this node's own budget says.
-    pub reading: Reading,
-    /// A charge of nothing, which makes Redis say what the fleet's does.
-    pub ask: Option<RedisCharge>,
 }
 
 /// What clients have spent. It outlives any one policy.
@@ -234,42 +187,6 @@ impl Limiter {
         // Rounded in the client's favour: the part of a token that Redis has regained is not known here.
         let spent = f64::from(report.size.quota.capacity) - f64::from(reading.remaining) - 1.0 + unsent as f64;
         self.buckets.raise(report.slot, &report.size.quota, spent, now);
-    }
-
-    /// One for each limit whose key is made only of parts that `known` accepts.
-    pub fn balances(
-        &self,
-        policy: &Policy,
-        who: &Identity,
-        known: impl Fn(&KeyPart) -> bool,
-        now: Micros,
-    ) -> Vec<Balance> {
-        let request = Request {
-            peer: who.address,
-            method: "GET",
-            authority: b"",
-            path: b"/".into(),
-            is_folded: true,
-            query: None,
-            headers: &[],
-        };
-        let limits = policy
-            .limits
-            .iter()
-            .enumerate()
-            .filter(|(_, limit)| !limit.is_for_newcomers && limit.key.iter().all(&known));
-        let balance = |(index, limit): (usize, &Limit)| {
-            let budget = LimitRef { limit: index, size: limit.size_for(policy.tier(who)), share: Share::Own };
-            let (size, key) = (budget.size(policy), Key::of(&limit.key, &policy.clients, &request, who));
-            let ask = limit.global.then(|| RedisCharge {
-                size: size.clone(),
-                digest: key.digest(),
-                tokens: 0,
-                mode: Mode::DryRun,
-            });
-            Balance { budget, reading: self.buckets.balance(self.slot(size, &key), &size.quota, now), ask }
-        };
-        limits.map(balance).collect()
     }
 
     /// Where a key's budget lies in the node's table.

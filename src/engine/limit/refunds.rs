@@ -1,6 +1,7 @@
 //! Settles a request's reservations once its answer is known.
 
-use super::charging::{Limiter, Mode, RedisCharge};
+use super::charging::Limiter;
+use super::redis::{Mode, RedisCharge};
 use super::spec::Limit;
 use crate::config::Free;
 use crate::engine::policy::Policy;
@@ -31,6 +32,18 @@ impl Answered<'_> {
     pub fn with_status(status: u16) -> Self {
         Answered { status, fields: &[], by: Answerer::Origin }
     }
+
+    /// Whether it gives back the tokens that its request took from `limit`.
+    pub fn is_free(&self, limit: &Limit) -> bool {
+        let is_success = limit.success.as_ref().is_some_and(|success| {
+            self.by == Answerer::Node
+                || success.status.iter().any(|listed| listed.0 == u32::from(self.status))
+                || sets_cookie(self.fields, &success.cookies)
+        });
+        is_success
+            || (self.by == Answerer::Cache && limit.is_free(Free::Hits))
+            || !(limit.count_status.is_empty() || limit.count_status.contains(&self.status))
+    }
 }
 
 impl Verdict {
@@ -57,7 +70,7 @@ impl Limiter {
             let content = (limit.is_free(Free::Assets) && answer.by != Answerer::Node)
                 .then(|| purpose.content(answer.status, answer.fields));
             let charge = |digest, mode| RedisCharge { size: size.clone(), digest, tokens: cost, mode };
-            if content == Some(Content::Asset) || is_free(limit, answer) {
+            if content == Some(Content::Asset) || answer.is_free(limit) {
                 if let Some((_, reading)) = verdict.tightest.as_mut().filter(|(tightest, _)| *tightest == budget) {
                     reading.remaining += cost;
                 }
@@ -70,15 +83,4 @@ impl Limiter {
         }
         told
     }
-}
-
-fn is_free(limit: &Limit, Answered { status, fields, by }: Answered<'_>) -> bool {
-    let is_success = limit.success.as_ref().is_some_and(|success| {
-        by == Answerer::Node
-            || success.status.iter().any(|listed| listed.0 == u32::from(status))
-            || sets_cookie(fields, &success.cookies)
-    });
-    is_success
-        || (by == Answerer::Cache && limit.is_free(Free::Hits))
-        || !(limit.count_status.is_empty() || limit.count_status.contains(&status))
 }

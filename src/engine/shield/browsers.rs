@@ -39,6 +39,6 @@ pub fn claims_to_be_a_browser(request: &Request<'_>) -> bool {
             .header_items("accept")
             .next()
             .is_some_and(|first| strip_prefix_any_case(first, "text/html").is_some())
-        && request.weight_of("text/html") == Some(1.0)
+        && request.weight_of("text/html") == Some(1000)
         && !names_a_program()
 }

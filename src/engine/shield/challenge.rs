@@ -44,7 +44,7 @@ impl Shield {
         (self.keys.load().sign(Kind::Challenge(visitor.who.client, bits), Token { id: random, issued: now }), bits)
     }
 
-    /// Checks a solution, for at most four HMACs and eight hashes. Returns the token of the pass that it earns,
+    /// Checks a solution, for eight hashes and four HMACs a secret at most. Returns the token of the pass that it earns,
     /// which has the challenge's id: redeemed twice, it would still be one pass.
     pub fn redeem(
         &self,

@@ -44,7 +44,7 @@ pub use self::budget::{
 };
 pub use self::challenge::SOLUTION_PATH;
 use self::credits::Credits;
-pub use self::ja4::{Hello, read_hello};
+pub use self::ja4::ja4;
 use self::line::Line;
 pub use self::line::RETURN_AFTER;
 pub use self::memory::Memory;

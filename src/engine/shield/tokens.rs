@@ -1,5 +1,5 @@
-//! The signed cookies and challenges. A token holds a time and a random number, and nothing about
-//! the person who carries it.
+//! The signed cookies and challenges. A token holds a time and an id, which is random or a keyed hash of the
+//! account that an origin has vouched for.
 
 use ipnet::IpNet;
 use ring::hmac;

@@ -1,8 +1,10 @@
 //! What the pages say, in each language. `%s` stands for a value.
 
+use std::cmp::Reverse;
+
 use crate::config::Language;
 use crate::engine::Request;
-use crate::message::{split_once, strip_prefix_any_case};
+use crate::message::{split_once, weight};
 
 /// In English, and in Indonesian.
 #[derive(Clone, Copy)]
@@ -16,20 +18,18 @@ pub enum Tongue {
 
 impl Tongue {
     pub fn of(language: Language, request: &Request<'_>) -> Self {
-        let weight = |tag: &str| {
-            let of_item = |item| {
-                let (range, parameter) = split_once(item, b';');
-                let q = parameter
-                    .and_then(|q| str::from_utf8(strip_prefix_any_case(q.trim_ascii(), "q=")?).ok()?.parse().ok());
-                split_once(range, b'-').0.trim_ascii().eq_ignore_ascii_case(tag.as_bytes()).then_some(q.unwrap_or(1.0))
-            };
-            let weights = request.header_items("accept-language").take(32).enumerate();
-            // Of two with one weight, the first is preferred.
-            weights.filter_map(|(place, item)| Some(of_item(item)? - place as f32 / 1e5)).fold(0.0, f32::max)
+        // Of two with one weight, the first is preferred.
+        let liking = |tag: &str| {
+            let items = request.header_items("accept-language").take(32).map(|item| split_once(item, b';')).enumerate();
+            let own = items
+                .filter(|(_, (range, _))| split_once(range, b'-').0.trim_ascii().eq_ignore_ascii_case(tag.as_bytes()));
+            own.map(|(place, (_, q))| (q.map_or(1000, |q| weight(q).unwrap_or(0)), Reverse(place)))
+                .filter(|(q, _)| *q > 0)
+                .max()
         };
         match language {
             Language::Id => Tongue::Indonesian,
-            Language::Auto if weight("id") > weight("en") => Tongue::Indonesian,
+            Language::Auto if liking("id") > liking("en") => Tongue::Indonesian,
             _ => Tongue::English,
         }
     }

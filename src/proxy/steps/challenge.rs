@@ -1,5 +1,7 @@
 //! The challenge page, and the answer to its solution.
 
+use std::sync::LazyLock;
+
 use crate::config::PageKind;
 use crate::engine::shield::{Kind, PUZZLES, RETURN_AFTER, Standing, from_challenge_page};
 use crate::engine::{Browser, Cause, Micros, Proof, Request, SECOND, seconds_up};
@@ -11,7 +13,11 @@ use crate::proxy::page::words::{self, Phrase};
 use crate::proxy::page::{Page, tongue};
 use crate::proxy::referer;
 
-const PAGE: &str = include_str!("challenge.html");
+/// Without its comments and indentation, since a flood is sent it for each request.
+static PAGE: LazyLock<String> = LazyLock::new(|| {
+    let lines = include_str!("challenge.html").split_inclusive('\n').map(str::trim_start);
+    lines.filter(|line| !line.starts_with("//")).collect()
+});
 /// A browser that only waits for its address's budget asks again after this many seconds at the latest.
 const LONGEST_REFRESH: u64 = 60;
 
@@ -88,7 +94,7 @@ fn render(ctx: &RequestContext<'_>, challenge: &Challenge<'_>) -> Answer {
         ("referer", &first_referer(request)),
     ];
     let content = &mut String::with_capacity(PAGE.len() + 512);
-    html::push_filled(content, PAGE, &values);
+    html::push_filled(content, &PAGE, &values);
     let page = Page { status: 503, headline: tongue.say(words::ONE_MOMENT), content, wait: challenge.refresh };
     Answer::Page { status: page.status, html: page.render(ctx, PageKind::Challenge) }
 }

@@ -107,6 +107,16 @@ fn the_suggested_burst_allows_for_what_refills_and_a_window_gets_a_count() {
 }
 
 #[test]
+fn what_a_limit_gives_back_needs_no_burst() {
+    let log = visits("192.0.2.1", 0, 9);
+    let needed =
+        |limit| Trial::limited(limit, "").report(&log, &[])["limits"][0]["sizes"][0]["burst_to_spare_99_9"].clone();
+
+    assert_eq!(needed("{rate: 5/m, success: {status: [302]}}"), 9);
+    assert_eq!(needed("{rate: 5/m, success: {status: [200]}}"), needed("{rate: 5/m, count_status: [401]}"));
+}
+
+#[test]
 fn against_shows_what_a_second_file_changes() {
     let trial = Trial::limited("3/m", "");
     trial.write_config("other.yaml", &one_limit("5/m", "access: {deny: [192.0.2.2]}"));

@@ -9,13 +9,12 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::shield::tick::TICK_SECONDS;
+use crate::engine::shield::tick::{TICK_SECONDS, USUAL_MEMORY, learn_usual};
 
 /// In seconds, as all times here are. A route remembers this long that its origin was saturated.
 const SATURATED_FOR: f64 = 600.0;
 /// A rate that was shown in calm fades over this time, unless it is only that of the first few answers.
 const RATE_MEMORY: f64 = 3600.0;
-const USUAL_MEMORY: f64 = 30.0;
 const MAX_WINDOW: usize = 100;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -96,8 +95,7 @@ impl Capacity {
         } else if was_full {
             self.rate = self.rate.max(shown);
         } else {
-            self.calm_for = (self.calm_for + TICK_SECONDS).min(USUAL_MEMORY);
-            self.usual_work += (shown * usual - self.usual_work) * TICK_SECONDS / self.calm_for;
+            learn_usual(&mut self.usual_work, &mut self.calm_for, shown * usual);
             let memory = if self.calm_for < USUAL_MEMORY && !self.is_saturated() { self.calm_for } else { RATE_MEMORY };
             self.rate = (self.rate * (1.0 - TICK_SECONDS / memory)).max(self.usual_work / usual);
         }

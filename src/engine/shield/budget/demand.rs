@@ -2,9 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::shield::tick::TICK_SECONDS;
-
-const USUAL_MEMORY: f64 = 30.0;
+use crate::engine::shield::tick::{TICK_SECONDS, USUAL_MEMORY, learn_usual};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Demand {
@@ -39,8 +37,7 @@ impl Demand {
         let is_surging = self.present > 1.5 * self.usual + 2.0 / span;
         self.quiet_for = if is_surging { 0.0 } else { self.quiet_for + TICK_SECONDS };
         if is_calm {
-            self.calm_for = (self.calm_for + TICK_SECONDS).min(USUAL_MEMORY);
-            self.usual += (demand - self.usual) * TICK_SECONDS / self.calm_for;
+            learn_usual(&mut self.usual, &mut self.calm_for, demand);
         }
     }
 }

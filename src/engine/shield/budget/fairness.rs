@@ -21,7 +21,7 @@ const USUAL_SHARE: usize = 8;
 const LONG_AFTER: (f64, f64) = (0.5, 2.0);
 const MAX_DISPLACED: usize = 256;
 
-fn reserve(max: usize) -> usize {
+pub(super) fn reserve(max: usize) -> usize {
     max.div_ceil(4).min(max.saturating_sub(1))
 }
 

@@ -318,7 +318,7 @@ impl<W> ConcurrencyLimiter<W> {
     fn is_under_the_cap(&self, route: &Route<W>) -> bool {
         let Some(max) = self.rules.max_concurrent else { return true };
         let may_have_all = !self.rules.has_several_routes || route.lane.pace().is_some_and(|usual| usual < SLOW_ROUTE);
-        let share = if may_have_all { max } else { max - max.div_ceil(4) };
-        self.flights.len() < max && route.in_flight < share.max(1)
+        let share = if may_have_all { max } else { max - fairness::reserve(max) };
+        self.flights.len() < max && route.in_flight < share
     }
 }

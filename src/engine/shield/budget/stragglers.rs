@@ -9,14 +9,13 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::pace::Pace;
-use crate::engine::shield::tick::{TICK_SECONDS, after, since};
+use crate::engine::shield::tick::{TICK_SECONDS, after, learn_usual, since};
 use crate::engine::time::Micros;
 
 /// In seconds. A request that takes longer is a long poll.
 const SLOWEST_PAGE: f64 = 5.0;
 /// In seconds: how long what a surge has shown holds after it.
 pub const COUNT_FOR: f64 = 60.0;
-const USUAL_MEMORY: f64 = 30.0;
 /// They are a pile at twice their usual number and so many more.
 const PILE: f64 = 8.0;
 /// So many answers in a surge show that a pile is no long polls.
@@ -108,8 +107,7 @@ impl<R> Stragglers<R> {
         self.open.retain(|_, (overtaken, _)| since(*overtaken, now) < SLOWEST_PAGE);
         let work = std::mem::take(&mut self.work) / TICK_SECONDS;
         if is_calm {
-            usual.calm_for = (usual.calm_for + TICK_SECONDS).min(USUAL_MEMORY);
-            usual.work += (work - usual.work) * TICK_SECONDS / usual.calm_for;
+            learn_usual(&mut usual.work, &mut usual.calm_for, work);
             self.in_surge = Pace::default();
         }
         let pace = match () {

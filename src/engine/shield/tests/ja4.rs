@@ -4,7 +4,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::seeded;
-use crate::engine::shield::{Hello, read_hello};
+use crate::engine::shield::ja4 as fingerprint;
+use crate::message::hello::{Hello, read_hello};
 
 const EXAMPLE: &str = "t13d1516h2_8daaf6152771_e5627efa2ab1";
 const CIPHERS: [u16; 15] =
@@ -42,7 +43,7 @@ fn hello(ciphers: &[u16], extensions: &[Extension], record: usize) -> Vec<u8> {
 
 #[track_caller]
 fn ja4(ciphers: &[u16], extensions: &[Extension]) -> String {
-    read_hello(&hello(ciphers, extensions, 16_384)).fingerprint().unwrap()
+    fingerprint(&read_hello(&hello(ciphers, extensions, 16_384))).unwrap()
 }
 
 #[test]
@@ -85,7 +86,7 @@ fn a_hello_in_many_records_is_incomplete_until_its_last_byte() {
     let bytes = hello(&CIPHERS, &extensions(&ALGORITHMS), 3);
 
     assert!((0..bytes.len()).all(|len| read_hello(&bytes[..len]) == Hello::Incomplete));
-    assert_eq!(read_hello(&bytes).fingerprint().unwrap(), EXAMPLE);
+    assert_eq!(fingerprint(&read_hello(&bytes)).unwrap(), EXAMPLE);
 }
 
 #[test]
@@ -117,7 +118,7 @@ proptest! {
         let mut bytes = [hello(&CIPHERS, &extensions(&ALGORITHMS), record), tail].concat();
         damage.iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);
 
-        if let Some(text) = read_hello(&bytes).fingerprint() {
+        if let Some(text) = fingerprint(&read_hello(&bytes)) {
             prop_assert!(text.len() == 36 && text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_'), "{}", text);
         }
     }

@@ -60,6 +60,11 @@ fn a_cookie_outlives_one_rotation_but_not_two() {
 }
 
 #[test]
+fn secrets_that_an_editor_has_saved_with_a_bom_are_read() {
+    assert!(Secrets::parse(format!("\u{feff}{SECRETS_V1}").as_bytes()) == Secrets::parse(SECRETS_V1.as_bytes()));
+}
+
+#[test]
 fn secrets_of_an_unknown_version_or_with_no_secret_are_not_read() {
     for json in [&SECRETS_V1.replace(":1,", ":2,"), r#"{"version":1,"rotations":1,"secrets":[]}"#, "{", ""] {
         assert!(Secrets::parse(json.as_bytes()).is_none(), "{json}");

@@ -149,6 +149,8 @@ fn a_trap_only_denies_those_whom_a_ban_would_wrong() {
         trap().header("Sec-Fetch-Dest", "image"),
         trap().header("Accept", "image/webp,*/*"),
         trap().header("Sec-Purpose", "prefetch"),
+        trap().header("X-Moz", "prefetch"),
+        trap().header("Next-Router-Prefetch", "1"),
         trap().header("Host", "news.example").header("Referer", "http://other.example/"),
     ] {
         let (verdict, ban) = visit.judge();

@@ -1,0 +1,7 @@
+//! Crawlers, and the verification of their claims.
+
+mod crawlers;
+mod verdicts;
+
+pub use crawlers::{BotStatus, Crawlers, lies_under};
+pub use verdicts::Verdicts;
