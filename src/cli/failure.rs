@@ -18,7 +18,7 @@ pub enum Failure {
     ReservedTier,
     #[error("cannot read {path}: {1}", path = .0.display())]
     Log(PathBuf, io::Error),
-    #[error("cannot reach {0}: {1}\nIs Tanggul running there? --admin names its admin listener.")]
+    #[error("cannot reach {0}: {why}", why = unreached(.1))]
     Unreachable(Origin, ureq::Error),
     #[error("{0} answered {1}, but not as Tanggul's admin listener does; check --admin")]
     NotAdmin(Origin, u16),
@@ -33,6 +33,21 @@ pub enum Failure {
     State(#[from] StateError),
     #[error(transparent)]
     Io(#[from] io::Error),
+}
+
+fn unreached(error: &ureq::Error) -> String {
+    let cause = match error {
+        ureq::Error::Io(error)
+            if let Some(rustls::Error::InvalidCertificate(_)) = error.get_ref().and_then(|it| it.downcast_ref()) =>
+        {
+            return "its certificate is not trusted for that name\nSSL_CERT_FILE can name the authority's certificate."
+                .to_owned();
+        }
+        ureq::Error::Io(error) => error.to_string(),
+        ureq::Error::Timeout(_) => "no answer in time".to_owned(),
+        other => other.to_string(),
+    };
+    cause + "\nIs Tanggul running there? --admin names its admin listener."
 }
 
 impl From<Report> for Failure {

@@ -89,6 +89,8 @@ pub struct ConnectionHandle {
     state: AtomicU64,
     /// Since when a body or a response has waited for the client. 0 if none is waiting.
     stuck_since: AtomicU64,
+    /// It ends by itself when the node drains.
+    pub drains_itself: AtomicBool,
     task: OnceLock<AbortHandle>,
     clock: Clock,
 }
@@ -98,6 +100,7 @@ impl ConnectionHandle {
         Arc::new(ConnectionHandle {
             state: AtomicU64::new(0),
             stuck_since: AtomicU64::new(0),
+            drains_itself: AtomicBool::new(false),
             task: OnceLock::new(),
             clock,
         })

@@ -74,6 +74,16 @@ impl Socket {
         }
     }
 
+    /// Whether the client has been slow to take what it was sent.
+    pub fn has_been_blocked(&self) -> bool {
+        self.pace.is_some()
+    }
+
+    /// Whether the kernel still holds bytes that the client has not acknowledged.
+    pub fn is_sending(&self) -> bool {
+        get_tcp_info(self.tcp.as_raw_fd()).is_ok_and(|info| info.tcpi_notsent_bytes > 0 || info.tcpi_unacked > 0)
+    }
+
     pub fn reset_on_close(&self) {
         let _ = socket2::SockRef::from(&self.tcp).set_linger(Some(Duration::ZERO));
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 use smallvec::SmallVec;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
@@ -25,13 +25,15 @@ const MAX_PIECES_IN_A_WRITE: usize = 8;
 const LINGER: Duration = Duration::from_secs(5);
 const LINGER_SILENCE: Duration = Duration::from_secs(1);
 const LINGER_BYTES: usize = 64 << 20;
+/// The first two give way to this while the end of the answer is still on its way.
+const LINGER_WHILE_SENDING: Duration = Duration::from_secs(30);
 
 pub type Transport = Either<Socket, Box<TlsStream<Socket>>>;
 
 /// How a connection is to end.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Closing {
-    /// It is shut down.
+    /// It is shut down, and lingers only for a client that reads slowly.
     Orderly,
     /// The same, and what the client is still sending is read and thrown away. Closing on unread
     /// input would reset the connection, and the client would lose its answer (RFC 9112 §9.6).
@@ -171,15 +173,23 @@ impl BufferedStream {
         match how {
             Closing::Drop => {}
             Closing::Reset => self.socket().reset_on_close(),
-            Closing::Orderly => drop(timeout(LINGER, self.transport.shutdown()).await),
-            Closing::Linger => drop(timeout(LINGER, self.linger()).await),
+            Closing::Orderly if !self.socket().has_been_blocked() => {
+                drop(timeout(LINGER, self.transport.shutdown()).await)
+            }
+            Closing::Orderly | Closing::Linger => drop(timeout(LINGER_WHILE_SENDING, self.linger()).await),
         }
     }
 
     async fn linger(&mut self) -> io::Result<()> {
         self.transport.shutdown().await?;
-        let mut discarded = 0;
-        while discarded < LINGER_BYTES && timeout(LINGER_SILENCE, self.fill()).await == Ok(true) {
+        let (mut discarded, began) = (0, Instant::now());
+        while discarded < LINGER_BYTES {
+            match timeout(LINGER_SILENCE, self.fill()).await {
+                Ok(false) => break,
+                Ok(true) if began.elapsed() < LINGER => {}
+                _ if self.socket().is_sending() => {}
+                _ => break,
+            }
             discarded += self.unread.len();
             self.unread.clear();
             self.unread.reserve(discarded.min(GATHER_BYTES));

@@ -30,6 +30,11 @@ impl Corked {
         Corked(Arc::new(Mutex::new(State { transport, is_blocked: false })))
     }
 
+    /// `None` while the h2 crate still has its own.
+    pub fn into_transport(self) -> Option<Transport> {
+        Arc::into_inner(self.0).map(|state| state.into_inner().transport)
+    }
+
     /// Runs `work`, and sends what is buffered whenever that waits. `None` if the sending fails.
     pub async fn drive<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let mut work = pin!(work);

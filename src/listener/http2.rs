@@ -17,7 +17,8 @@ use super::frames::FrameWatcher;
 use crate::clock::Clock;
 use crate::config::Connections;
 use crate::downstream::{
-    BadRequest, ConnectionHandle, ConnectionInfo, ConnectionState, Downstream, Http2, Http2Connection, Transport,
+    BadRequest, BufferedStream, Closing, ConnectionHandle, ConnectionInfo, ConnectionState, Downstream, Http2,
+    Http2Connection, Transport,
 };
 use crate::engine::micros;
 use crate::proxy::Proxy;
@@ -34,6 +35,8 @@ const SHARED_BY: u32 = 16;
 const MAX_PENDING_RESETS: usize = 65_536;
 /// How long a client gets to take the GOAWAY of an idle connection.
 const GOAWAY_TIMEOUT: Duration = Duration::from_secs(1);
+/// The idle timeout once the node drains, for a client that does not answer the first GOAWAY.
+const IDLE_IN_A_DRAIN: Duration = Duration::from_millis(500);
 
 /// What the tasks of one connection's streams share.
 struct Shared {
@@ -64,6 +67,7 @@ pub async fn serve(proxy: &Arc<Proxy>, info: ConnectionInfo, transport: Transpor
         Err(_) => return metrics.closed(CloseReason::HandshakeTimeout).inc(),
     };
     handle.set(ConnectionState::Idle);
+    handle.drains_itself.store(true, Relaxed);
 
     let connection =
         Http2Connection::new(handle.clone(), (&*limits).into(), metrics.closed(CloseReason::SlowRead).clone());
@@ -73,8 +77,8 @@ pub async fn serve(proxy: &Arc<Proxy>, info: ConnectionInfo, transport: Transpor
     loop {
         tokio::select! {
             biased;
-            accepted = corked.drive(h2.accept()) => match accepted.flatten() {
-                Some(Ok((request, respond))) => {
+            accepted = corked.drive(h2.accept()) => match accepted {
+                Some(Some(Ok((request, respond)))) => {
                     let (parts, body) = request.into_parts();
                     let client = Http2::new(connection.clone(), body, respond);
                     if connection.open_streams() == limits.h2_max_streams.0 {
@@ -84,20 +88,32 @@ pub async fn serve(proxy: &Arc<Proxy>, info: ConnectionInfo, transport: Transpor
                     tokio::task::consume_budget().await;
                 }
                 // The h2 crate has ended the connection over what the client sent.
-                Some(Err(error)) if error.is_library() => return metrics.closed(CloseReason::Malformed).inc(),
+                Some(Some(Err(error))) if error.is_library() => return metrics.closed(CloseReason::Malformed).inc(),
+                Some(None) => break,
                 _ => return,
             },
             () = &mut draining, if !is_leaving => {}
-            () = &mut idle => break,
+            () = &mut idle => {
+                if !is_leaving {
+                    metrics.closed(CloseReason::Idle).inc();
+                }
+                h2.abrupt_shutdown(h2::Reason::NO_ERROR);
+                let _ = timeout(GOAWAY_TIMEOUT, corked.drive(poll_fn(|cx| h2.poll_closed(cx)))).await;
+                break;
+            }
         }
         if !is_leaving && node.is_draining() {
             is_leaving = true;
             h2.graceful_shutdown();
+            idle.set(idle_for(IDLE_IN_A_DRAIN, handle, node.clock));
         }
     }
-    metrics.closed(CloseReason::Idle).inc();
-    h2.abrupt_shutdown(h2::Reason::NO_ERROR);
-    let _ = timeout(GOAWAY_TIMEOUT, corked.drive(poll_fn(|cx| h2.poll_closed(cx)))).await;
+    // A client goes on sending WINDOW_UPDATEs as it reads. On a closed socket they would reset the rest of its answer.
+    drop(h2);
+    handle.set(ConnectionState::Arriving);
+    if let Some(transport) = corked.into_transport() {
+        Box::pin(BufferedStream::new(transport).close(Closing::Linger)).await;
+    }
 }
 
 /// Hits and refusals are over at once, and need no task.
@@ -142,11 +158,12 @@ fn settings(limits: &Connections, is_shared: bool) -> h2::server::Builder {
     settings
 }
 
-/// Returns when the connection has had no open stream for `limit`.
+/// Returns when the connection has had no open stream for `limit`, and the last answer has been handed to the kernel.
 async fn idle_for(limit: Duration, handle: &ConnectionHandle, clock: Clock) {
     loop {
         let idle = handle.has_been(ConnectionState::Idle, clock.now()).unwrap_or(0);
         match micros(limit).saturating_sub(idle) {
+            0 if handle.is_stuck() => sleep(IDLE_IN_A_DRAIN).await,
             0 => return,
             left => sleep(Duration::from_micros(left)).await,
         }

@@ -139,9 +139,9 @@ impl ConnectionLimiter {
     pub fn close_idle(&self, at_least: Micros) {
         let now = self.node.clock.now();
         for worker in &self.workers {
-            // An HTTP/2 connection with no open stream may still be sending the end of its last answer.
             let idle = |handle: &ConnectionHandle| {
-                handle.has_been(ConnectionState::Idle, now).is_some_and(|idle| idle >= at_least) && !handle.is_stuck()
+                handle.has_been(ConnectionState::Idle, now).is_some_and(|idle| idle >= at_least)
+                    && !handle.drains_itself.load(Relaxed)
             };
             let connections: Vec<Arc<ConnectionHandle>> = worker
                 .connections

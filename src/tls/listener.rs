@@ -6,6 +6,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
+use rustls::{NamedGroup, SignatureScheme};
 
 use super::obtained::Obtained;
 use crate::config::{Certificate, CertificateError, CertificateFiles};
@@ -92,9 +93,11 @@ impl ResolvesServerCert for Certificates {
         }
         let parent = name.split_once('.').map(|(_, parent)| parent);
         let usable = || {
-            all.iter()
-                .map(|loaded| &loaded.certificate)
-                .filter(|found| found.key.key.choose_scheme(hello.signature_schemes()).is_some())
+            let with = |has_curve| {
+                let (hello, all) = (&hello, all.iter().map(|loaded| &loaded.certificate));
+                all.filter(move |found| lists_the_curve(hello, &found.key) == Some(has_curve))
+            };
+            with(true).chain(with(false))
         };
         let exact = usable().find(|found| found.names.iter().any(|own| own == name));
         let wildcard = || {
@@ -103,4 +106,15 @@ impl ResolvesServerCert for Certificates {
         let of_files = exact.or_else(wildcard).or_else(|| usable().next()).map(|found| found.key.clone());
         of_files.or_else(|| names.iter().find_map(obtained))
     }
+}
+
+/// `None` if the client cannot check this key's signatures. Otherwise whether it has the key's curve, if there is one,
+/// among its groups, as TLS 1.2 requires (RFC 8422 §5.1.1).
+fn lists_the_curve(hello: &ClientHello<'_>, key: &CertifiedKey) -> Option<bool> {
+    let curve = match key.key.choose_scheme(hello.signature_schemes())?.scheme() {
+        SignatureScheme::ECDSA_NISTP256_SHA256 => NamedGroup::secp256r1,
+        SignatureScheme::ECDSA_NISTP384_SHA384 => NamedGroup::secp384r1,
+        _ => return Some(true),
+    };
+    Some(hello.named_groups().is_none_or(|groups| groups.contains(&curve)))
 }

@@ -53,6 +53,8 @@ fn of_an_ecdsa_and_an_rsa_certificate_a_client_gets_the_first_that_it_can_use() 
             assert_eq!(connection.ask(&node.get("/")).unwrap().status, 200);
         }
     }
+    let without_p256 = TlsClient::with_groups(&TLS12, &[X25519]).connect(node.listeners[TLS], "news.test");
+    assert!(without_p256.certificate() == rsa);
 }
 
 #[test]

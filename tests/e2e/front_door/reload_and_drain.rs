@@ -1,12 +1,14 @@
 //! SIGHUP and SIGTERM.
 
+use std::io::Read;
+
 use rustix::process::Signal;
 
 use test_case::test_matrix;
 
 use super::setup::*;
-use crate::support::http2::{self, Http2};
-use crate::support::{Connection, Origin, Via, eventually};
+use crate::support::http2::{self, GET_ROOT, HEADERS, Http2, frame};
+use crate::support::{Connection, Origin, Reply, Via, eventually};
 
 fn limited(rate: &str) -> String {
     config(&format!("limits: {{general: {{{rate}, ban: false}}}}\nroutes: [{{upstream: site, limits: [general]}}]"))
@@ -131,4 +133,32 @@ fn the_drain_timeout_or_a_second_signal_ends_the_wait() {
         assert!(node.process.wait().success());
         node.await_log("closing 1 connection(s) that did not finish");
     }
+}
+
+#[test]
+fn a_slow_http2_reader_that_goes_on_opening_its_window_gets_the_end_of_its_answer() {
+    let origin = Origin::new(|_| Reply::new(200, pattern(400_000)));
+    let node = start(&origin, "");
+    let (mut connection, wide) = (http2::raw(node.listeners[TLS]), (1_u32 << 30).to_be_bytes());
+    socket2::SockRef::from(&connection.0.get_ref().sock).set_recv_buffer_size(16 << 10).unwrap();
+    connection.write([frame(HEADERS, 5, 1, GET_ROOT), frame(8, 0, 0, &wide), frame(8, 0, 1, &wide)].concat()).unwrap();
+    eventually("the origin has the request", || origin.count() == 1);
+
+    node.process.signal(Signal::TERM);
+
+    let mut body = Vec::new();
+    while body.len() < 400_000 {
+        let mut head = [0; 9];
+        connection.0.read_exact(&mut head).unwrap();
+        let mut payload = vec![0; u32::from_be_bytes([0, head[0], head[1], head[2]]) as usize];
+        connection.0.read_exact(&mut payload).unwrap();
+        match head[3] {
+            0 => body.extend(payload),
+            6 => drop(connection.write(frame(6, 1, 0, &payload))),
+            _ => {}
+        }
+        let _ = connection.write(frame(8, 0, 0, &1_u32.to_be_bytes()));
+        pause(100);
+    }
+    assert!(body == pattern(400_000));
 }

@@ -83,7 +83,7 @@ impl TlsClient {
     /// It sends a key for the first of them.
     pub fn with_groups(version: &'static SupportedProtocolVersion, groups: &[&'static dyn SupportedKxGroup]) -> Self {
         let provider = CryptoProvider { kx_groups: groups.to_vec(), ..CryptoProvider::clone(provider()) };
-        TlsClient::of(provider.into(), &[], &[version], &[Self::ECDSA])
+        TlsClient::of(provider.into(), &[], &[version], &[Self::ECDSA, Self::RSA])
     }
 
     fn of(
