@@ -47,6 +47,6 @@ def system_calls(pid: int) -> Reading:
 
 METERS = {
     "cpu": Meter("µs", cpu),
-    "instructions": Meter("thousand instructions", instructions, ("valgrind", "--tool=callgrind"), 3),
+    "instructions": Meter("thousand instructions", instructions, ("valgrind", "--tool=callgrind", "--trace-children=yes"), 3),
     "calls": Meter("system calls", system_calls),
 }

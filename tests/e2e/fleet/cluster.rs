@@ -109,9 +109,12 @@ fn limits_hold_while_slots_migrate_and_orders_after() {
         under_load(&nodes, || {
             to.run::<()>(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", id(from)));
             from.run::<()>(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", id(to)));
-            if subnet == 1 {
-                assert_global(&nodes, "127.0.0.1");
-            }
+        });
+        // With no load, since Redis refuses a call that the client's two budgets share while their slot moves.
+        if subnet == 1 {
+            assert_global(&nodes, "127.0.0.1");
+        }
+        under_load(&nodes, || {
             assert_eq!(shared_budgets(&nodes, subnet), 12);
             eventually("the keys have moved", || {
                 let keys: Vec<String> = from.run(&format!("CLUSTER GETKEYSINSLOT {slot} 100"));
