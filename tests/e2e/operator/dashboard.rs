@@ -101,6 +101,8 @@ fn press(browser: &mut Browser, key: &str) {
 
 /// Types over what a field holds, and presses Enter.
 fn enter(browser: &mut Browser, field: &str, text: &str) {
+    // A hidden form has its text already, but takes no typing.
+    browser.until(&format!("document.querySelector({}).checkVisibility()", json!(field)));
     browser.evaluate(&format!("field = document.querySelector({}); field.focus(); field.select()", json!(field)));
     browser.call("Input.insertText", json!({"text": text}));
     press(browser, "Enter");
