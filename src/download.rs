@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use rustls::pki_types::CertificateDer;
 use ureq::Agent;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use url::Url;
 
-use crate::config::Authorities;
 use crate::message::is_loopback_host;
 use crate::networks::{ListError, NetworkSet, read_list};
 
@@ -34,9 +34,8 @@ pub fn download(url: &Url) -> Result<NetworkSet, DownloadError> {
 }
 
 /// It trusts `authorities` or else the system's, and goes through the proxy that the environment names.
-pub fn agent(url: &Url, authorities: Option<&Authorities>, timeout: Duration) -> Agent {
-    let authorities =
-        authorities.map_or_else(|| rustls_native_certs::load_native_certs().certs, |own| own.certificates.clone());
+pub fn agent(url: &Url, authorities: Option<&[CertificateDer<'static>]>, timeout: Duration) -> Agent {
+    let authorities = authorities.map_or_else(|| rustls_native_certs::load_native_certs().certs, <[_]>::to_vec);
     let authorities: Vec<_> = authorities.iter().map(|der| Certificate::from_der(der).to_owned()).collect();
     let mut settings = Agent::config_builder()
         .tls_config(TlsConfig::builder().root_certs(RootCerts::new_with_certs(&authorities)).build())

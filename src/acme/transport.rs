@@ -37,7 +37,8 @@ impl Transport {
     }
 
     fn exchange(&self, mut request: Request<Vec<u8>>) -> Result<BytesResponse, ureq::Error> {
-        let agent = agent(&self.settings.directory.0, self.settings.ca.as_ref(), TIMEOUT);
+        let agent =
+            agent(&self.settings.directory.0, self.settings.ca.as_ref().map(|ca| &ca.certificates[..]), TIMEOUT);
         let is_get = request.method() == "GET";
         request.headers_mut().remove(USER_AGENT);
         let response = if request.method() == "POST" { agent.run(request) } else { agent.run(request.map(drop)) };

@@ -27,6 +27,15 @@ pub struct BanEntry {
     pub expires_at: jiff::Timestamp,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct Lifted {
+    pub lifted: usize,
+    /// The wider networks whose bans stay.
+    pub still_covered_by: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    undo: Option<u32>,
+}
+
 impl BanEntry {
     pub(super) fn of(ban: Ban, node: &Node) -> Self {
         let (client, reason, scope) = (network_label(ban.address()), ban.reason.to_string(), ban.scope());
@@ -102,10 +111,8 @@ pub async fn remove(node: &Arc<Node>, text: &str, query: &Query) -> Result<Respo
             Err(failure(409, &format!("{} is banned as part of {wider}: remove that", network_label(net))))
         }
         (Some((lifts, undo)), _) => {
-            let mut outcome = serde_json::json!({"lifted": lifts.len(), "still_covered_by": wider});
-            if query.text("undo") == "true" {
-                outcome["undo"] = undo.into();
-            }
+            let undo = (query.text("undo") == "true").then_some(undo);
+            let outcome = Lifted { lifted: lifts.len(), still_covered_by: wider, undo };
             Ok(reach::report(node, node.bans.publish(&lifts).await, 200, &outcome).await)
         }
     }

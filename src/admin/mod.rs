@@ -20,7 +20,7 @@ mod status;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub use bans::{BanEntry, BanRequest};
+pub use bans::{BanEntry, BanRequest, Lifted};
 pub use clients::ClientEntry;
 pub use fleet::{FleetReload, FleetStatus};
 pub use keys::KeyChange;

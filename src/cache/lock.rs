@@ -152,8 +152,9 @@ impl FillLock {
     /// Offers `object`, whose key has this hash, to all who wait and all who are yet to come.
     pub fn stream(&mut self, hash: u64, object: &Arc<Object>, now: Micros) {
         // The key may have been given up meanwhile, or be that of a variant by now.
-        self.lock.0.state.lock().stage = Stage::Streaming(object.clone());
-        self.note_progress(now);
+        let mut state = self.lock.0.state.lock();
+        (state.stage, state.moved_at) = (Stage::Streaming(object.clone()), now);
+        drop(state);
         // One that took its place while it was slow has no head yet, so its waiters are better off here.
         self.locks.end_wait(hash, Stage::Over);
         if self.locks.enter(hash, &self.lock, now).is_ok() {

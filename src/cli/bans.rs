@@ -1,13 +1,11 @@
 //! `tanggul bans`.
 
-use serde_json::Value as Json;
-
 use super::arguments::{Admin, BansCommand};
 use super::client::segment;
 use super::counted;
 use super::failure::Failure;
 use super::table::{table, time_left};
-use crate::admin::{BanEntry, BanRequest};
+use crate::admin::{BanEntry, BanRequest, Lifted};
 
 pub fn run(admin: &Admin, command: BansCommand) -> Result<(), Failure> {
     match command {
@@ -20,9 +18,9 @@ pub fn run(admin: &Admin, command: BansCommand) -> Result<(), Failure> {
             admin.show("POST", "bans", order, |ban: BanEntry| listing(vec![ban]))
         }
         BansCommand::Remove { client } => {
-            admin.show("DELETE", &format!("bans/{}", segment(&client)), None, |answer: Json| {
-                let lifted = counted(answer["lifted"].as_u64().unwrap_or(0) as usize, "ban");
-                match answer["still_covered_by"][0].as_str() {
+            admin.show("DELETE", &format!("bans/{}", segment(&client)), None, |answer: Lifted| {
+                let lifted = counted(answer.lifted, "ban");
+                match answer.still_covered_by.first() {
                     Some(wider) => format!("Lifted {lifted}. The ban on {wider} still covers it."),
                     None => format!("Lifted {lifted}."),
                 }

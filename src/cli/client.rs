@@ -69,7 +69,8 @@ impl Admin {
         body: Option<Json>,
     ) -> Result<(u16, Vec<u8>), ureq::Error> {
         let url = format!("{}://{}/api/v1/{path}", if self.url.tls { "https" } else { "http" }, self.url.authority());
-        let agent = agent(&url.parse().map_err(|_| ureq::Error::BadUri(url.clone()))?, None, PATIENCE);
+        let authorities = if self.url.tls { None } else { Some(&[][..]) };
+        let agent = agent(&url.parse().map_err(|_| ureq::Error::BadUri(url.clone()))?, authorities, PATIENCE);
         let request = request.uri(url).body(body.map(|body| body.to_string()).unwrap_or_default())?;
         let mut response = agent.run(agent.configure_request(request).proxy(None).max_redirects(0).build())?;
         Ok((response.status().as_u16(), response.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_vec()?))

@@ -48,7 +48,7 @@ pub use cache::{Cache, CacheDisk, RouteCache};
 pub use certificate::{Certificate, CertificateError, CertificateFiles};
 pub use connections::Connections;
 pub use diagnostic::{Fault, Report, printable};
-pub use files::{Authorities, WatchedFile};
+pub use files::WatchedFile;
 pub use limits::{
     Algorithm, BanScope, Free, KeyPart, LOGGED_IN, Limit, MAX_ROUTE_LIMITS, OnRedisFailure, Scope, Success, SyncMode,
     VERIFIED_BOT,

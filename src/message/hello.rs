@@ -37,14 +37,11 @@ pub fn read_hello(bytes: &[u8]) -> Hello {
 impl Hello {
     /// The first ticket that it offers, in TLS 1.3 (RFC 8446 §4.2.11) or 1.2 (RFC 5077 §3.2).
     pub fn ticket(&self) -> Option<&[u8]> {
-        let (.., mut rest) = self.parts()?;
-        loop {
-            match (rest.number(2)? as u16, rest.vector(2)?) {
-                (PRE_SHARED_KEY, mut body) => return Some(body.vector(2)?.vector(2)?.0),
-                (SESSION_TICKET, body) if !body.0.is_empty() => return Some(body.0),
-                _ => {}
-            }
-        }
+        self.extensions().find_map(|(kind, mut body)| match kind {
+            PRE_SHARED_KEY => Some(body.vector(2)?.vector(2)?.0),
+            SESSION_TICKET if !body.0.is_empty() => Some(body.0),
+            _ => None,
+        })
     }
 
     /// The first that it offers in ALPN.
@@ -58,10 +55,12 @@ impl Hello {
     }
 
     fn extension(&self, wanted: u16) -> Option<Cursor<'_>> {
-        let (.., mut rest) = self.parts()?;
-        std::iter::from_fn(|| rest.number(2).zip(rest.vector(2)))
-            .find(|(kind, _)| *kind == usize::from(wanted))
-            .map(|it| it.1)
+        self.extensions().find_map(|(kind, body)| (kind == wanted).then_some(body))
+    }
+
+    fn extensions(&self) -> impl Iterator<Item = (u16, Cursor<'_>)> {
+        let mut rest = self.parts().map_or(Cursor(&[]), |(.., extensions)| extensions);
+        std::iter::from_fn(move || Some((rest.number(2)? as u16, rest.vector(2)?)))
     }
 
     /// Its version, its ciphers and its extensions.

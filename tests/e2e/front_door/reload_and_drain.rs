@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use test_case::test_matrix;
 
 use super::setup::*;
-use crate::support::http2::{self, GET_ROOT, HEADERS, Http2, frame};
+use crate::support::http2::{self, Http2, frame};
 use crate::support::{Connection, Origin, Reply, Via, eventually};
 
 fn limited(rate: &str) -> String {
@@ -139,9 +139,9 @@ fn the_drain_timeout_or_a_second_signal_ends_the_wait() {
 fn a_slow_http2_reader_that_goes_on_opening_its_window_gets_the_end_of_its_answer() {
     let origin = Origin::new(|_| Reply::new(200, pattern(400_000)));
     let node = start(&origin, "");
-    let (mut connection, wide) = (http2::raw(node.listeners[TLS]), (1_u32 << 30).to_be_bytes());
+    let mut connection = http2::raw(node.listeners[TLS]);
     socket2::SockRef::from(&connection.0.get_ref().sock).set_recv_buffer_size(16 << 10).unwrap();
-    connection.write([frame(HEADERS, 5, 1, GET_ROOT), frame(8, 0, 0, &wide), frame(8, 0, 1, &wide)].concat()).unwrap();
+    connection.write(http2::get_root_with_wide_windows()).unwrap();
     eventually("the origin has the request", || origin.count() == 1);
 
     node.process.signal(Signal::TERM);

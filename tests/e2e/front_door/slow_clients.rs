@@ -142,11 +142,9 @@ fn a_client_that_does_not_read_is_cut_off(via: Via) {
 fn an_http2_client_that_opens_its_windows_and_reads_nothing_is_cut_off() {
     let origin = Origin::new(|_| Reply::new(200, pattern(16 << 20)));
     let node = start(&origin, "connections: {rate_window: 500ms}");
-    let (mut connection, wide) = (http2::raw(node.listeners[TLS]), (1_u32 << 30).to_be_bytes());
+    let mut connection = http2::raw(node.listeners[TLS]);
 
-    connection
-        .write([frame(HEADERS, 5, 1, http2::GET_ROOT), frame(8, 0, 0, &wide), frame(8, 0, 1, &wide)].concat())
-        .unwrap();
+    connection.write(http2::get_root_with_wide_windows()).unwrap();
 
     node.await_metric(&defence("slow_read"), 1.0);
     assert!(connection.0.read_to_end(&mut Vec::new()).is_err());

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{KEY, assert_says, complaint, said, said_as_json, site, two_sites};
-use crate::support::{Node, Origin, RedisServer, free_port, tanggul};
+use crate::support::{Node, Origin, RedisServer, Reply, free_port, tanggul};
 
 /// What `tanggul why` says of one more request from `client`.
 fn why(node: &Node, client: &str) -> String {
@@ -33,6 +33,16 @@ fn a_command_says_when_no_admin_listener_is_at_its_url() {
 
     assert_says(&status(&format!("http://127.0.0.1:{}", free_port())), &["cannot reach", "Is Tanggul running"]);
     assert_says(&status(&origin.url()), &["not as Tanggul's admin listener does"]);
+}
+
+#[test]
+fn a_server_that_answers_everything_with_json_confirms_no_order() {
+    let origin = Origin::new(|_| Reply::new(200, r#"{"ok": true}"#));
+
+    for order in [&["bans", "remove", "192.0.2.1"][..], &["rules", "remove", "a"], &["reload"], &["shield", "always"]] {
+        let output = tanggul().args(order).args(["--admin", &origin.url()]).output().unwrap();
+        assert_says(&complaint(output), &["not what this version expects"]);
+    }
 }
 
 #[test]

@@ -116,6 +116,12 @@ pub fn raw(to: SocketAddr) -> TlsConnection {
     connection
 }
 
+/// A request for `/`, with both windows opened so wide that they never hold the answer back.
+pub fn get_root_with_wide_windows() -> Vec<u8> {
+    let wide = (1_u32 << 30).to_be_bytes();
+    [frame(HEADERS, END_STREAM_AND_HEADERS, 1, GET_ROOT), frame(8, 0, 0, &wide), frame(8, 0, 1, &wide)].concat()
+}
+
 pub fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
     [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
 }
