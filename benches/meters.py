@@ -27,9 +27,12 @@ def cpu(pid: int) -> Reading:
 
 
 def instructions(pid: int) -> Reading:
+    dump = Path(f"callgrind.out.{pid}.1")
+
     def read() -> float:
         subprocess.run(["callgrind_control", "--dump", str(pid)], check=True, capture_output=True)
-        return int(Path(f"callgrind.out.{pid}.1").read_text().rpartition("\ntotals:")[2]) / 1000
+        wait_for("Valgrind has written its counts", lambda: dump.exists() and "\ntotals:" in dump.read_text())
+        return int(dump.read_text().rpartition("\ntotals:")[2]) / 1000
 
     subprocess.run(["callgrind_control", "--zero", str(pid)], check=True, capture_output=True)
     return read
