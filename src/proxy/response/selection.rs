@@ -49,7 +49,8 @@ impl Selection {
             return Some(Selection { status: 304, length: None, without, with: None, cutter: None });
         }
         let (range, whole) = (request.header("range")?, head.length?);
-        if !if_range_holds(request, head) {
+        // No `Content-Range` can name a part of an empty body.
+        if whole == 0 || !if_range_holds(request, head) {
             return None;
         }
         Some(match parse_ranges(range, whole)? {
@@ -187,7 +188,15 @@ fn parse_ranges(range: &[u8], length: u64) -> Option<RangeType> {
     request.insert_header(RANGE, range).ok()?;
     response.insert_header(CONTENT_LENGTH, length).ok()?;
     // Pingora counts its bound from zero.
-    Some(range_header_filter(&request, &mut response, Some(MAX_RANGES + 1)))
+    let mut parsed = range_header_filter(&request, &mut response, Some(MAX_RANGES + 1));
+    // It takes `-0` for an empty range past the end, which RFC 9110 §14.1.2 calls unsatisfiable.
+    if let RangeType::Multi(parts) = &mut parsed {
+        parts.ranges.retain(|range| !range.is_empty());
+        if parts.ranges.len() < 2 {
+            parsed = parts.ranges.pop().map_or(RangeType::Invalid, RangeType::Single);
+        }
+    }
+    Some(if matches!(&parsed, RangeType::Single(range) if range.is_empty()) { RangeType::Invalid } else { parsed })
 }
 
 fn content_range(range: &Range<usize>, whole: u64) -> String {

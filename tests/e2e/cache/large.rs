@@ -113,6 +113,33 @@ fn ranges_are_cut_from_a_stored_body() {
 }
 
 #[test]
+fn a_range_of_no_bytes_is_left_out() {
+    let origin = Origin::new(|_| reply(200, FRESH, "0123456789"));
+    let node = Node::start(&origin, CACHING);
+    node.get("/").send();
+
+    let [alone, second, third] =
+        ["bytes=-0", "bytes=2-4, -0", "bytes=0-1,5-6,-0"].map(|range| node.get("/").header("Range", range).send());
+
+    assert_eq!((alone.status, alone.header("content-range")), (416, Some("bytes */10")));
+    assert_eq!((second.header("content-range"), &second.body[..]), (Some("bytes 2-4/10"), &b"234"[..]));
+    let parts = String::from_utf8(third.body).unwrap();
+    assert!(parts.matches("Content-Range").count() == 2 && parts.ends_with("--\r\n"), "{parts}");
+}
+
+#[test]
+fn an_empty_body_is_sent_whole_whatever_the_range() {
+    let origin = Origin::new(|_| reply(200, FRESH, ""));
+    let node = Node::start(&origin, CACHING);
+    node.get("/").send();
+
+    for range in ["bytes=0-", "bytes=-5", "bytes=-5,-1"] {
+        let response = node.get("/").header("Range", range).send();
+        assert_eq!((response.status, response.header("content-range")), (200, None), "{range}");
+    }
+}
+
+#[test]
 fn ranges_of_what_is_too_large_to_store_are_left_to_the_origin() {
     let origin = sized(|| ());
     let node = Node::start(&origin, SMALL_OBJECTS);

@@ -69,6 +69,18 @@ fn a_cold_seek_costs_the_origin_one_slice_and_the_next_nothing() {
 }
 
 #[test]
+fn a_range_of_no_bytes_costs_the_origin_nothing_and_leaves_the_film_stored() {
+    let (origin, _) = changing(4 * SLICE);
+    let node = Node::start(&origin, CACHING);
+    part(&node, "0-9");
+
+    assert_eq!(part(&node, "-0").status, 416);
+
+    assert!(is_hit(&part(&node, "0-9")));
+    assert_eq!(asked(&origin), [format!("bytes=0-{}", SLICE - 1)]);
+}
+
+#[test]
 fn any_ranges_of_a_file_behind_nginx_are_right_and_it_sends_each_byte_once() {
     let (folder, film) = (tempfile::TempDir::new().unwrap(), pattern(FILM));
     std::fs::write(folder.path().join("film"), &film).unwrap();
