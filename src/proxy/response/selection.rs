@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, RANGE};
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::protocols::http::conditional_filter::weak_validate_etag;
-use pingora::proxy::{RangeType, range_header_filter};
+use pingora::proxy::{MultiRangeInfo, RangeType, range_header_filter};
 
 use super::head::ResponseHead;
 use crate::engine::Request;
@@ -53,26 +53,27 @@ impl Selection {
         if whole == 0 || !if_range_holds(request, head) {
             return None;
         }
-        Some(match parse_ranges(range, whole)? {
-            RangeType::None => return None,
-            RangeType::Invalid => Selection {
+        let ranges = parse_ranges(range, whole)?;
+        Some(match &ranges[..] {
+            [] => Selection {
                 status: 416,
                 length: Some(0),
                 without: &["content-type", "content-encoding", "accept-ranges", "content-range"],
                 with: Some(("Content-Range", format!("bytes */{whole}"))),
                 cutter: None,
             },
-            RangeType::Single(range) => {
-                let with = ("Content-Range", content_range(&range, whole));
+            [range] => {
+                let with = ("Content-Range", content_range(range, whole));
                 Selection::partial(
                     &["accept-ranges", "content-range"],
                     with,
-                    [(Bytes::new(), range)].into(),
+                    [(Bytes::new(), range.clone())].into(),
                     Bytes::new(),
                 )
             }
             // RFC 9110 §14.6.
-            RangeType::Multi(parts) => {
+            _ => {
+                let parts = MultiRangeInfo::new(ranges);
                 let (boundary, kind) =
                     (&parts.boundary, head.field("content-type").unwrap_or(b"application/octet-stream"));
                 let part = |range: Range<usize>| {
@@ -181,22 +182,23 @@ fn if_range_holds(request: &Request<'_>, head: &ResponseHead<'_>) -> bool {
     }
 }
 
-/// Pingora's parser, which takes only ranges that ascend and do not overlap. It is reached through heads.
-fn parse_ranges(range: &[u8], length: u64) -> Option<RangeType> {
+/// The satisfiable ranges, or `None` if the field is to be ignored. Pingora's parser, which is reached through heads,
+/// takes only ranges that ascend and do not overlap.
+fn parse_ranges(range: &[u8], length: u64) -> Option<Vec<Range<usize>>> {
     let mut request = RequestHeader::build_no_case("GET", b"/", Some(1)).ok()?;
     let mut response = ResponseHeader::build_no_case(200, Some(2)).ok()?;
     request.insert_header(RANGE, range).ok()?;
     response.insert_header(CONTENT_LENGTH, length).ok()?;
     // Pingora counts its bound from zero.
-    let mut parsed = range_header_filter(&request, &mut response, Some(MAX_RANGES + 1));
+    let mut ranges = match range_header_filter(&request, &mut response, Some(MAX_RANGES + 1)) {
+        RangeType::None => return None,
+        RangeType::Invalid => Vec::new(),
+        RangeType::Single(range) => vec![range],
+        RangeType::Multi(parts) => parts.ranges,
+    };
     // It takes `-0` for an empty range past the end, which RFC 9110 §14.1.2 calls unsatisfiable.
-    if let RangeType::Multi(parts) = &mut parsed {
-        parts.ranges.retain(|range| !range.is_empty());
-        if parts.ranges.len() < 2 {
-            parsed = parts.ranges.pop().map_or(RangeType::Invalid, RangeType::Single);
-        }
-    }
-    Some(if matches!(&parsed, RangeType::Single(range) if range.is_empty()) { RangeType::Invalid } else { parsed })
+    ranges.retain(|range| !range.is_empty());
+    Some(ranges)
 }
 
 fn content_range(range: &Range<usize>, whole: u64) -> String {

@@ -123,7 +123,7 @@ fn a_range_of_no_bytes_is_left_out() {
 
     assert_eq!((alone.status, alone.header("content-range")), (416, Some("bytes */10")));
     assert_eq!((second.header("content-range"), &second.body[..]), (Some("bytes 2-4/10"), &b"234"[..]));
-    let parts = String::from_utf8(third.body).unwrap();
+    let parts = third.text();
     assert!(parts.matches("Content-Range").count() == 2 && parts.ends_with("--\r\n"), "{parts}");
 }
 
